@@ -60,7 +60,7 @@ std::vector<BufferEffects> bufferEffects(const Function& function) {
     if (op.has(trait::Reads | trait::Writes)) {
       bool reads = op.is(Opcode::Load) || (op.isAtomic() && !op.result()->isUnused());
       record(op, op.operand(0), reads, op.has(trait::Writes));
-    } else if (op.is(Opcode::Copy) || op.is(Opcode::Zero)) {
+    } else if (op.is(Opcode::Copy) || op.is(Opcode::Fill)) {
       record(op, op.operand(0), false, true);
       if (op.is(Opcode::Copy)) record(op, op.operand(1), true, false);
     } else if (op.is(Opcode::Print)) {

@@ -120,7 +120,7 @@ class BackwardBuilder {
       for (const Op* load : loads) context_.storingLoads[load] = isStored;
     }
     Value* bytes = host.select(isStored, host.zero(Type::I64), host.emit(Opcode::Extent, {buffer}));
-    host.create(Opcode::Zero, {derivatives_[buffer->index()], bytes});
+    host.create(Opcode::Fill, {derivatives_[buffer->index()], host.zero(Type::I8), bytes});
   }
 
   /// Unlike a copy of the cotangent, marks may be larger than the buffer, so a bound on the indices is enough for them.

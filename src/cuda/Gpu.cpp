@@ -91,8 +91,8 @@ std::shared_ptr<std::byte> Stream::allocate(size_t bytes) const {
           }};
 }
 
-void Stream::zero(std::byte* data, size_t bytes) const {
-  if (bytes != 0) Gpu::Current(gpu_)->cuMemsetD8Async(addressOf(data), 0, bytes, handle_);
+void Stream::fill(std::byte* data, uint8_t value, size_t bytes) const {
+  if (bytes != 0) Gpu::Current(gpu_)->cuMemsetD8Async(addressOf(data), value, bytes, handle_);
 }
 
 void Stream::copy(std::byte* to, const std::byte* from, size_t bytes) const {

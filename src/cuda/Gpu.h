@@ -68,7 +68,7 @@ class Stream final : public runtime::Device {
   const std::string& name() const override { return gpu_.name; }
   uintptr_t stream() const override { return reinterpret_cast<uintptr_t>(handle_); }
   std::shared_ptr<std::byte> allocate(size_t bytes) const override;
-  void zero(std::byte* data, size_t bytes) const override;
+  void fill(std::byte* data, uint8_t value, size_t bytes) const override;
   void copy(std::byte* to, const std::byte* from, size_t bytes) const override;
   void write(std::byte* to, const void* fromHost, size_t bytes) const override;
   void read(void* toHost, const std::byte* from, size_t bytes) const override;

@@ -109,7 +109,7 @@ class HostProgram::Runner {
     const ir::Op& op = *step.op;
     switch (op.opcode()) {
       case Opcode::Copy: return device_.copy(address(step, 0), address(step, 1), operand(step, 2).bits);
-      case Opcode::Zero: return device_.zero(address(step, 0), operand(step, 1).bits);
+      case Opcode::Fill: return device_.fill(address(step, 0), operand(step, 1).bits, operand(step, 2).bits);
       case Opcode::Load:
         result(step) = {};
         device_.read(&result(step).bits, address(step, 0), ir::byteSize(op.result()->type()));

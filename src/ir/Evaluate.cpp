@@ -150,6 +150,7 @@ Bits special(const Op& op, std::span<const Bits> operands) {
     case Select: return operands[0] ? operands[1] : operands[2];
     case PtrAdd:
       return operands[0] + static_cast<Bits>(asSigned(operands[1], op.operand(1)->type())) * op.attributes.scale;
+    case Restrict:
     case Specialize: return operands[0];
     case Separable: return separable(operands);
     default: notEvaluable(op.opcode());

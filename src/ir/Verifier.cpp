@@ -105,7 +105,10 @@ bool isWellTypedSpecial(const Op& op, const Typing& types) {
     case Opcode::Alloc: return types.is({I64}, {Ptr});
     case Opcode::Free: return types.is({Ptr}, {});
     case Opcode::Copy: return types.is({Ptr, Ptr, I64}, {});
-    case Opcode::Zero: return types.is({Ptr, I64}, {});
+    case Opcode::Fill: return types.is({Ptr, I8, I64}, {});
+    case Opcode::Restrict: return types.is({Ptr}, {Ptr});
+    case Opcode::DeviceAttribute: return types.is({}, {I32});
+    case Opcode::FreeMemory: return types.is({}, {I64});
     case Opcode::Extent: return types.is({Ptr}, {I64});
     case Opcode::Specialize: return types.is({Bool}, {Bool});
     case Opcode::Separable: return types.in.size() % 2 == 1 && types.is(Types(types.in.size(), F64), {Bool});

@@ -14,7 +14,7 @@ class Host final : public Device {
     return {memory.release(), memory.get_deleter()};
   }
 
-  void zero(std::byte* data, size_t bytes) const override { zeroMemory(data, bytes); }
+  void fill(std::byte* data, uint8_t value, size_t bytes) const override { fillMemory(data, value, bytes); }
   void copy(std::byte* to, const std::byte* from, size_t bytes) const override { copyMemory(to, from, bytes); }
 
   void write(std::byte* to, const void* fromHost, size_t bytes) const override {

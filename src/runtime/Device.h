@@ -21,7 +21,8 @@ class Device {
 
   /// Uninitialised, aligned to 256 bytes and never null. It is reused only after the work queued before its release.
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) const = 0;
-  virtual void zero(std::byte* data, size_t bytes) const = 0;
+  virtual void fill(std::byte* data, uint8_t value, size_t bytes) const = 0;
+  void zero(std::byte* data, size_t bytes) const { fill(data, 0, bytes); }
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes) const = 0;
   virtual void write(std::byte* to, const void* fromHost, size_t bytes) const = 0;
   virtual void read(void* toHost, const std::byte* from, size_t bytes) const = 0;

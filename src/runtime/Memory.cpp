@@ -132,8 +132,8 @@ Allocation allocate(size_t bytes) {
   return Allocation(data, ReturnToPool{bytes});
 }
 
-void zeroMemory(std::byte* data, size_t bytes) {
-  inSlices(bytes, [=](size_t begin, size_t size) { std::memset(data + begin, 0, size); });
+void fillMemory(std::byte* data, uint8_t value, size_t bytes) {
+  inSlices(bytes, [=](size_t begin, size_t size) { std::memset(data + begin, value, size); });
 }
 
 void copyMemory(std::byte* to, const std::byte* from, size_t bytes) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 namespace unweave::runtime {
@@ -18,7 +19,7 @@ using Allocation = std::unique_ptr<std::byte[], ReturnToPool>;
 Allocation allocate(size_t bytes);
 
 /// These use every core when there is enough to do.
-void zeroMemory(std::byte* data, size_t bytes);
+void fillMemory(std::byte* data, uint8_t value, size_t bytes);
 void copyMemory(std::byte* to, const std::byte* from, size_t bytes);
 
 }  // namespace unweave::runtime

@@ -75,7 +75,7 @@ class LoadReuser {
     std::vector<const Op*> effects;
     auto note = [&](const Op& op) {
       if (op.has(trait::Writes | trait::Orders) || op.hasFlag(flag::Volatile) || op.is(Opcode::Copy) ||
-          op.is(Opcode::Zero))
+          op.is(Opcode::Fill))
         effects.push_back(&op);
     };
     note(root);

@@ -90,7 +90,7 @@ TEST(Memory, IsAlignedAndNeverNull) {
     Allocation block = allocate(bytes);
     ASSERT_NE(block, nullptr);
     EXPECT_EQ(reinterpret_cast<uintptr_t>(block.get()) % 256, 0);
-    zeroMemory(block.get(), bytes);
+    fillMemory(block.get(), 0, bytes);
   }
   EXPECT_THROW(allocate(SIZE_MAX), std::bad_alloc);
   EXPECT_THROW(allocate(size_t{1} << 60), std::bad_alloc);
@@ -110,7 +110,7 @@ TEST(Memory, CopiesAndZeroesExactlyTheRange) {
   auto* bytes = reinterpret_cast<std::byte*>(to.data());
   copyMemory(bytes, reinterpret_cast<std::byte*>(from.data()), from.size());
   EXPECT_TRUE(std::equal(from.begin(), from.end(), to.begin()));
-  zeroMemory(bytes, from.size());
+  fillMemory(bytes, 0, from.size());
   EXPECT_EQ(std::ranges::count(to, 0), from.size());
   EXPECT_EQ(to.back(), 9);
 }
