@@ -20,7 +20,7 @@ using analysis::Target;
 
 namespace {
 
-constexpr std::array kFloatTypes = {Type::F32, Type::F64};
+constexpr std::array kFullFloats = {Type::F32, Type::F64};
 
 /// A mask for a float's sign or exponent is far above any index or count that a program writes as a literal.
 bool hasFloatMask(const Op& op) {
@@ -45,7 +45,7 @@ class Activity::Solver {
       const Value* parameter = function_.parameter(input);
       if (isFloat(parameter->type())) flow({Level::Active, {}}, parameter);
       for (size_t width : {0, 1})
-        activity_.objects_[parameter].active[width] = origins_.declared(parameter, kFloatTypes[width]);
+        activity_.objects_[parameter].active[width] = origins_.declared(parameter, kFullFloats[width]);
     }
     do {
       changed_ = false;
@@ -142,7 +142,7 @@ class Activity::Solver {
     for (size_t width : {0, 1}) {
       bool isActive = (object.active[width] & bytes).any();
       if (!isActive && (object.possibly[width] & bytes).none()) continue;
-      if (bitWidth(kFloatTypes[width]) == bitWidth(type)) {
+      if (bitWidth(kFullFloats[width]) == bitWidth(type)) {
         state.level = isFloat(type) || (isActive && !isCarved) ? Level::Active : Level::Possibly;
       } else if (!isCarved && !state.loss && (isActive || isFloat(type))) {
         state.loss = {Cause::Width, access.location};

@@ -100,6 +100,8 @@ std::string CType::spelling() const {
     case Type::I64: return isUnsigned ? "unsigned long long" : "long long";
     case Type::F32: return "float";
     case Type::F64: return "double";
+    case Type::F16: return "__half";
+    case Type::BF16: return "__nv_bfloat16";
     default: break;
   }
   if (!isConst) return pointee->name + "*";

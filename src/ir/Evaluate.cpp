@@ -150,6 +150,7 @@ Bits special(const Op& op, std::span<const Bits> operands) {
     case Select: return operands[0] ? operands[1] : operands[2];
     case PtrAdd:
       return operands[0] + static_cast<Bits>(asSigned(operands[1], op.operand(1)->type())) * op.attributes.scale;
+    case Surrogate:
     case Restrict:
     case Specialize: return operands[0];
     case Separable: return separable(operands);
@@ -180,8 +181,15 @@ Bits evaluateAtomic(const Op& op, Bits old, std::span<const Bits> operands) {
   Type type = op.result()->type();
   Bits value = operands[0];
   auto combined = [&](Opcode opcode) { return truncated(onIntegers(opcode, type, old, value), type); };
+  auto onFloat = [&](Opcode opcode) {
+    if (isFullFloat(type)) return onFloats(opcode, type, std::array{old, value});
+    return floatBits(arithmetic(opcode, asDouble(old, type), asDouble(value, type), 0.0), type);
+  };
   switch (op.opcode()) {
-    case AtomicAdd: return isFloat(type) ? onFloats(FAdd, type, std::array{old, value}) : combined(Add);
+    case AtomicAdd: return isFloat(type) ? onFloat(FAdd) : combined(Add);
+    case AtomicFMin: return onFloat(FMin);
+    case AtomicFMax: return onFloat(FMax);
+    case AtomicFMul: return onFloat(FMul);
     case AtomicExchange: return value;
     case AtomicSMin: return combined(SMin);
     case AtomicSMax: return combined(SMax);

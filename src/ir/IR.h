@@ -92,6 +92,7 @@ constexpr Set Gradient = 1 << 7;    ///< This store or atomic adds to a gradient
 constexpr Set Summed = 1 << 8;      ///< What it adds was first summed in a register, over a loop.
 constexpr Set Evaluated = 1 << 9;   ///< This loop of a kernel is to run from the host.
 constexpr Set OnHost = 1 << 10;     ///< No kernel touches this `alloc`, or the memory of this access by the host.
+constexpr Set Shadow = 1 << 11;     ///< This access is to halves that hold derivatives.
 }  // namespace flag
 
 /// What an operation knows at compile time. Ops.def says which operation uses which.

@@ -207,7 +207,7 @@ class Parser {
     if (text == "undef") return function_->undefined(type);
     if (text.starts_with("0x")) return function_->constant(type, in_.convert<Bits>(text.substr(2), 16));
     if (type == Type::F32) return function_->number(type, in_.convert<float>(text));
-    if (type == Type::F64) return function_->number(type, in_.convert<double>(text));
+    if (isFloat(type)) return function_->number(type, in_.convert<double>(text));
     return function_->integer(type, in_.convert<int64_t>(text));
   }
 

@@ -17,13 +17,9 @@ constexpr int64_t asSigned(Bits bits, Type type) {
   return static_cast<int64_t>(bits << unused) >> unused;
 }
 
-constexpr double asDouble(Bits bits, Type type) {
-  return type == Type::F32 ? std::bit_cast<float>(static_cast<uint32_t>(bits)) : std::bit_cast<double>(bits);
-}
+double asDouble(Bits bits, Type type);
 
-/// Rounds to `type`, which is F32 or F64.
-constexpr Bits floatBits(double value, Type type) {
-  return type == Type::F32 ? std::bit_cast<uint32_t>(static_cast<float>(value)) : std::bit_cast<Bits>(value);
-}
+/// Rounds to the nearest float of that type, with ties to even. As in CUDA, a half's NaN is 0x7fff.
+Bits floatBits(double value, Type type);
 
 }  // namespace unweave::ir

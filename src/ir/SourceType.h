@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "ir/Type.h"
+
 namespace unweave::ir {
 
 /// A C++ type, as far as passing arguments needs it.
@@ -19,6 +21,7 @@ struct SourceType {
   uint64_t size = 0;
   uint64_t align = 1;
   bool isConst = false;
+  bool isBrainFloat = false;  ///< A Float of two bytes is a __nv_bfloat16, and not a __half.
 
   std::string name;     ///< Of the parameter, variable or field that has this type.
   uint64_t offset = 0;  ///< Of a field, in its struct.
@@ -27,6 +30,11 @@ struct SourceType {
   /// a pointer that itself lies behind a pointer is Opaque.
   std::vector<SourceType> members;
   uint64_t count = 0;  ///< Of an array's elements.
+
+  /// Of a Float.
+  Type floatType() const {
+    return size == 8 ? Type::F64 : size == 4 ? Type::F32 : isBrainFloat ? Type::BF16 : Type::F16;
+  }
 };
 
 /// Data with static storage that an entry reaches: __device__ and __constant__ variables, vtables, constant tables.

@@ -11,7 +11,7 @@ inline constexpr std::pair<std::string_view, flag::Set> kFlagNames[] = {
     {"nsw", flag::NoSignedWrap},      {"contract", flag::Contract}, {"approx", flag::Approximate},
     {"volatile", flag::Volatile},     {"zeroed", flag::Zeroed},     {"transposed", flag::Transposed},
     {"recomputed", flag::Recomputed}, {"gradient", flag::Gradient}, {"summed", flag::Summed},
-    {"evaluated", flag::Evaluated},   {"on_host", flag::OnHost},
+    {"evaluated", flag::Evaluated},   {"on_host", flag::OnHost},    {"shadow", flag::Shadow},
 };
 
 inline constexpr std::pair<std::string_view, int64_t Attributes::*> kNumberNames[] = {

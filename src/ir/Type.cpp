@@ -6,7 +6,8 @@
 namespace unweave::ir {
 namespace {
 
-constexpr std::array<std::string_view, 9> kNames = {"bool", "i8", "i16", "i32", "i64", "f32", "f64", "ptr", "tape"};
+constexpr std::array<std::string_view, 11> kNames = {"bool", "i8",  "i16", "i32", "i64", "f16",
+                                                     "bf16", "f32", "f64", "ptr", "tape"};
 
 }  // namespace
 

@@ -23,11 +23,11 @@ bool isValidCast(Opcode opcode, Type from, Type to) {
     case Opcode::Trunc: return isInteger(from) && isInteger(to) && to < from;
     case Opcode::ZExt:
     case Opcode::SExt: return isInteger(from) && isInteger(to) && to > from;
-    case Opcode::FloatCast: return isFloat(from) && isFloat(to) && from != to;
+    case Opcode::FloatCast: return isFloat(from) && isFloat(to) && (from == Type::F32) != (to == Type::F32);
     case Opcode::SToF:
-    case Opcode::UToF: return isInteger(from) && isFloat(to);
+    case Opcode::UToF: return isInteger(from) && isFullFloat(to);
     case Opcode::FToS:
-    case Opcode::FToU: return isFloat(from) && isInteger(to);
+    case Opcode::FToU: return isFullFloat(from) && isInteger(to);
     case Opcode::PtrToInt: return from == Type::Ptr && to == Type::I64;
     case Opcode::IntToPtr: return from == Type::I64 && to == Type::Ptr;
     default:
@@ -51,7 +51,9 @@ bool isWellTypedAtomic(const Op& op, const Typing& types) {
   Type t = types.operand(1);
   if (!isStorable(t)) return false;
   if (op.is(Opcode::AtomicCas)) return isInteger(t) && types.is({Ptr, t, t}, {t});
-  bool allowed = isInteger(t) || op.is(Opcode::AtomicExchange) || (op.is(Opcode::AtomicAdd) && isFloat(t));
+  bool takesFloats = op.is(Opcode::AtomicFMin) || op.is(Opcode::AtomicFMax) || op.is(Opcode::AtomicFMul);
+  bool allowed = op.is(Opcode::AtomicExchange) || (isInteger(t) && !takesFloats) ||
+                 (isFloat(t) && (takesFloats || op.is(Opcode::AtomicAdd)));
   return allowed && (types.is({Ptr, t}, {t}) || types.is({Ptr, t, Bool}, {t}));
 }
 
@@ -80,6 +82,7 @@ bool isWellTypedSpecial(const Op& op, const Typing& types) {
   Type first = types.operand(0), second = types.operand(1);
   switch (op.opcode()) {
     case Opcode::Select: return second != Tape && types.is({Bool, second, second}, {second});
+    case Opcode::Surrogate: return (isInteger(first) || isFloat(first)) && types.is({first, first}, {first});
     case Opcode::PtrAdd: return types.is({Ptr, I32}, {Ptr}) || types.is({Ptr, I64}, {Ptr});
     case Opcode::ThreadIdx:
     case Opcode::BlockIdx:
@@ -124,14 +127,14 @@ bool isWellTyped(const Op& op) {
     case Shape::IntUnary: return isInteger(t) && types.is({t}, {t});
     case Shape::IntBinary: return isInteger(t) && types.is({t, t}, {t});
     case Shape::IntCompare: return (isInteger(t) || t == Ptr) && types.is({t, t}, {Bool});
-    case Shape::FloatUnary: return isFloat(t) && types.is({t}, {t});
-    case Shape::FloatBinary: return isFloat(t) && types.is({t, t}, {t});
-    case Shape::FloatTernary: return isFloat(t) && types.is({t, t, t}, {t});
-    case Shape::FloatCompare: return isFloat(t) && types.is({t, t}, {Bool});
+    case Shape::FloatUnary: return isFullFloat(t) && types.is({t}, {t});
+    case Shape::FloatBinary: return isFullFloat(t) && types.is({t, t}, {t});
+    case Shape::FloatTernary: return isFullFloat(t) && types.is({t, t, t}, {t});
+    case Shape::FloatCompare: return isFullFloat(t) && types.is({t, t}, {Bool});
     case Shape::Cast: return types.in.size() == 1 && types.out.size() == 1 && isValidCast(op.opcode(), t, types.out[0]);
     case Shape::Atomic: return isWellTypedAtomic(op, types);
     case Shape::Shuffle:
-      return (op.hasFlag(flag::Transposed) ? isFloat(second) : isStorable(second)) &&
+      return (op.hasFlag(flag::Transposed) ? isFullFloat(second) : isStorable(second)) &&
              types.is({I32, second, I32, I32}, {second});
     case Shape::Special: return isWellTypedSpecial(op, types);
   }

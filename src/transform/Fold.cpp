@@ -136,8 +136,11 @@ Value* foldCast(const Builder& at, Opcode opcode, Value* x, Type type) {
     case Trunc: return isExtension || inner->is(Trunc) ? at.resize(source, type, inner->is(SExt)) : nullptr;
     case SExt: return isExtension ? at.cast(inner->opcode(), source, type) : nullptr;
     case ZExt: return inner->is(ZExt) ? at.cast(ZExt, source, type) : nullptr;
-    case FloatCast: return inner->is(FloatCast) && type == Type::F32 ? source : nullptr;
-    case Bitcast: return inner->is(Bitcast) ? source : nullptr;
+    case FloatCast:
+      return inner->is(FloatCast) && source->type() == type && bitWidth(type) < bitWidth(inner->result()->type())
+                 ? source
+                 : nullptr;
+    case Bitcast: return inner->is(Bitcast) && source->type() == type ? source : nullptr;
     case IntToPtr: return inner->is(PtrToInt) ? source : nullptr;
     default: return nullptr;
   }
