@@ -72,10 +72,9 @@ std::vector<Field> fieldsOf(nb::handle object) {
   return fields;
 }
 
-std::optional<Array> borrowBuffer(Loan& loan) {
-  if (!PyObject_CheckBuffer(loan.object.ptr())) return std::nullopt;
-  Py_buffer& buffer = loan.buffer;
-  if (PyObject_GetBuffer(loan.object.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
+std::optional<Array> borrowBuffer(nb::handle object, Py_buffer& buffer) {
+  if (!PyObject_CheckBuffer(object.ptr())) return std::nullopt;
+  if (PyObject_GetBuffer(object.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
     PyErr_Clear();
     return std::nullopt;
   }
@@ -85,10 +84,18 @@ std::optional<Array> borrowBuffer(Loan& loan) {
       kindWhere([&](const KindCodes& codes) { return codes.bufferFormats.find(*format) != std::string_view::npos; });
   return Array{.data = buffer.buf,
                .type = {kind, static_cast<size_t>(buffer.itemsize)},
-               .fields = kind == Kind::Struct ? fieldsOf(loan.object) : std::vector<Field>{},
+               .fields = kind == Kind::Struct ? fieldsOf(object) : std::vector<Field>{},
                .shape = {buffer.shape, buffer.shape + buffer.ndim},
                .isContiguous = PyBuffer_IsContiguous(&buffer, 'C') != 0,
                .isReadOnly = buffer.readonly != 0};
+}
+
+/// NumPy lends no array of ml_dtypes' bfloat16, but it lends a view of the bits.
+std::optional<Array> borrowBrainFloats(Loan& loan) {
+  nb::object bits = helper("bits_of_bfloat16")(loan.object);
+  std::optional<Array> array = borrowBuffer(bits, loan.buffer);
+  if (array) array->type.kind = Kind::BrainFloat;
+  return array;
 }
 
 bool isRowMajor(const nb::ndarray<nb::ro>& tensor) {
@@ -160,6 +167,7 @@ struct GpuArray {
 }  // namespace
 
 std::string numpyCode(DataType type) {
+  if (type.kind == Kind::BrainFloat) return "bfloat16";
   for (const KindCodes& codes : Codes)
     if (codes.kind == type.kind && type.kind != Kind::Pointer) return codes.numpy + std::to_string(type.size);
   return "V" + std::to_string(type.size);
@@ -167,8 +175,9 @@ std::string numpyCode(DataType type) {
 
 std::optional<Array> importArray(nb::handle object) {
   auto loan = std::make_shared<Loan>(object);
-  std::optional<Array> array = borrowBuffer(*loan);
+  std::optional<Array> array = borrowBuffer(object, loan->buffer);
   if (!array) array = borrowTensor(*loan);
+  if (!array) array = borrowBrainFloats(*loan);
   if (array) array->owner = array->tag = loan;
   return array;
 }

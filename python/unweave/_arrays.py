@@ -1,5 +1,6 @@
 """What the extension asks about arrays. No library but NumPy is imported: an array brings its own."""
 
+import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unweave._errors import ArgumentError
+
 _DLPACK_HOST_DEVICES = {1, 3, 11}  # ordinary memory, and that pinned for CUDA or ROCm
 _DLPACK_DEVICE_NAMES = {2: "cuda", 8: "metal", 10: "rocm", 13: "cuda"}
 _DLPACK_DEFAULT_STREAM = 1
+_BFLOAT16 = "bfloat16"
 _IMMUTABLE_LIBRARIES = {"jax", "jaxlib"}
 
 # CuPy destroys a stream with its object, but memory is released on the stream that allocated it.
@@ -69,6 +73,19 @@ def _libraries(array: Any) -> list[str]:
     return [base.__module__.partition(".")[0] for base in type(array).__mro__]
 
 
+def bits_of_bfloat16(array: Any) -> NDArray[np.uint16] | None:
+    return array.view(np.uint16) if isinstance(array, np.ndarray) and array.dtype.name == _BFLOAT16 else None
+
+
+def dtype_named(code: str) -> np.dtype[Any]:
+    if code != _BFLOAT16:
+        return np.dtype(code)
+    try:
+        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    except ImportError:
+        raise ArgumentError("error: NumPy has no bfloat16 of its own\nhelp: install ml_dtypes") from None
+
+
 def fields_of(array: Any) -> list[tuple[str, int, str, int]]:
     """The name, offset, kind and size of each scalar in an element of a structured array."""
     return list(_scalars(np.asarray(array).dtype, "", 0))
@@ -93,6 +110,8 @@ def as_builtin(value: Any) -> Any:
         return {name: value[name] for name in value.dtype.names}
     if isinstance(value, np.bool_ | np.integer | np.floating):
         return float(value) if isinstance(value, np.floating) else value.item()
+    if isinstance(value, np.generic) and value.dtype.name == _BFLOAT16:
+        return value.item()
     return dict(value) if isinstance(value, Mapping) else value
 
 
@@ -105,12 +124,16 @@ def wrap(
     like: Any,
 ) -> Any:
     """Views bytes as an array of the same library as `like`, or of NumPy."""
-    dtype = np.dtype(code)
+    if code == _BFLOAT16 and not isinstance(like, np.ndarray) and _importer(like):
+        return adopt(np.ndarray(shape, np.int16, memory), like).view(like.dtype)
+    dtype = dtype_named(code)
     if fields and like is not None:
         dtype = np.asarray(like).dtype
     elif fields:
         names, offsets, formats = zip(*fields, strict=True)
-        dtype = np.dtype({"names": names, "offsets": offsets, "formats": formats, "itemsize": dtype.itemsize})
+        dtype = np.dtype(
+            {"names": names, "offsets": offsets, "formats": [*map(dtype_named, formats)], "itemsize": dtype.itemsize}
+        )
     array: NDArray[Any] = np.ndarray(shape, dtype, memory)
     if is_read_only:
         array.flags.writeable = False

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unweave._arrays import dtype_named
 from unweave._errors import ArgumentError
 
 HELP = """\
@@ -82,7 +83,7 @@ def _generate(text: str, default_dtype: str | None, rng: np.random.Generator) ->
     if not re.fullmatch(r"\d+(x\d+)*", extents):
         raise ValueError("a shape is written as 64 or 64x128")
     shape = tuple(int(extent) for extent in extents.split("x"))
-    dtype = np.dtype(given_dtype or default_dtype or np.float32)
+    dtype = dtype_named(given_dtype or default_dtype or "float32")
 
     if bound := re.fullmatch(r"randint(\d+)", kind):
         values = rng.integers(int(bound[1]), size=shape)
@@ -91,6 +92,6 @@ def _generate(text: str, default_dtype: str | None, rng: np.random.Generator) ->
     else:
         raise ValueError(f"the generators are {', '.join(_GENERATORS)} and randintN")
     array = values.astype(dtype)
-    if dtype.kind != "f" and not np.array_equal(array, values):
+    if "float" not in dtype.name and not np.array_equal(array, values):
         raise ValueError(f"these values do not fit {dtype}")
     return array

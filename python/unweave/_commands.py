@@ -145,7 +145,7 @@ def _bind(options: Namespace) -> tuple[unweave.Entry, dict[str, Any]]:
 
 def _set_symbol(module: unweave.Module, name: str, text: str, rng: np.random.Generator) -> None:
     variable = module.symbol(name)
-    value = np.asarray(parse_value(name, text, variable.dtype.str, rng))
+    value = np.asarray(parse_value(name, text, str(variable.dtype), rng))
     try:
         if value.dtype.kind == "i" and variable.dtype.kind in "iu":
             value = np.array(value.tolist(), variable.dtype)  # which refuses what is out of range
@@ -166,6 +166,8 @@ def _arrays_in(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def _summary(array: NDArray[Any]) -> dict[str, Any]:
     """The statistics are of the finite elements."""
     summary: dict[str, Any] = {"dtype": str(array.dtype), "shape": list(array.shape)}
+    if array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)
     if array.dtype.kind in "biuf":
         finite = array[np.isfinite(array)]
         summary["not_finite"] = array.size - finite.size

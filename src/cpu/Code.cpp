@@ -127,6 +127,29 @@ llvm::Value* multiplyHigh(Term a, Term b, bool isSigned) {
   return builder.CreateTrunc(builder.CreateLShr(product, bitWidth(a.type)), x->getType());
 }
 
+/// Halves are held as integers, which LLVM moves without a thought for what the processor can compute with.
+Term widenHalf(Term half) {
+  if (half.type == Type::BF16) {
+    Term bits = half.cast(Opcode::ZExt, Type::I32);
+    return apply(Opcode::Shl, {bits, bits.like(16)}).cast(Opcode::Bitcast, Type::F32);
+  }
+  llvm::IRBuilder<>& builder = builderOf(half);
+  llvm::Value* number = builder.CreateBitCast(half.value, half.value->getType()->getWithNewType(builder.getHalfTy()));
+  return wrap(*half.code, builder.CreateFPExt(number, half.code->state().typeOf(Type::F32, half.lanes)), Type::F32);
+}
+
+Term roundToHalf(Term x, Type type) {
+  if (type == Type::BF16) {
+    Term bits = x.cast(Opcode::Bitcast, Type::I32);
+    auto upper = [](Term word) { return apply(Opcode::LShr, {word, word.like(16)}); };
+    Term nearest = upper(bits + bits.like(0x7fff) + (upper(bits) & bits.like(1)));
+    return select(equal(x, x), nearest, bits.like(0x7fff)).cast(Opcode::Trunc, type);
+  }
+  llvm::IRBuilder<>& builder = builderOf(x);
+  llvm::Value* number = builder.CreateFPTrunc(x.value, x.value->getType()->getWithNewType(builder.getHalfTy()));
+  return wrap(*x.code, builder.CreateBitCast(number, x.code->state().typeOf(type, x.lanes)), type);
+}
+
 }  // namespace
 
 bool Term::isAllOnes() const {
@@ -156,6 +179,8 @@ Term Term::like(int64_t number) const {
 Term Term::cast(Opcode opcode, Type to) const {
   llvm::IRBuilder<>& builder = builderOf(*this);
   llvm::Type* target = code->state().typeOf(to, lanes);
+  if (opcode == Opcode::FloatCast && isHalf(type)) return widenHalf(*this);
+  if (opcode == Opcode::FloatCast && isHalf(to)) return roundToHalf(*this, to);
   if (opcode == Opcode::FloatCast) return wrap(*code, builder.CreateFPCast(value, target), to);
   return wrap(*code, builder.CreateCast(kCasts.at(opcode), unwrap(*this), target), to);
 }

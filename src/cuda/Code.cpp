@@ -40,6 +40,11 @@ Code signedText(std::string text, const CType& type) {
 }
 
 Code floatLiteral(const CType& type, ir::Bits bits) {
+  if (ir::isHalf(type.type)) {
+    double number = ir::asDouble(bits, type.type);
+    if (!std::isfinite(number)) return cast(literal({Type::I16, true}, bits), type);
+    return cast(literal({Type::F32}, ir::floatBits(number, Type::F32)), type);
+  }
   bool isSingle = type.type == Type::F32;
   double value = ir::asDouble(bits, type.type);
   if (!std::isfinite(value))
@@ -70,6 +75,16 @@ Code integerLiteral(const CType& type, ir::Bits bits) {
     code.narrow = std::make_shared<Code>(std::move(plain));
   }
   return code;
+}
+
+/// To or from a float, or the bits in a short. These functions stay when a build turns the operators of halves off.
+Code halfConversion(const Code& code, const CType& to) {
+  auto nameOf = [](const CType& type) {
+    if (type.type == Type::I16) return type.isUnsigned ? "ushort" : "short";
+    return type.type == Type::F16 ? "half" : type.type == Type::BF16 ? "bfloat16" : "float";
+  };
+  bool isOfBits = code.type.type == Type::I16 || to.type == Type::I16;
+  return call(fmt::format("__{}{}{}", nameOf(code.type), isOfBits ? "_as_" : "2", nameOf(to)), {code}, to);
 }
 
 Code keywordCast(std::string_view keyword, const Code& code, const CType& type) {
@@ -119,6 +134,7 @@ ElementRef Element::vector(Type scalar, size_t count) {
   constexpr uint64_t kWidestAccess = 16;
   uint64_t size = ir::byteSize(scalar);
   if ((count != 2 && count != 4) || size * count > kWidestAccess || scalar == Type::Ptr) return nullptr;
+  if (ir::isHalf(scalar) && count != 2) return nullptr;
   CType type = CType::of(scalar, scalar == Type::I8);
   Element vector{scalar == Type::I8 ? "uchar" : scalar == Type::I64 ? "longlong" : type.spelling(), size * count};
   vector.name += std::to_string(count);
@@ -201,6 +217,7 @@ Code cast(const Code& code, const CType& type) {
     return pointer.type.pointee->name == type.pointee->name ? pointer : keywordCast("static_cast", pointer, type);
   }
   if (code.literal && code.type.type == type.type) return literal(type, *code.literal);
+  if (ir::isHalf(type.type) || ir::isHalf(code.type.type)) return halfConversion(code, type);
   bool involvesPointer = type.type == Type::Ptr || code.type.type == Type::Ptr;
   if (involvesPointer) return keywordCast("reinterpret_cast", code, type);
 

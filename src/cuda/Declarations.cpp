@@ -33,7 +33,7 @@ bool isOfTheLanguage(const std::string& spelling) {
 }
 
 bool isOfCuda(const std::string& spelling) {
-  static const std::regex kForm("(u?(char|short|int|long|longlong)|float|double)[1-4]|dim3");
+  static const std::regex kForm("(u?(char|short|int|long|longlong)|float|double)[1-4]|dim3|__half2|__nv_bfloat162");
   return std::regex_match(spelling, kForm);
 }
 
@@ -76,7 +76,7 @@ std::vector<std::string> memberNames(const SourceType& type) {
 
 CType Declarations::scalarOf(const SourceType& type) {
   if (type.kind == Kind::Pointer) return CType::pointer(elementOf(type.members[0]), innermost(type.members[0]).isConst);
-  if (type.kind == Kind::Float) return {type.size == 4 ? Type::F32 : Type::F64};
+  if (type.kind == Kind::Float) return {type.floatType()};
   return {type.size == 1   ? Type::I8
           : type.size == 2 ? Type::I16
           : type.size == 4 ? Type::I32
@@ -185,6 +185,8 @@ std::string Declarations::initializer(const SourceType& type, uint64_t offset, c
   }
   ir::Bits bits = 0;
   std::memcpy(&bits, &global.initial[offset], type.size);
+  // Only this way of making a half is a constant expression.
+  if (ir::isHalf(scalar.type)) return fmt::format("{}_raw{{{:#x}}}", scalar.spelling(), bits);
   bool isFinite = !ir::isFloat(scalar.type) || std::isfinite(ir::asDouble(bits, scalar.type));
   return (isFinite ? literal(scalar, bits) : nonFinite(scalar, bits)).text;
 }

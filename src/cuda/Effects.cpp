@@ -108,7 +108,8 @@ Code Expressions::store(const Op& op) {
     std::vector<Code> lanes;
     for (const Value* lane : std::span(op.operands()).subspan(1))
       lanes.push_back(assignable(of(lane), vector->fields[0].type));
-    return {place(op, vector).text + " = " + call("make_" + vector->name, lanes, {}).text};
+    return {place(op, vector).text + " = " +
+            call(isHalf(type) ? vector->name : "make_" + vector->name, lanes, {}).text};
   }
   if (!isMisaligned(op)) return {assignment(place(op, Element::of(CType::of(type))), of(op.operand(1)))};
   Code value = of(op.operand(1));

@@ -79,7 +79,7 @@ Code Expressions::of(const Value* value) {
 Code Expressions::literalOf(const Value* value) const {
   CType type = CType::of(value->type());
   // A NaN keeps its bits where it can.
-  double number = isFloat(type.type) ? value->asFloat() : 0;
+  double number = isFullFloat(type.type) ? value->asFloat() : 0;
   bool needsMacro = isOnDevice() ? std::isinf(number) && target_ != Target::Nvrtc : !std::isfinite(number);
   return needsMacro ? nonFinite(type, value->bits()) : literal(type, value->bits());
 }
@@ -302,6 +302,7 @@ Code Expressions::conversion(const Op& op) {
 Code Expressions::reinterpretation(const Op& op) {
   CType to{op.result()->type()};
   Code source = of(op.operand(0));
+  if (bitWidth(to.type) == 16) return cast(source, to);
   if (!isOnDevice()) return helper("cast_bits", {source}, to, true);
   switch (to.type) {
     case Type::I32: return call("__float_as_int", {source}, to);

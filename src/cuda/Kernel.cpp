@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cuda/Halves.h"
 #include "cuda/KernelSource.h"
 #include "cuda/PrintForm.h"
 #include "cuda/Statements.h"
@@ -173,7 +174,7 @@ KernelSource printForJit(const Function& kernel) {
   Helpers helpers;
   Writer out(kernel.location.file);
   writeKernel(*clone(kernel), head, names, helpers, out);
-  return {helpers.definitions() + "\n" + out.text(), head.name};
+  return {halvesForJit(out.text()) + helpers.definitions() + "\n" + out.text(), head.name};
 }
 
 }  // namespace unweave::cuda

@@ -26,7 +26,7 @@ constexpr size_t kMostCells = 32;
 constexpr int64_t kRoomForCells = 47 * 1024;
 
 bool isFloatAddition(const Op& op) {
-  return op.is(AtomicAdd) && isFloat(op.result()->type()) && op.result()->isUnused();
+  return op.is(AtomicAdd) && isFullFloat(op.result()->type()) && op.result()->isUnused();
 }
 
 /// As under `if (threadIdx.x == 0)`.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cuda/Convention.h"
+#include "cuda/Halves.h"
 
 namespace unweave::cuda {
 namespace {
@@ -58,9 +59,9 @@ class File {
   std::string text(std::string_view title) const {
     Writer file;
     writeHeader(title, file);
-    file.verbatim(
-        "#include <assert.h>\n#include <cuda_runtime.h>\n#include <math.h>\n#include <stdio.h>\n#include "
-        "<string.h>\n\n#include <initializer_list>\n");
+    file.verbatim("#include <assert.h>\n" + includesForHalves(types.text() + parts.kernels.text() + out.text()) +
+                  "#include <cuda_runtime.h>\n#include <math.h>\n#include <stdio.h>\n#include <string.h>\n\n#include "
+                  "<initializer_list>\n");
     for (const std::string& part : {types.text(), "namespace {\n" + parts.helpers.definitions(), parts.kernels.text(),
                                     std::string("}  // namespace\n"), out.text()}) {
       file.blankLine();

@@ -24,19 +24,19 @@ void addFields(const SourceType& type, const std::string& name, size_t offset, s
   }
 }
 
+}  // namespace
+
 std::optional<ir::Type> irTypeOf(DataType type) {
   using enum ir::Type;
   if (type.kind == Kind::Complex || type.kind == Kind::Unknown) return std::nullopt;
   switch (type.size) {
     case 1: return I8;
-    case 2: return I16;
+    case 2: return type.kind == Kind::Float ? F16 : type.kind == Kind::BrainFloat ? BF16 : I16;
     case 4: return type.kind == Kind::Float ? F32 : I32;
     case 8: return type.kind == Kind::Float ? F64 : I64;
     default: return std::nullopt;
   }
 }
-
-}  // namespace
 
 std::string nameOf(DataType type) {
   size_t bits = 8 * type.size;
@@ -68,7 +68,7 @@ DataType dataTypeOf(const SourceType& type) {
     case SourceType::Kind::Bool: return {Kind::Bool, type.size};
     case SourceType::Kind::Signed: return {Kind::Signed, type.size};
     case SourceType::Kind::Unsigned: return {Kind::Unsigned, type.size};
-    case SourceType::Kind::Float: return {Kind::Float, type.size};
+    case SourceType::Kind::Float: return {type.isBrainFloat ? Kind::BrainFloat : Kind::Float, type.size};
     case SourceType::Kind::Pointer: return {Kind::Pointer, type.size};
     case SourceType::Kind::Opaque: return {Kind::Unknown, type.size};
     default: return {Kind::Struct, type.size};

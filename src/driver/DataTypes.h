@@ -21,6 +21,7 @@ std::vector<Field> fieldsOf(const Array& array);
 /// The type that all the fields have, if they have one.
 std::optional<DataType> commonType(const std::vector<Field>& fields);
 
+std::optional<ir::Type> irTypeOf(DataType type);
 ir::Layout layoutOf(const Array& array);
 
 /// The natural view of a variable: an array of scalars if they are all of one type, and of structs if not.

@@ -55,7 +55,8 @@ DataType contentsOf(const CompiledEntry& entry, const Parameter& pointer, const 
   if (types.size() > 1)
     ir::refuse(entry.lowered().location, fmt::format("cannot tell which bytes of {} are floats", pointer.label()),
                "declare it with the type that it points to");
-  return {DataType::Kind::Float, ir::byteSize(*types.begin())};
+  ir::Type type = *types.begin();
+  return {type == ir::Type::BF16 ? DataType::Kind::BrainFloat : DataType::Kind::Float, ir::byteSize(type)};
 }
 
 Call callFor(const std::shared_ptr<const CompiledEntry>& entry, const EmitOptions& options) {

@@ -18,6 +18,8 @@
 #include "transform/Accumulate.h"
 #include "transform/BoundTapes.h"
 #include "transform/Contract.h"
+#include "transform/DropSurrogates.h"
+#include "transform/ExpandAtomics.h"
 #include "transform/MergeShared.h"
 #include "transform/Narrow.h"
 #include "transform/PlainProducts.h"
@@ -52,6 +54,10 @@ void finishHost(ir::Function& function) {
 
 void finishDerivative(ir::Function& derivative) {
   inspect("differentiate", derivative);
+  ir::walk(derivative.body(), [](const ir::Op& op) {
+    for (const ir::Value* operand : op.operands())
+      if (isHalf(operand->type())) ir::refuse(op.location, "cannot differentiate half precision", "use float");
+  });
   run("simplify", transform::simplify, derivative);
   run("contract", transform::contractMultiplyAdds, derivative);
   finishHost(derivative);
@@ -125,6 +131,8 @@ FunctionPtr finishForChecking(const ir::Function& lowered, const Aliasing& alias
 FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVariant& variant, Backend backend) {
   FunctionPtr kernel = ir::clone(outlined);
   run("outline", transform::specializeKernel, *kernel, variant);
+  run("drop-surrogates", transform::dropSurrogates, *kernel);
+  run("expand-atomics", transform::expandAtomics, *kernel, backend != Backend::Cpu);
   run("simplify", transform::simplify, *kernel);
   // Only now is it known which additions are exclusive.
   run("accumulate", transform::lowerAccumulation, *kernel);
@@ -135,6 +143,8 @@ FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVa
 }
 
 cuda::Program finishForSource(FunctionPtr host, const std::optional<std::array<unsigned, 3>>& block) {
+  run("drop-surrogates", transform::dropSurrogates, *host);
+  run("expand-atomics", transform::expandAtomics, *host, true);
   run("drop-narrowing", cuda::dropNeedlessNarrowing, *host);
   run("fold-launch-tests", cuda::foldLaunchTests, *host);
   run("simplify", transform::simplify, *host);

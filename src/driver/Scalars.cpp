@@ -65,7 +65,7 @@ ir::Bits floatBits(const Parameter& parameter, const Value& value) {
   } else {
     wrongKind(parameter, "a number", value);
   }
-  ir::Type type = parameter.type->size == 4 ? ir::Type::F32 : ir::Type::F64;
+  ir::Type type = parameter.type->floatType();
   ir::Bits bits = ir::floatBits(number, type);
   bool wasInfinite = std::isinf(number) && std::holds_alternative<double>(value);
   if (std::isinf(ir::asDouble(bits, type)) && !wasInfinite)
@@ -83,8 +83,8 @@ Value scalarAt(const std::byte* address, DataType type) {
     size_t unused = 64 - 8 * type.size;
     return static_cast<int64_t>(bits << unused) >> unused;
   }
-  if (type.kind == Kind::Float && (type.size == 4 || type.size == 8))
-    return ir::asDouble(bits, type.size == 4 ? ir::Type::F32 : ir::Type::F64);
+  if (std::optional<ir::Type> number = irTypeOf(type); number && ir::isFloat(*number))
+    return ir::asDouble(bits, *number);
   return Unusable{"one of an array of " + nameOf(type)};
 }
 

@@ -27,10 +27,12 @@ void addDeclaredFields(const MDNode& type, uint64_t offset, uint64_t size, Conte
   bool isPointer = name == "any pointer" ||
                    (llvm::cast<MDNode>(parent)->getNumOperands() > 2 &&
                     llvm::cast<llvm::MDString>(nodeAt(type, 0).getOperand(2))->getString().ends_with(" pointer"));
-  std::optional<ir::Type> scalar = isPointer          ? ir::Type::Ptr
-                                   : name == "float"  ? ir::Type::F32
-                                   : name == "double" ? ir::Type::F64
-                                                      : ir::typeNamed("i" + std::to_string(8 * step));
+  std::optional<ir::Type> scalar = isPointer            ? ir::Type::Ptr
+                                   : name == "float"    ? ir::Type::F32
+                                   : name == "double"   ? ir::Type::F64
+                                   : name == "_Float16" ? ir::Type::F16
+                                   : name == "__bf16"   ? ir::Type::BF16
+                                                        : ir::typeNamed("i" + std::to_string(8 * step));
   // Unions and bit-fields are described as runs of chars.
   bool isRawBytes = name == "omnipotent char" && size > 1;
   bool isStruct = type.getNumOperands() > 3;

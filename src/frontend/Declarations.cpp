@@ -106,6 +106,15 @@ std::vector<clang::FunctionDecl*> kernelsNamed(const Ast& ast, const std::string
              listOf(names, "kernels"));
 }
 
+/// A class such as __half, which holds just the compiler's own type of 16 bits, stands for that type.
+clang::QualType unwrapHalf(clang::QualType type) {
+  const clang::CXXRecordDecl* record = type->getAsCXXRecordDecl();
+  if (!record || !llvm::hasSingleElement(record->fields()) || record->getNumBases() != 0) return type;
+  clang::QualType held = record->field_begin()->getType();
+  bool fills = record->getASTContext().getTypeSize(type) == 16;
+  return fills && held->isRealFloatingType() ? held : type;
+}
+
 class TypeDescriber {
  public:
   TypeDescriber(const clang::ASTContext& context, ir::Location location) : context_(context), location_(location) {}
@@ -122,8 +131,9 @@ class TypeDescriber {
       result.kind = Kind::Bool;
     } else if (type->isIntegralOrEnumerationType() && result.size <= 8) {
       result.kind = type->isSignedIntegerOrEnumerationType() ? Kind::Signed : Kind::Unsigned;
-    } else if (type->isRealFloatingType() && (result.size == 4 || result.size == 8)) {
+    } else if (clang::QualType number = unwrapHalf(type); number->isRealFloatingType() && result.size <= 8) {
       result.kind = Kind::Float;
+      result.isBrainFloat = number->isBFloat16Type();
     } else if (type->isPointerOrReferenceType()) {
       result.kind = Kind::Pointer;
       result.size = result.align = 8;

@@ -29,6 +29,7 @@ SourceType describe(llvm::Type& type, const llvm::DataLayout& sizes) {
     result.members = {describe(*type.getArrayElementType(), sizes)};
   } else if (std::optional<ir::Type> scalar = scalarType(type)) {
     result.kind = ir::isFloat(*scalar) ? Kind::Float : ir::isInteger(*scalar) ? Kind::Signed : Kind::Pointer;
+    result.isBrainFloat = *scalar == ir::Type::BF16;
     if (result.kind == Kind::Pointer) result.members.emplace_back();
   }
   return result;

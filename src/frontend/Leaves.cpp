@@ -14,7 +14,7 @@ using Kind = SourceType::Kind;
 ir::Type scalarType(const SourceType& type) {
   using enum ir::Type;
   if (type.kind == Kind::Pointer) return Ptr;
-  if (type.kind == Kind::Float) return type.size == 4 ? F32 : F64;
+  if (type.kind == Kind::Float) return type.floatType();
   return type.size == 1 ? I8 : type.size == 2 ? I16 : type.size == 4 ? I32 : I64;
 }
 

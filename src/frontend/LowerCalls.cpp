@@ -36,7 +36,6 @@ constexpr Unsupported UnsupportedFunctions[] = {
     {"llvm.stacksave.p0", "a local array whose size is not a constant", "declare it with its largest size"},
     {"__uw_unsupported_grid_sync", "a grid-wide sync", "split the kernel into two launches here"},
     {"__uw_unsupported_texture", "a texture fetch", "read from a buffer, and interpolate in the kernel"},
-    {"__uw_unsupported_half", "half precision", "convert the data to float before the launch"},
 };
 
 [[noreturn]] void refuseCall(const CallBase& call, ir::Location location) {

@@ -147,8 +147,8 @@ class InstructionLowering {
       case Instruction::Freeze: return freeze(instruction);
       case Instruction::ICmp:
       case Instruction::FCmp:
-        return {compare(builder_, cast<CmpInst>(instruction).getPredicate(), operand(instruction, 0),
-                        operand(instruction, 1))};
+        return {compare(builder_, cast<CmpInst>(instruction).getPredicate(), widened(operand(instruction, 0)),
+                        widened(operand(instruction, 1)))};
       case Instruction::PtrToInt:
       case Instruction::PtrToAddr:
         return {builder_.resize(builder_.cast(Opcode::PtrToInt, operand(instruction, 0), Type::I64),
@@ -184,11 +184,30 @@ class InstructionLowering {
     if (known == std::end(Counterparts)) refuse(instruction);
     Values operands;
     for (unsigned i = 0; i < instruction.getNumOperands(); ++i) operands.push_back(operand(instruction, i));
-    if (instruction.isCast()) return builder_.cast(known->opcode, operands[0], typeOf(instruction));
-    if (known->opcode == Opcode::Xor && operands[1]->type() == Type::Bool && operands[1]->is(1))
+    Type type = typeOf(instruction);
+    if (known->opcode == Opcode::Bitcast) return reinterpreted(operands[0], type);
+    for (Value*& value : operands) value = widened(value);
+    if (!ir::isHalf(type)) return compute(*known, instruction, operands, type);
+    return builder_.cast(Opcode::FloatCast, compute(*known, instruction, operands, Type::F32), type);
+  }
+
+  /// Halves are computed with as floats.
+  Value* widened(Value* value) const {
+    return ir::isHalf(value->type()) ? builder_.cast(Opcode::FloatCast, value, Type::F32) : value;
+  }
+
+  Value* reinterpreted(Value* value, Type type) const {
+    if (ir::isHalf(value->type()) && ir::isHalf(type)) value = builder_.cast(Opcode::Bitcast, value, Type::I16);
+    return builder_.cast(Opcode::Bitcast, value, type);
+  }
+
+  Value* compute(const Counterpart& known, const Instruction& instruction, const Values& operands, Type type) const {
+    if (instruction.isCast())
+      return operands[0]->type() == type ? operands[0] : builder_.cast(known.opcode, operands[0], type);
+    if (known.opcode == Opcode::Xor && operands[1]->type() == Type::Bool && operands[1]->is(1))
       return negate(builder_, operands[0]);
     bool noWrap = llvm::isa<llvm::OverflowingBinaryOperator>(instruction) && instruction.hasNoSignedWrap();
-    return builder_.emit(known->opcode, operands, known->flags | (noWrap ? ir::flag::NoSignedWrap : 0));
+    return builder_.emit(known.opcode, operands, known.flags | (noWrap ? ir::flag::NoSignedWrap : 0));
   }
 
   Value* address(const llvm::GetElementPtrInst& address) {

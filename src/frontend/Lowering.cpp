@@ -23,8 +23,7 @@ void refuseUnlessSupported(llvm::Type& type, ir::Location use) {
     return;
   }
   if (scalarType(type)) return;
-  std::string what = type.is16bitFPTy()   ? "half precision"
-                     : type.isVectorTy()  ? "a vector extension type"
+  std::string what = type.isVectorTy()    ? "a vector extension type"
                      : type.isIntegerTy() ? fmt::format("an integer of {} bits", type.getIntegerBitWidth())
                                           : "this type";
   ir::refuse(use, what + " is not supported",

@@ -118,6 +118,8 @@ std::string readableName(const llvm::GlobalValue& global) {
 std::optional<ir::Type> scalarType(const llvm::Type& type) {
   using enum ir::Type;
   if (type.isPointerTy()) return Ptr;
+  if (type.isHalfTy()) return F16;
+  if (type.isBFloatTy()) return BF16;
   if (type.isFloatTy()) return F32;
   if (type.isDoubleTy()) return F64;
   for (ir::Type integer : {Bool, I8, I16, I32, I64})
@@ -128,6 +130,8 @@ std::optional<ir::Type> scalarType(const llvm::Type& type) {
 llvm::Type* llvmType(ir::Type type, llvm::LLVMContext& context) {
   if (ir::isInteger(type)) return llvm::Type::getIntNTy(context, ir::bitWidth(type));
   if (type == ir::Type::Ptr) return llvm::PointerType::get(context, 0);
+  if (type == ir::Type::F16) return llvm::Type::getHalfTy(context);
+  if (type == ir::Type::BF16) return llvm::Type::getBFloatTy(context);
   return type == ir::Type::F32 ? llvm::Type::getFloatTy(context) : llvm::Type::getDoubleTy(context);
 }
 
@@ -146,6 +150,7 @@ std::optional<Builtin> builtinFor(const llvm::Function& function) {
   StringRef name = function.getName();
   if (name.consume_front("__uw_")) return headerBuiltin(name);
   if (name == "printf") return Builtin{Opcode::Print};
+  if (function.getReturnType()->is16bitFPTy()) return std::nullopt;
   llvm::Intrinsic::ID intrinsic = function.getIntrinsicID();
   std::optional<Opcode> opcode = intrinsic == llvm::Intrinsic::not_intrinsic
                                      ? libraryOpcode(function)

@@ -18,7 +18,7 @@ using namespace ir;
 namespace {
 
 bool isFloatAddition(const Op& op) {
-  return op.is(Opcode::AtomicAdd) && isFloat(op.result()->type()) && op.result()->isUnused();
+  return op.is(Opcode::AtomicAdd) && isFullFloat(op.result()->type()) && op.result()->isUnused();
 }
 
 /// A value of `region` that is `after` in the threads that reach `op`, which is nested in branches, and else `before`.

@@ -85,6 +85,7 @@ template <class P, class Residuals> P argument(Residuals& residuals) {
   else if constexpr (std::is_same_v<P, cudaStream_t>) return nullptr;
   else if constexpr (std::is_same_v<P, dim3>) return next_word += 3, dim3(atoi(next_word[-3]), atoi(next_word[-2]), atoi(next_word[-1]));
   else if constexpr (std::is_pointer_v<P>) return (P)buffer_named(*next_word++).device;
+  else if constexpr (std::is_class_v<P> && std::is_convertible_v<P, float>) return P(strtof(*next_word++, nullptr));
   else if constexpr (std::is_class_v<P>) return *(P*)buffer_named(*next_word++).host.data();
   else return P(strtold(*next_word++, nullptr));
 }

@@ -1,0 +1,3 @@
+#pragma once
+#include "halves.h"
+ORACLE_HALF(__nv_bfloat16, bfloat16, 7)

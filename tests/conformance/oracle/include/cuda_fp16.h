@@ -1,0 +1,3 @@
+#pragma once
+#include "halves.h"
+ORACLE_HALF(__half, half, 10)
