@@ -96,4 +96,14 @@ Value* emitTripCount(Op& loop) {
   return at.select(loop.operand(0), count.apply(Opcode::SMax, 1), count.like(0));
 }
 
+Value* countIterations(Op& loop, Type type) {
+  Builder before(loop);
+  if (Value* count = emitTripCount(loop)) return before.resize(count, type, true);
+  Carried count = addCarried(loop, before.zero(type));
+  count.setNext(
+      Builder::atEnd(loop.region()).emit(Opcode::Add, {count.argument(), before.integer(type, 1)}, flag::NoSignedWrap));
+  count.result()->name = "iterations";
+  return count.result();
+}
+
 }  // namespace unweave::analysis

@@ -37,5 +37,7 @@ std::optional<LoopLimit> limitOf(ir::Op& loop);
 
 /// Emits the number of iterations before the loop, as an i64, if it follows from the limit. Otherwise returns null.
 ir::Value* emitTripCount(ir::Op& loop);
+/// The number of iterations that any loop ran, for use after it.
+ir::Value* countIterations(ir::Op& loop, ir::Type type);
 
 }  // namespace unweave::analysis

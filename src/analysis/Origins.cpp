@@ -77,6 +77,7 @@ class Origins::Solver {
 
   void visit(Op& op) {
     if (op.has(trait::Writes)) store(op);
+    if (op.is(Opcode::Copy)) copy(op);
     if (op.is(Opcode::Loop)) {
       for (size_t i = 0; i < op.numResults(); ++i) {
         Carried carried{op, i};
@@ -145,26 +146,33 @@ class Origins::Solver {
     const Value* value = op.operand(1);
     if (value->isLiteral() || isFloat(value->type())) return;
     PointsTo pointers = value->type() == Type::Ptr ? origins_.of(value) : PointsTo{.isUnknown = true};
-    for (const Target& target : origins_.of(op.operand(0)).targets) {
-      ByteSet bytes = origins_.bytesAt(target, byteSize(value->type()));
+    put(pointers, op.operand(0), byteSize(value->type()));
+  }
+
+  void load(const Op& op) { flow(pointersAt(op.operand(0), byteSize(Type::Ptr)), op.result()); }
+  void copy(const Op& op) { put(pointersAt(op.operand(1), ByteSet{}.size()), op.operand(0), ByteSet{}.size()); }
+
+  void put(const PointsTo& pointers, const Value* address, uint64_t size) {
+    for (const Target& target : origins_.of(address).targets) {
+      ByteSet bytes = origins_.bytesAt(target, size);
       std::vector<Stored>& stores = memory_[target.object];
       auto same = std::ranges::find(stores, bytes, &Stored::bytes);
       changed_ |= merge((same != stores.end() ? *same : stores.emplace_back(Stored{bytes, {}})).pointers, pointers);
     }
   }
 
-  void load(const Op& op) {
-    PointsTo address = origins_.of(op.operand(0)), loaded{.isUnknown = address.isUnknown};
-    for (const Target& target : address.targets) {
-      ByteSet bytes = origins_.bytesAt(target, byteSize(Type::Ptr));
+  PointsTo pointersAt(const Value* address, uint64_t size) {
+    PointsTo found{.isUnknown = origins_.of(address).isUnknown};
+    for (const Target& target : origins_.of(address).targets) {
+      ByteSet bytes = origins_.bytesAt(target, size);
       for (const Stored& stored : memory_[target.object])
-        if ((stored.bytes & bytes).any()) merge(loaded, stored.pointers);
+        if ((stored.bytes & bytes).any()) merge(found, stored.pointers);
       if (!target.object->isArgument()) continue;
       const std::vector<unsigned>& initial = function_.buffer(target.object->index()).pointsInto;
-      loaded.isUnknown |= initial.empty();
-      for (unsigned parameter : initial) merge(loaded, anywhereIn(function_.parameter(parameter)));
+      found.isUnknown |= initial.empty();
+      for (unsigned parameter : initial) merge(found, anywhereIn(function_.parameter(parameter)));
     }
-    flow(loaded, op.result());
+    return found;
   }
 
   Origins& origins_;
@@ -224,5 +232,15 @@ bool Origins::mayOverlap(const Op& a, const Op& b) const {
 }
 
 Type accessedType(const Op& access) { return (access.is(Opcode::Load) ? access.result() : access.operand(1))->type(); }
+
+std::span<Value* const> addressesOf(const Op& op) {
+  return std::span(op.operands()).first(op.is(Opcode::Copy) ? 2 : op.has(trait::Reads) || writesMemory(op));
+}
+
+Op* launchAround(const Op& op) {
+  Op* outer = op.parentOp();
+  while (outer && !outer->is(Opcode::Launch)) outer = outer->parentOp();
+  return outer;
+}
 
 }  // namespace unweave::analysis

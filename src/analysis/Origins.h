@@ -35,6 +35,8 @@ class Origins {
 
   const PointsTo& of(const ir::Value* pointer) const;
 
+  /// The size of the elements in which a ByteSet describes an object.
+  unsigned periodOf(const ir::Value* object) const;
   /// The bytes of an element that `size` bytes from the target cover.
   ByteSet bytesAt(const Target& target, uint64_t size) const;
   /// The bytes of an element of a parameter's buffer that are declared with this type.
@@ -45,7 +47,6 @@ class Origins {
 
  private:
   class Solver;
-  unsigned periodOf(const ir::Value* object) const;
 
   const ir::Function* function_;
   std::unordered_map<const ir::Value*, PointsTo> pointers_;
@@ -53,6 +54,14 @@ class Origins {
 
 /// The type that a load, a store or an atomic moves.
 ir::Type accessedType(const ir::Op& access);
+
+/// The operands through which an access, a copy or a fill reaches memory. A copy writes the first and reads the second.
+std::span<ir::Value* const> addressesOf(const ir::Op& op);
+inline bool writesMemory(const ir::Op& op) {
+  return op.has(ir::trait::Writes) || op.is(ir::Opcode::Copy) || op.is(ir::Opcode::Fill);
+}
+/// The launch whose kernel holds an operation, or null on the host and in an outlined kernel.
+ir::Op* launchAround(const ir::Op& op);
 
 inline bool isLocal(const ir::Value* object) { return object->definedBy(ir::Opcode::Local) != nullptr; }
 inline bool isShared(const ir::Value* object) { return object->definedBy(ir::Opcode::Shared) != nullptr; }

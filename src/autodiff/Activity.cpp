@@ -58,14 +58,23 @@ class Activity::Solver {
   using Cause = Loss::Cause;
 
   void survey(const Op& op) {
-    if (!op.has(trait::Reads | trait::Writes)) return;
-    const analysis::PointsTo& address = origins_.of(op.operand(0));
-    if (address.isUnknown) {
+    for (const Value* address : analysis::addressesOf(op)) {
+      if (!origins_.of(address).isUnknown) continue;
       refuse(op.location, "cannot differentiate an access through a pointer whose array is not known",
              "pass the array as a parameter, and derive the pointer from that");
     }
-    if (!op.has(trait::Writes)) return;
-    for (const Target& target : address.targets) storedTypes_.emplace(target.object, accessedType(op));
+    if (!analysis::writesMemory(op)) return;
+    for (const Target& target : origins_.of(op.operand(0)).targets)
+      for (Type type : typesWrittenBy(op)) storedTypes_.emplace(target.object, type);
+  }
+
+  std::set<Type> typesWrittenBy(const Op& write) const {
+    if (write.has(trait::Writes)) return {accessedType(write)};
+    const Value* source = write.is(Opcode::Copy) ? origins_.of(write.operand(1)).single() : nullptr;
+    if (!source || !source->isArgument()) return {Type::I8, Type::I16, Type::I32, Type::I64};
+    std::set<Type> types;
+    for (const Layout::Field& field : function_.buffer(source->index()).layout.fields) types.insert(field.type);
+    return types;
   }
 
   ValueState stateOf(const Value* value) const {
@@ -94,6 +103,7 @@ class Activity::Solver {
   void visit(Op& op) {
     if (op.has(trait::Reads)) read(op);
     if (op.has(trait::Writes)) write(op);
+    if (op.is(Opcode::Copy)) copy(op);
     if (op.isPure()) compute(op);
     if (op.info().shape == Shape::Shuffle) flow(stateOf(op.operand(1)), op.result());
     for (size_t i = 0; i < op.numResults() && !op.regions().empty(); ++i) {
@@ -193,6 +203,31 @@ class Activity::Solver {
     }
   }
 
+  void copy(const Op& op) {
+    for (const Target& to : origins_.of(op.operand(0)).targets)
+      for (const Target& from : origins_.of(op.operand(1)).targets) copy(op, to, from);
+  }
+
+  /// Fields stay apart if the elements on both sides line up. Otherwise a float may land on any float.
+  void copy(const Op& op, const Target& to, const Target& from) {
+    bool linesUp = origins_.periodOf(to.object) == origins_.periodOf(from.object) && to.offsets == from.offsets &&
+                   to.offsets.count() == 1;
+    ByteSet everywhere = origins_.bytesAt(to, ByteSet{}.size());
+    auto moved = [&](const ByteSet& bytes, const ByteSet& landing) {
+      return linesUp || bytes.none() ? bytes : landing.any() ? landing : everywhere;
+    };
+    ObjectState source = activity_.objects_[from.object];
+    ObjectState& object = activity_.objects_[to.object];
+    if (source.loss) lose(object, moved(source.lost, {}), source.loss);
+    for (size_t width : {0, 1}) {
+      ByteSet floats = origins_.declared(to.object, kFloatTypes[width]);
+      include(object.active[width], moved(source.active[width], floats));
+      include(object.possibly[width], moved(source.possibly[width], floats));
+      ByteSet misread = moved(source.active[width], floats) & origins_.declared(to.object, kFloatTypes[1 - width]);
+      if (misread.any()) lose(object, misread, {Cause::Width, op.location});
+    }
+  }
+
   void refuseIfLost(const Value* output) const {
     const ObjectState& object = activity_.objects_[output];
     ByteSet floats = origins_.declared(output, Type::F32) | origins_.declared(output, Type::F64);
@@ -252,6 +287,24 @@ bool Activity::touchesActive(const Op& access) const {
 bool Activity::holdsActive(const Value* object) const {
   auto found = objects_.find(object);
   return found != objects_.end() && found->second.all().any();
+}
+
+Layout Activity::activeLayout(const Values& objects) const {
+  // Elements of different sizes, or too small for a float, tell nothing about where the floats lie.
+  unsigned period = origins_.periodOf(objects.front());
+  bool isRaw = std::ranges::any_of(objects, [&](const Value* object) { return origins_.periodOf(object) != period; });
+  std::array<ByteSet, 2> bytes;
+  for (size_t width : {0, 1}) {
+    for (const Value* object : objects)
+      if (auto found = objects_.find(object); found != objects_.end())
+        bytes[width] |= found->second.active[width] | found->second.possibly[width];
+    isRaw |= bytes[width].any() && period % byteSize(kFloatTypes[width]) != 0;
+  }
+  Layout layout{.size = isRaw ? byteSize(kFloatTypes[bytes[1].any()]) : period};
+  for (size_t width : {0, 1})
+    for (uint64_t offset = 0; offset < layout.size; offset += byteSize(kFloatTypes[width]))
+      if (isRaw ? bytes[width].any() : bytes[width][offset]) layout.fields.push_back({offset, kFloatTypes[width]});
+  return layout;
 }
 
 }  // namespace unweave::autodiff

@@ -20,6 +20,8 @@ class Activity {
   /// Whether a load, a store or an atomic may touch active bytes.
   bool touchesActive(const ir::Op& access) const;
   bool holdsActive(const ir::Value* object) const;
+  /// Where active floats may lie in an element of any of these objects. The fields may overlap.
+  ir::Layout activeLayout(const ir::Values& objects) const;
 
  private:
   class Solver;

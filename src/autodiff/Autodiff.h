@@ -2,6 +2,7 @@
 // Both modes throw a compile error for what they cannot differentiate. Their results are ordinary IR.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -33,10 +34,10 @@ Parameters shadowedParameters(const Request& request);
 std::unique_ptr<ir::Function> forwardMode(const ir::Function& entry, const Request& request);
 
 struct ReverseMode {
-  /// Null unless the entry's course depends on scheduling, as with the result of an integer atomic. Otherwise it runs
-  /// in the entry's place, with one more parameter: a log of any size from 8 bytes up, filled with zeros. Afterwards
-  /// the log's first i64 is the number of bytes that it needed. If that is more than it had, the caller must restore
-  /// the written buffers and run again with a larger one.
+  /// Null unless the entry's course depends on scheduling, as with the result of an integer atomic or a value that the
+  /// host reads back. Otherwise it runs in the entry's place, with one more parameter: a log of any size from 8 bytes
+  /// up, filled with zeros. Afterwards the log's first i64 is the number of bytes that it needed. If that is more than
+  /// it had, the caller must restore the written buffers and run again with a larger one.
   std::unique_ptr<ir::Function> recording;
 
   /// Takes the entry's arguments as they were before it ran, and writes none of them. The extra parameter of
@@ -44,14 +45,20 @@ struct ReverseMode {
   ///  - an input buffer is added to, or overwritten;
   ///  - a buffer that is both holds its cotangent, which the gradient replaces;
   ///  - a scalar points to an f64 that is added to.
-  /// The log, if there is one, comes last. A buffer that the function does not read may be null, with its extent.
+  /// Then come the log and the budget, if it has them. A buffer that it does not read is still told apart from null.
   std::unique_ptr<ir::Function> backward;
+  /// Whether it ends with an i64: the most bytes for the checkpoints of host loops, or 0 for a share of free memory.
+  bool takesBudget = false;
 
-  /// A log of 8 bytes and this many for each thread is always enough. Nothing if a loop writes to it.
+  /// A log of 8 bytes and this many for each thread is always enough. Nothing if a loop or the host writes to it.
   std::optional<uint64_t> logBytesPerThread;
   /// With `overwrites` and `sparesExtents`, the inputs whose gradients the caller must first set to zero.
   Parameters toClear;
 };
-ReverseMode reverseMode(const ir::Function& entry, const Request& request);
+
+/// Is run on the backward function of each launch, while that is still a function of its own with distinct buffers.
+using LaunchPass = std::function<void(ir::Function&)>;
+
+ReverseMode reverseMode(const ir::Function& entry, const Request& request, const LaunchPass& finishLaunch = {});
 
 }  // namespace unweave::autodiff

@@ -11,11 +11,11 @@ using namespace ir;
 
 namespace {
 
-Op& allocateLike(Op& launch, const Value* parameter, Value* bytes) {
-  Op& allocation = *Builder(launch).emit(Opcode::Alloc, {bytes})->op();
-  allocation.attributes.stride = static_cast<int64_t>(launch.function().buffer(parameter->index()).layout.size);
+Op& allocateLike(const Builder& at, const Builder& until, const Value* parameter, Value* bytes) {
+  Op& allocation = *at.emit(Opcode::Alloc, {bytes})->op();
+  allocation.attributes.stride = static_cast<int64_t>(at.function().buffer(parameter->index()).layout.size);
   allocation.result()->name = parameter->name;
-  Builder::after(launch).create(Opcode::Free, {allocation.result()});
+  until.create(Opcode::Free, {allocation.result()});
   return allocation;
 }
 
@@ -27,10 +27,12 @@ Parameters shadowedParameters(const Request& request) {
   return {all.begin(), all.end()};
 }
 
-Op& onlyLaunch(const Function& function) {
-  std::vector<Op*> launches = collect(function.body(), Opcode::Launch);
-  if (launches.size() != 1 || launches[0]->parentOp()) internalError("'" + function.name + "' is not a single launch");
-  return *launches[0];
+Op* onlyLaunch(const Function& function) {
+  std::vector<Op*> actions = function.body().ops();
+  std::erase_if(actions, [](const Op* op) { return op->isPure(); });
+  if (actions.size() != 1 || !actions[0]->is(Opcode::Launch)) return nullptr;
+  auto isComputedPointer = [](const Value* value) { return value->type() == Type::Ptr && !value->isArgument(); };
+  return std::ranges::any_of(freeValues(actions[0]->region()), isComputedPointer) ? nullptr : actions[0];
 }
 
 Values addDerivativeParameters(Function& function, const Request& request, bool scalarsByAddress) {
@@ -46,8 +48,9 @@ Values addDerivativeParameters(Function& function, const Request& request, bool 
   return derivatives;
 }
 
-Value* zerosLike(Op& launch, Value* parameter) {
-  Op& allocation = allocateLike(launch, parameter, Builder(launch).emit(Opcode::Extent, {parameter}));
+Value* zerosLike(Value* parameter) {
+  Builder start = Builder::atStart(*parameter->region()), end = Builder::atEnd(*parameter->region());
+  Op& allocation = allocateLike(start, end, parameter, start.emit(Opcode::Extent, {parameter}));
   allocation.attributes.flags |= flag::Zeroed;
   allocation.result()->name = derivativeName(parameter);
   return allocation.result();
@@ -56,7 +59,7 @@ Value* zerosLike(Op& launch, Value* parameter) {
 Value* copyOf(Op& launch, Value* parameter, Value* isSpared) {
   Builder before(launch);
   Value* bytes = before.select(isSpared, before.zero(Type::I64), before.emit(Opcode::Extent, {parameter}));
-  Value* copy = allocateLike(launch, parameter, bytes).result();
+  Value* copy = allocateLike(before, Builder::after(launch), parameter, bytes).result();
   before.create(Opcode::Copy, {copy, parameter, bytes});
   return copy;
 }

@@ -37,7 +37,9 @@ class Tangents {
     Builder at = Builder::after(op);
     if (op.is(Opcode::If)) return emitIf(op, at);
     if (op.is(Opcode::Loop)) return emitLoop(op, at);
+    if (op.is(Opcode::Launch)) return emit(op.region());
     if (op.has(trait::Writes)) return emitWrite(op, at);
+    if (op.is(Opcode::Copy) || op.is(Opcode::Fill) || op.is(Opcode::Free)) return emitForBuffer(op, at);
     if (op.numResults() != 1 || !activity_.isActive(op.result())) return;
     Type type = derivativeType(op.result()->type());
     Value* tangent = nullptr;
@@ -65,6 +67,21 @@ class Tangents {
     if (!op.is(Opcode::Store) || value->type() == Type::Ptr || !activity_.touchesActive(op)) return;
     Value* tangent = isActive ? of(value, at) : at.zero(value->type());
     shadows_.whereShadowed(at, address).create(Opcode::Store, {shadows_.of(address), tangent}, {}, op.attributes);
+  }
+
+  void emitForBuffer(const Op& op, const Builder& at) const {
+    if (!shadows_.mayBeShadowed(op.operand(0))) return;
+    Builder inside = shadows_.whereShadowed(at, op.operand(0));
+    Value* shadow = shadows_.of(op.operand(0));
+    if (op.is(Opcode::Free)) {
+      inside.create(Opcode::Free, {shadow});
+      return;
+    }
+    Value *source = op.operand(1), *bytes = op.operand(2);
+    Op& choice = inside.createIf(op.is(Opcode::Copy) ? shadows_.emitHasShadow(inside, source) : at.boolean(false));
+    if (op.is(Opcode::Copy))
+      Builder::atEnd(choice.region(0)).create(Opcode::Copy, {shadow, shadows_.of(source), bytes});
+    Builder::atEnd(choice.region(1)).create(Opcode::Fill, {shadow, at.zero(Type::I8), bytes});
   }
 
   void emitIf(Op& branch, const Builder& at) {
@@ -98,21 +115,19 @@ class Tangents {
 
 std::unique_ptr<Function> forwardMode(const Function& entry, const Request& request) {
   std::unique_ptr<Function> function = clone(entry);
-  Op& launch = onlyLaunch(*function);
   analysis::Origins origins(*function);
   Activity activity(*function, request, origins, Scheduling(*function, origins));
   Shadows shadows(*function, origins, activity);
-  Tangents tangents(activity, shadows, collect(launch.region(), [](const Op&) { return true; }));
+  Tangents tangents(activity, shadows, collect(function->body(), [](const Op&) { return true; }));
 
   Values derivatives = addDerivativeParameters(*function, request, false);
   for (size_t i = 0; i < derivatives.size(); ++i) {
     Value* parameter = function->parameter(i);
     if (activity.isActive(parameter)) tangents.set(parameter, derivatives[i]);
-    if (shadows.isShadowed(parameter))
-      shadows.set(parameter, derivatives[i] ? derivatives[i] : zerosLike(launch, parameter));
+    if (shadows.isShadowed(parameter)) shadows.set(parameter, derivatives[i] ? derivatives[i] : zerosLike(parameter));
   }
-  shadows.emitPointers(launch.region());
-  tangents.emit(launch.region());
+  shadows.emitPointers(function->body());
+  tangents.emit(function->body());
   return function;
 }
 

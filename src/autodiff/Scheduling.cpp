@@ -18,6 +18,8 @@ bool isUsedAtomic(const Op& op) { return op.isAtomic() && !op.result()->isUnused
 
 Scheduling::Scheduling(const Function& function, const analysis::Origins& origins) : origins_(origins) {
   for (const Op* launch : collect(function.body(), Opcode::Launch)) findContended(launch->region());
+  for (const Op* write : collect(function.body(), analysis::writesMemory))
+    for (const Target& target : origins.of(write->operand(0)).targets) written_.insert(target.object);
 }
 
 void Scheduling::findContended(const Region& kernel) {
@@ -51,17 +53,27 @@ void Scheduling::findContended(const Region& kernel) {
     bool isStored = !std::ranges::all_of(uses.writes, &Op::isAtomic);
     if ((hasLock && isStored) || ((hasLock || hasClaim) && !uses.loads.empty()) ||
         (analysis::isGlobal(entry.first) && (isPolled || std::ranges::any_of(counters, handsOver))))
-      contended_.insert(entry.first);
+      contended_.emplace(kernel.parentOp(), entry.first);
   }
 }
 
 bool Scheduling::isContended(const Op& access) const {
-  return std::ranges::any_of(origins_.of(access.operand(0)).targets,
-                             [&](const Target& target) { return contended_.contains(target.object); });
+  return !contended_.empty() && std::ranges::any_of(origins_.of(access.operand(0)).targets, [&](const Target& target) {
+    return contended_.contains({analysis::launchAround(access), target.object});
+  });
 }
 
 bool Scheduling::hasUnrepeatableResult(const Op& op) const {
-  return isUsedAtomic(op) || op.is(Opcode::ActiveMask) || (op.is(Opcode::Load) && isContended(op));
+  if (!op.is(Opcode::Load)) return isUsedAtomic(op) || op.is(Opcode::ActiveMask) || op.is(Opcode::FreeMemory);
+  if (analysis::launchAround(op)) return isContended(op);
+  return std::ranges::any_of(origins_.of(op.operand(0)).targets,
+                             [&](const Target& target) { return written_.contains(target.object); });
+}
+
+bool Scheduling::hasUnrepeatableEffect(const Op& write) const {
+  if (write.is(Opcode::AtomicExchange)) return !write.operand(1)->isConstant();
+  if (write.is(Opcode::AtomicCas)) return !write.operand(2)->isConstant();
+  return write.is(Opcode::Store) && isContended(write);
 }
 
 }  // namespace unweave::autodiff

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_set>
+#include <set>
 
 #include "analysis/Origins.h"
 
@@ -13,14 +13,18 @@ class Scheduling {
 
   /// Whether an access may touch memory that threads hand to one another under a lock or a counter.
   bool isContended(const ir::Op& access) const;
-  /// Whether another run could give the operation another result.
+  /// Whether another run could give the operation another result. That goes for whatever the host reads back, since
+  /// atomic sums round differently each time.
   bool hasUnrepeatableResult(const ir::Op& op) const;
+  /// Whether what a write leaves in memory depends on which thread came last, or first.
+  bool hasUnrepeatableEffect(const ir::Op& write) const;
 
  private:
   void findContended(const ir::Region& kernel);
 
   const analysis::Origins& origins_;
-  std::unordered_set<const ir::Value*> contended_;
+  std::set<std::pair<const ir::Op*, const ir::Value*>> contended_;  ///< A launch and an object.
+  std::set<const ir::Value*> written_;
 };
 
 }  // namespace unweave::autodiff

@@ -27,24 +27,35 @@ Value* rebase(const Builder& at, Value* address, Value* buffer, Value* other) {
 
 Shadows::Shadows(const Function& function, const analysis::Origins& origins, const Activity& activity)
     : origins_(origins) {
-  std::vector<Op*> accesses =
-      collect(function.body(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+  std::vector<Op*> accesses = collect(function.body(), [](const Op& op) { return !analysis::addressesOf(op).empty(); });
   for (const Op* access : accesses)
-    for (const Target& target : origins.of(access->operand(0)).targets)
-      if (activity.holdsActive(target.object)) objects_.insert(target.object);
+    for (const Value* object : objectsReachedBy(*access))
+      if (activity.holdsActive(object)) objects_.insert(object);
 
   for (size_t known = -1; known != holdingPointers_.size();) {
     known = holdingPointers_.size();
-    for (const Op* store : accesses) {
-      if (!storesPointer(*store) || !mayBeShadowed(store->operand(1))) continue;
-      if (store->isAtomic())
-        refuse(store->location, "cannot differentiate the atomic exchange of a pointer", "exchange an index instead");
-      for (const Target& target : origins.of(store->operand(0)).targets) {
-        objects_.insert(target.object);
-        holdingPointers_.insert(target.object);
+    for (const Op* access : accesses) {
+      if (!movesShadowedPointer(*access)) continue;
+      if (access->isAtomic())
+        refuse(access->location, "cannot differentiate the atomic exchange of a pointer", "exchange an index instead");
+      for (const Value* object : objectsReachedBy(*access)) {
+        objects_.insert(object);
+        holdingPointers_.insert(object);
       }
     }
   }
+}
+
+Values Shadows::objectsReachedBy(const Op& access) const {
+  Values objects;
+  for (const Value* address : analysis::addressesOf(access))
+    for (const Target& target : origins_.of(address).targets) objects.push_back(target.object);
+  return objects;
+}
+
+bool Shadows::movesShadowedPointer(const Op& access) const {
+  if (!access.is(Opcode::Copy)) return storesPointer(access) && mayBeShadowed(access.operand(1));
+  return std::ranges::any_of(objectsReachedBy(access), [&](const Value* object) { return holdsPointers(object); });
 }
 
 bool Shadows::mayBeShadowed(const Value* pointer) const {
@@ -60,8 +71,8 @@ Value* Shadows::of(Value* pointer) const {
   return found == pointers_.end() ? pointer : found->second;
 }
 
-void Shadows::emitPointers(const Region& kernel) {
-  for (Op* op : kernel.ops()) emitFor(*op);
+void Shadows::emitPointers(const Region& region) {
+  for (Op* op : region.ops()) emitFor(*op);
 }
 
 void Shadows::emitFor(Op& op) {
@@ -116,13 +127,18 @@ Value* Shadows::emitForPointer(Op& op) {
   Cloner cloner(op.function());
   for (Value* operand : op.operands()) cloner.map(operand, of(operand));
   Op& twin = cloner.clone(op, at);
-  if (twin.is(Opcode::Local)) twin.attributes.flags |= flag::Zeroed;
+  if (twin.is(Opcode::Local) || twin.is(Opcode::Alloc)) twin.attributes.flags |= flag::Zeroed;
   return twin.result();
+}
+
+Value* Shadows::emitHasShadow(const Builder& at, Value* pointer) const {
+  if (!mayBeShadowed(pointer) || isAlwaysShadowed(pointer)) return at.boolean(mayBeShadowed(pointer));
+  return at.emit(Opcode::Ne, {of(pointer), pointer});
 }
 
 Builder Shadows::whereShadowed(const Builder& at, Value* pointer) const {
   if (isAlwaysShadowed(pointer)) return at;
-  return Builder::atEnd(at.createIf(at.emit(Opcode::Ne, {of(pointer), pointer})).region(0));
+  return Builder::atEnd(at.createIf(emitHasShadow(at, pointer)).region(0));
 }
 
 Value* Shadows::readWhereShadowed(const Builder& at, Value* pointer,

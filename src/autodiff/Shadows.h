@@ -16,14 +16,18 @@ class Shadows {
 
   bool isShadowed(const ir::Value* object) const { return objects_.contains(object); }
   bool holdsPointers(const ir::Value* object) const { return holdingPointers_.contains(object); }
+  bool mayBeShadowed(const ir::Value* pointer) const;
+  bool isAlwaysShadowed(const ir::Value* pointer) const;
 
   /// Says where a parameter's shadow is. Each shadowed parameter needs this before emitPointers.
   void set(const ir::Value* parameter, ir::Value* shadow) { pointers_[parameter] = shadow; }
-  /// Declares the shadows of a kernel's own storage, and computes every shadow pointer beside its primal.
-  void emitPointers(const ir::Region& kernel);
+  /// Declares the shadows of a region's own storage, and computes every shadow pointer beside its primal.
+  void emitPointers(const ir::Region& region);
 
   ir::Value* of(ir::Value* pointer) const;
 
+  /// Whether `pointer` leads to an object with a shadow.
+  ir::Value* emitHasShadow(const ir::Builder& at, ir::Value* pointer) const;
   /// A builder for code that is to run only while `pointer` has a real shadow.
   ir::Builder whereShadowed(const ir::Builder& at, ir::Value* pointer) const;
   /// The value that `read` gives there, and zero elsewhere.
@@ -31,8 +35,8 @@ class Shadows {
                                const std::function<ir::Value*(const ir::Builder&)>& read) const;
 
  private:
-  bool mayBeShadowed(const ir::Value* pointer) const;
-  bool isAlwaysShadowed(const ir::Value* pointer) const;
+  ir::Values objectsReachedBy(const ir::Op& access) const;
+  bool movesShadowedPointer(const ir::Op& access) const;
   void emitFor(ir::Op& op);
   void emitForControl(ir::Op& op);
   ir::Value* emitForPointer(ir::Op& op);

@@ -68,18 +68,6 @@ bool isShort(Op& loop) {
   return startsAtOrAboveZero && (!limit->counter.mayWrap || limit->counter.step->definedBy(Opcode::BlockDim));
 }
 
-/// The number of iterations that the loop ran, for use after it.
-Value* countIterations(Op& loop) {
-  Builder before(loop);
-  Type type = isShort(loop) ? Type::I32 : Type::I64;
-  if (Value* count = analysis::emitTripCount(loop)) return before.resize(count, type, true);
-  Carried count = addCarried(loop, before.zero(type));
-  count.setNext(
-      Builder::atEnd(loop.region()).emit(Opcode::Add, {count.argument(), before.integer(type, 1)}, flag::NoSignedWrap));
-  count.result()->name = "iterations";
-  return count.result();
-}
-
 class Sweep {
  public:
   Sweep(const Region& kernel, const SweepContext& context)
@@ -214,7 +202,7 @@ class Sweep {
 
   void sweepLoop(Op& loop, const Builder& at, Adjoints& adjoints) {
     bool isUniform = uniformity_.hasUniformCondition(loop);
-    Expr count(at, countIterations(loop));
+    Expr count(at, analysis::countIterations(loop, isShort(loop) ? Type::I32 : Type::I64));
     Expr longest = isUniform ? count : count.apply(Opcode::InStepMax);
     Op& mirror = at.createLoop(longest > 0);
     Carried remaining = addCarried(mirror, longest);

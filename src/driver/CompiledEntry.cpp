@@ -3,7 +3,9 @@
 namespace unweave::driver {
 
 ReversePrograms::ReversePrograms(autodiff::ReverseMode functions)
-    : backward(std::move(functions.backward)), backwardEffects(analysis::bufferEffects(backward.function())) {
+    : backward(std::move(functions.backward)),
+      backwardEffects(analysis::bufferEffects(backward.function())),
+      takesBudget(functions.takesBudget) {
   if (functions.recording) recording.emplace(std::move(functions.recording));
 }
 

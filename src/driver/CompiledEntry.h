@@ -16,6 +16,7 @@ struct ReversePrograms {
   std::optional<HostProgram> recording;
   HostProgram backward;
   std::vector<analysis::BufferEffects> backwardEffects;
+  bool takesBudget;
   /// What the last recording needed, so that the next is unlikely to overflow and run twice.
   mutable std::atomic<size_t> logBytes = 0;
 };

@@ -157,7 +157,8 @@ ForwardRun::ForwardRun(Call call, const VjpOptions& options, const Launcher& lau
     : call_(std::move(call)),
       inputs_(selectInputs(call_, options.wrt)),
       request_(requestFor(call_, indicesOf(call_, inputs_))),
-      programs_(call_.specialization().reverseMode(request_, call_.backend())) {
+      programs_(call_.specialization().reverseMode(request_, call_.backend())),
+      memoryBudget_(options.memoryBudget.value_or(0)) {
   if (options.memoryBudget && *options.memoryBudget <= 0)
     argumentError(fmt::format("memory_budget must be a positive number of bytes, but is {}", *options.memoryBudget));
   takeSnapshots(options.copy);
@@ -223,6 +224,7 @@ Record ForwardRun::pullback(const Record& cotangents, const Launcher& launcher) 
     }
   }
   if (log_) shadows.arguments.push_back(pointerTo(log_->buffer));
+  if (programs_.takesBudget) shadows.arguments.push_back({.bits = memoryBudget_});
   programs_.backward.run(shadows.arguments, *device, launcher);
   // The snapshots will be released on the stream of the forward run.
   call_.device().follow(*device);
@@ -234,7 +236,10 @@ std::vector<const ir::Function*> rehearse(const Call& call, ListingOptions::Mode
   using Mode = ListingOptions::Mode;
   std::vector<const ir::Function*> functions;
   auto show = [&](const HostProgram& program, std::vector<Argument> arguments) {
-    if (arguments.size() < program.function().numParameters()) arguments.push_back(pointerTo(SmallestLog));
+    for (size_t i = arguments.size(); i < program.function().numParameters(); ++i) {
+      bool isLog = program.function().parameter(i)->type() == ir::Type::Ptr;
+      arguments.push_back(isLog ? pointerTo(SmallestLog) : Argument{});
+    }
     program.rehearse(arguments, launcher);
     functions.push_back(&program.function());
   };

@@ -38,6 +38,7 @@ class ForwardRun {
   Selection inputs_;
   autodiff::Request request_;
   const ReversePrograms& programs_;
+  uint64_t memoryBudget_;
   std::map<unsigned, Scratch> snapshots_;
   std::optional<Scratch> log_;
 };

@@ -111,12 +111,16 @@ FunctionPtr finishForwardMode(const ir::Function& prepared, const autodiff::Requ
 
 autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, const autodiff::Request& request, Tapes tapes,
                                         unsigned checkpoints) {
-  autodiff::ReverseMode derivative = autodiff::reverseMode(prepared, request);
-  if (derivative.recording) finishDerivative(*derivative.recording);
   // Tests bound the tapes of every backend, and to very few checkpoints.
   const char* forced = std::getenv("UNWEAVE_CHECKPOINTS");
   if (forced && checkpoints == 0) checkpoints = parseCheckpoints(forced);
-  if (tapes == Tapes::Bounded || forced) run("bound-tapes", transform::boundTapes, *derivative.backward, checkpoints);
+  autodiff::ReverseMode derivative = autodiff::reverseMode(prepared, request, [&](ir::Function& launch) {
+    inspect("differentiate-launch", launch);
+    if (tapes == Tapes::Bounded || forced) run("bound-tapes", transform::boundTapes, launch, checkpoints);
+    // What is left shows which buffers the host must find again.
+    run("simplify", transform::simplify, launch);
+  });
+  if (derivative.recording) finishDerivative(*derivative.recording);
   finishDerivative(*derivative.backward);
   return derivative;
 }

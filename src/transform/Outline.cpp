@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "analysis/Distinct.h"
 #include "ir/Clone.h"
 
 namespace unweave::transform {
@@ -45,7 +46,8 @@ class Footprint {
     BufferInfo buffer{.layout = layoutOf(pointer)};
     buffer.noAlias = std::ranges::none_of(arguments, [&](const Value* other) {
       return other != pointer && other->type() == Type::Ptr && mayShareMemory(pointer, other) &&
-             (isWritten(pointer) || isWritten(other));
+             (isWritten(pointer) || isWritten(other)) &&
+             !(links_.empty() && analysis::areDistinct(pointer, other, origins_));
     });
     for (const Link& link : links_)
       if (mayShareMemory(pointer, link.address))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/Binomial.h"
 #include "analysis/TripCount.h"
 #include "ir/Expr.h"
 
@@ -23,34 +24,6 @@ unsigned slotsFor(const TapedLoop& taped) {
   for (const Rerun::Memory& array : rerun.copied)
     if (array.changesInLoop) bytes += ArrayCopies::bytesPerThread(array.object);
   return std::clamp(kBytesPerLoop / bytes, kFewestSlots, kMostSlots);
-}
-
-/// Where to stop on the way from iteration `from` to `goal`, with `slots` counting the one that holds `from`.
-Value* nextStop(const Builder& at, Value* from, Value* goal, Value* slots) {
-  Expr distance = Expr(at, goal) - Expr(at, from);
-  Expr length = distance.cast(Opcode::SToF, Type::F32), room = Expr(at, slots).cast(Opcode::SToF, Type::F32);
-  Expr hasRoom = Expr(at, slots) > 1, inOnePass = room + 1;
-
-  // Finds the fewest passes t with which the slots reach the goal. The first t / (slots + t) of the way needs one less.
-  Op& search = at.createLoop(hasRoom & (room < length));
-  Carried passes = addCarried(search, room.like(1)), reach = addCarried(search, inOnePass);
-  Carried share = addCarried(search, room.like(0));
-  passes.argument()->name = "passes";
-  reach.argument()->name = "reach";
-  share.argument()->name = share.result()->name = "share";
-  Builder inside = Builder::atEnd(search.region());
-  Expr more = Expr(inside, passes.argument()) + 1;
-  Expr fraction = more / (more + room);
-  Expr further = more.with(reach.argument()) / fraction;
-  passes.setNext(more);
-  share.setNext(fraction);
-  reach.setNext(further);
-  search.region().yield().setOperand(0, further <= length);
-
-  Expr stride = (length * length.with(share.result())).cast(Opcode::FToS, distance.type()) + 1;
-  Value* stop = distance.with(from) + select(hasRoom, stride.apply(Opcode::SMin, distance), distance);
-  stop->name = "stop";
-  return stop;
 }
 
 /// Adds carried values to a loop, and returns its results for them.
@@ -163,7 +136,8 @@ class Seeker {
     slot.argument()->name = slot.result()->name = "slot";
 
     Builder inside = Builder::atEnd(loop.region());
-    Expr stop(inside, nextStop(inside, reached.argument(), goal, slots_ - Expr(inside, slot.argument())));
+    Expr stop(inside,
+              analysis::emitNextCheckpoint(inside, reached.argument(), goal, slots_ - Expr(inside, slot.argument())));
     Expr isShort = stop < goal;
     reached.setNext(stop);
     slot.setNext(stop.with(slot.argument()) + isShort.cast(Opcode::ZExt, Type::I32));

@@ -1,0 +1,244 @@
+// The backward function of a host program runs each region again, as far as its sweep needs, and then sweeps it:
+//
+//   launch            its backward launch, on the buffers as they were before it
+//   copy to, from     add the shadow of `to` to that of `from`, and clear it
+//   fill, store       take the shadow, leaving zero
+//   if                the same branch, run again and swept
+//   loop              for each iteration, last first: seek its state among the checkpoints, run it again and sweep it
+//
+// Nothing is ever restored. On the way forward an operation pins the buffers that its sweep will read, and whoever
+// writes to a pinned buffer moves on to a copy. Each allocation is made once, as large as it ever is, and so is its
+// shadow; nothing is freed before the sweep is done with it.
+#include "autodiff/host/HostSweep.h"
+
+#include <utility>
+
+#include "analysis/Loops.h"
+#include "autodiff/Chain.h"
+#include "autodiff/Shadows.h"
+#include "autodiff/host/AddBuffer.h"
+#include "autodiff/host/Checkpoints.h"
+#include "autodiff/host/Frame.h"
+#include "autodiff/host/HostAdjoints.h"
+#include "ir/Expr.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+
+namespace {
+
+class HostSweep {
+ public:
+  HostSweep(const Program& program, const LaunchPass& finishLaunch)
+      : program_(program),
+        gradients_(differentiateLaunches(program, finishLaunch)),
+        plan_(planReruns(program, gradients_)),
+        frame_(program, plan_),
+        adjoints_(program.activity, frame_.variables, frame_.start(), frame_.scope) {}
+
+  void build(ReverseMode& mode) {
+    Builder at = frame_.end();
+    Values scalars = scalarsAmong(program_.function->body().arguments());
+    for (const Value* scalar : scalars) adjoints_.setGradient(scalar, frame_.derivativeOf(scalar));
+    sweep(at, program_.function->body(), frame_.primals);
+    for (const Value* scalar : scalars)
+      if (Value* adjoint = adjoints_.take(at, scalar)) emitAddScalar(at, frame_.derivativeOf(scalar), adjoint);
+    frame_.finish(mode);
+  }
+
+ private:
+  /// What the way forward leaves for the sweep of one operation.
+  struct Step {
+    const Op* op;
+    Locations before;
+    Memory::Scope scope;
+    Value* iterations = nullptr;
+    std::unique_ptr<Checkpoints> checkpoints;
+  };
+
+  void sweep(const Builder& at, const Region& region, Locations locations) {
+    std::vector<Op*> ops = region.ops();
+    std::vector<Objects> wantedAfter(ops.size());
+    for (size_t i = ops.size(); i-- > 1;) wantedAfter[i - 1] = plan_.needs.withSweep(*ops[i], wantedAfter[i]);
+    std::vector<Step> steps;
+    for (size_t i = 0; i < ops.size(); ++i) {
+      Step& step = steps.emplace_back(Step{ops[i], locations});
+      if (ops[i]->is(Opcode::Loop) && plan_.needs.isSwept(*ops[i])) {
+        enterLoop(at.at(ops[i]->location), step, locations, wantedAfter[i]);
+      } else {
+        pass(at.at(ops[i]->location), step, locations, wantedAfter[i]);
+      }
+    }
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+      sweep(at.at(step->op->location), *step);
+      step->scope.release(at.at(step->op->location));
+    }
+  }
+
+  void pass(const Builder& at, Step& step, Locations& locations, const Objects& wanted) {
+    const Op& op = *step.op;
+    locations.pinned |= plan_.needs.ofSweep(op);
+    Objects written = plan_.needs.writtenBy(op);
+    if (!(written & wanted).empty())
+      frame_.memory.makeWritable(at, written, plan_.needs.before(op, wanted), locations, step.scope);
+    frame_.rerun.emit(at, op, locations, wanted);
+  }
+
+  /// Running a loop for what comes after it is also the first pass over its checkpoints.
+  void enterLoop(const Builder& at, Step& step, Locations& locations, const Objects& wanted) {
+    const Op& loop = *step.op;
+    Expr count(at, analysis::countIterations(frame_.rerun.emitLoop(at, loop, locations, {}), Type::I64));
+    Objects needed = plan_.needs.withSweep(loop, wanted), written = plan_.needs.writtenBy(loop);
+    bool isRunToEnd = !(written & wanted).empty();
+    frame_.memory.makeWritable(at, written - needed, {}, locations, step.scope);
+    Checkpoints::Setting setting{loop,   frame_.rerun,     frame_.memory, frame_.variables,
+                                 needed, needed & written, locations};
+    step.iterations = count;
+    step.checkpoints =
+        std::make_unique<Checkpoints>(at, setting, count + isRunToEnd, frame_.budgetForLoop(), step.scope);
+    if (isRunToEnd) {
+      locations = step.checkpoints->seek(at, count);
+      step.checkpoints->pop(at);
+    }
+    locations.pinned |= needed - written;
+  }
+
+  void sweep(const Builder& at, Step& step) {
+    const Op& op = *step.op;
+    if (op.is(Opcode::Alloc)) return sweepAllocation(at, op);
+    if (!plan_.needs.isSwept(op)) return;
+    switch (op.opcode()) {
+      case Opcode::If: return sweepIf(at, op, step.before);
+      case Opcode::Loop: return sweepLoop(at, op, step.iterations, *step.checkpoints);
+      case Opcode::Launch:
+        return gradients_.at(&op).emit(at, {frame_.rerun, frame_.memory, step.before, frame_.shadows,
+                                            [&](const Value* scalar) { return adjoints_.sumFor(scalar); }});
+      case Opcode::Copy: return sweepCopy(at, op);
+      case Opcode::Fill: return clear(at, op.operand(0), valueOf(op.operand(2)));
+      case Opcode::Store: return sweepStore(at, op);
+      case Opcode::Load: return sweepLoad(at, op);
+      default: return sweepComputation(at, op);
+    }
+  }
+
+  Value* valueOf(Value* scalar) const { return frame_.rerun.values[scalar]; }
+  Value* shadowOf(const Builder& at, Value* pointer) const {
+    return frame_.shadows.address(at, frame_.rerun.placeOf(pointer));
+  }
+  bool leadsTo(const Value* pointer, const Objects& objects) const {
+    return !(program_.places.reachedBy(pointer) & objects).empty();
+  }
+
+  void clear(const Builder& at, Value* pointer, Value* bytes) const {
+    if (!leadsTo(pointer, program_.cotangentsInPlace))
+      at.create(Opcode::Fill, {shadowOf(at, pointer), at.zero(Type::I8), bytes});
+  }
+
+  /// The same object stands for what the allocation gave in earlier iterations.
+  void sweepAllocation(const Builder& at, const Op& allocation) const {
+    if (analysis::loopDepth(allocation) != 0 && leadsTo(allocation.result(), program_.shadowed))
+      clear(at, allocation.result(), valueOf(allocation.operand(0)));
+  }
+
+  void sweepCopy(const Builder& at, const Op& copy) const {
+    Value *to = copy.operand(0), *from = copy.operand(1), *bytes = valueOf(copy.operand(2));
+    Objects sources = program_.places.reachedBy(from);
+    Layout layout = leadsTo(from, program_.shadowed) ? program_.activeLayout(sources) : Layout{};
+    if (layout.fields.empty()) return clear(at, to, bytes);
+    Memory::Scope scope;
+    Value* adjoints = shadowOf(at, to);
+    bool mayOverlap = leadsTo(to, sources);
+    if (mayOverlap) {
+      Value* aside = scope.allocate(at, bytes, "d_copied", {});
+      at.create(Opcode::Copy, {aside, std::exchange(adjoints, aside), bytes});
+      clear(at, to, bytes);
+    }
+    emitAddBuffer(at, shadowOf(at, from), adjoints, bytes, layout, frame_.rerun.placeOf(from).offset);
+    if (!mayOverlap) clear(at, to, bytes);
+    scope.release(at);
+  }
+
+  void sweepStore(const Builder& at, const Op& store) {
+    Value *address = store.operand(0), *value = store.operand(1);
+    if (program_.activity.isActive(value))
+      adjoints_.add(at, value, at.load(derivativeType(value->type()), shadowOf(at, address)));
+    clear(at, address, at.integer(Type::I64, byteSize(value->type())));
+  }
+
+  void sweepLoad(const Builder& at, const Op& load) {
+    Value* adjoint = adjoints_.take(at, load.result());
+    if (!adjoint) return;
+    Value* shadow = shadowOf(at, load.operand(0));
+    at.store(shadow, sum(at, at.load(adjoint->type(), shadow), adjoint));
+  }
+
+  void sweepComputation(const Builder& at, const Op& op) {
+    Value* adjoint = adjoints_.take(at, op.result());
+    for (unsigned i = 0; adjoint && i < op.operands().size(); ++i) {
+      const Value* operand = op.operand(i);
+      if (program_.activity.isActive(operand))
+        adjoints_.add(at, operand, chain(at, *valueOf(op.result())->op(), i, adjoint, derivativeType(operand->type())));
+    }
+  }
+
+  void sweepIf(const Builder& at, const Op& branch, const Locations& locations) {
+    Values adjoints;
+    for (const Value* result : branch.results()) adjoints.push_back(adjoints_.take(at, result));
+    Op& mirror = at.createIf(valueOf(branch.operand(0)));
+    for (unsigned side : {0, 1}) {
+      Builder inside = Builder::atEnd(mirror.region(side));
+      const Region& region = branch.region(side);
+      for (size_t i = 0; i < adjoints.size(); ++i) adjoints_.add(inside, region.yield().operand(i), adjoints[i]);
+      sweep(inside, region, locations);
+    }
+  }
+
+  void sweepLoop(const Builder& at, const Op& loop, Value* count, Checkpoints& checkpoints) {
+    const Region& body = loop.region();
+    std::vector<std::pair<const Value*, Variable>> carried;
+    auto hand = [&](const Builder& b, const Variable& adjoint, const Value* from) {
+      Value* taken = adjoints_.take(b, from);
+      adjoint.set(b, taken ? taken : b.zero(derivativeType(from->type())));
+    };
+    for (const Value* argument : body.arguments()) {
+      if (!program_.activity.isActive(argument)) continue;
+      carried.emplace_back(argument,
+                           frame_.variables.declare(derivativeType(argument->type()), derivativeName(argument)));
+      hand(at, carried.back().second, loop.result(argument->index()));
+    }
+
+    Op& mirror = at.createLoop(Expr(at, count) > 0);
+    Carried remaining = addCarried(mirror, count);
+    remaining.argument()->name = "remaining";
+    Builder inside = Builder::atEnd(mirror.region());
+    Expr iteration = Expr(inside, remaining.argument()) - 1;
+    iteration.value()->name = "iteration";
+    for (const auto& [argument, adjoint] : carried)
+      adjoints_.add(inside, body.yield().operand(argument->index() + 1), adjoint.get(inside));
+    sweep(inside, body, checkpoints.seek(inside, iteration));
+    checkpoints.pop(inside);
+    for (const auto& [argument, adjoint] : carried) hand(inside, adjoint, argument);
+    remaining.setNext(iteration);
+    mirror.region().yield().setOperand(0, iteration > 0);
+
+    for (const auto& [argument, adjoint] : carried)
+      adjoints_.add(at, loop.operand(argument->index() + 1), adjoint.get(at));
+  }
+
+  const Program& program_;
+  LaunchGradients gradients_;
+  Plan plan_;
+  Frame frame_;
+  HostAdjoints adjoints_;
+};
+
+}  // namespace
+
+void reverseHostProgram(const Function& entry, const Request& request, const LaunchPass& finishLaunch,
+                        ReverseMode& mode) {
+  Program program(entry, request, mode.recording != nullptr);
+  HostSweep(program, finishLaunch).build(mode);
+}
+
+}  // namespace unweave::autodiff

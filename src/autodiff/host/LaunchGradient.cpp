@@ -1,0 +1,229 @@
+#include "autodiff/host/LaunchGradient.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analysis/Distinct.h"
+#include "analysis/Effects.h"
+#include "autodiff/Entry.h"
+#include "autodiff/ReverseLaunch.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+
+namespace {
+
+bool haveOneObject(const Place& a, const Place& b) {
+  return a.which == b.which && a.candidates == b.candidates && a.mayBeNull == b.mayBeNull;
+}
+
+/// The buffers may be parts of larger allocations by the time that the function runs.
+void takeSizesAsParameters(Function& function, const std::vector<std::vector<Value*>>& namesOfBuffers) {
+  for (const Values& names : namesOfBuffers) {
+    Value* bytes = function.addParameter(Type::I64, names[0]->name + "_bytes");
+    for (const Value* name : names)
+      for (Op* user : std::vector(name->users()))
+        if (user->is(Opcode::Extent)) user->replaceWith({bytes});
+  }
+}
+
+}  // namespace
+
+/// Makes one version.
+class LaunchGradient::Extractor {
+ public:
+  Extractor(const Op& launch, const Program& program, bool isGeneral)
+      : launch_(launch),
+        program_(program),
+        isGeneral_(isGeneral),
+        function_(std::make_unique<Function>(Function::Kind::Host, launch.function().name)),
+        values_(*function_) {
+    function_->location = launch.function().location;
+  }
+
+  Version extract(const LaunchPass& finish) {
+    Values used = freeValues(launch_.region()), pointers;
+    std::ranges::copy_if(used, std::back_inserter(pointers), [](const Value* v) { return v->type() == Type::Ptr; });
+    for (Value* scalar : launch_.operands()) addScalar(scalar);
+    for (Value* scalar : scalarsAmong(used)) addScalar(scalar);
+    for (Value* pointer : pointers) {
+      Place place = program_.places.of(pointer);
+      addScalar(place.offset);
+      if (isGeneral_) addScalar(place.which);
+    }
+    for (Value* pointer : pointers) addBuffers(pointer);
+    addLinks();
+    cloneLaunch(pointers);
+    differentiate(finish);
+    return std::move(version_);
+  }
+
+ private:
+  Place placeOf(unsigned object) const {
+    return {{object}, false, program_.function->integer(Type::I32, object), program_.function->integer(Type::I64, 0)};
+  }
+
+  /// An integer that may carry a float is passed as the float.
+  void addScalar(Value* scalar) {
+    if (scalar->isLiteral() || values_.contains(scalar)) return;
+    bool isActive = program_.activity.isActive(scalar);
+    Type type = isActive && !isFloat(scalar->type()) ? derivativeType(scalar->type()) : scalar->type();
+    Value* parameter = function_->addParameter(type, scalar->name);
+    if (isActive) version_.request.inputs.push_back(parameter->index());
+    Builder host = Builder::atEnd(function_->body());
+    values_.map(scalar, type == scalar->type() ? parameter : host.cast(Opcode::Bitcast, parameter, scalar->type()));
+    version_.scalars.push_back(scalar);
+  }
+
+  void addBuffers(Value* pointer) {
+    Place place = program_.places.of(pointer);
+    if (!isGeneral_ && !place.isFixed()) {
+      bufferFor(place, pointer->name);
+      return;
+    }
+    for (unsigned object : place.candidates) bufferFor(object);
+  }
+
+  Value* bufferFor(unsigned object) { return bufferFor(placeOf(object), program_.places.origins()[object]->name); }
+
+  Value* bufferFor(const Place& place, const std::string& name) {
+    auto known =
+        std::ranges::find_if(version_.buffers, [&](const Place& other) { return haveOneObject(place, other); });
+    if (known != version_.buffers.end())
+      return function_->parameter(version_.scalars.size() + (known - version_.buffers.begin()));
+    Layout layout = place.candidates.empty() ? Layout{} : program_.activeLayout(place.candidates);
+    Value* parameter = function_->addParameter(Type::Ptr, name, {std::move(layout), true, {}});
+    version_.buffers.push_back(place);
+    if (!(place.candidates & program_.shadowed).empty()) {
+      if ((place.candidates & program_.cotangentsInPlace).empty())
+        version_.request.inputs.push_back(parameter->index());
+      if (!(place.candidates & program_.writtenBy(launch_)).empty())
+        version_.request.outputs.push_back(parameter->index());
+    }
+    return parameter;
+  }
+
+  /// Says where the pointers that the kernel finds in buffers lead. That must be to something that never moves.
+  void addLinks() {
+    for (const Op* load : collect(launch_.region(), Opcode::Load)) {
+      Objects holders = program_.places.reachedBy(load->operand(0));
+      for (unsigned target : holders.empty() ? Objects{} : program_.places.reachedBy(load->result())) {
+        const Value* origin = program_.places.origins()[target];
+        if (!origin->isArgument() || program_.written.contains(target) || program_.shadowed.contains(target)) {
+          refuse(load->location,
+                 fmt::format("cannot differentiate through a pointer to '{}' that is kept in memory", origin->name),
+                 "keep an index there, and pass the array to the kernel");
+        }
+        unsigned index = bufferFor(target)->index();
+        for (size_t i = 0; i < version_.buffers.size(); ++i)
+          if (!(version_.buffers[i].candidates & holders).empty())
+            function_->buffer(version_.scalars.size() + i).pointsInto.push_back(index);
+      }
+    }
+  }
+
+  void cloneLaunch(const Values& pointers) {
+    Values shape;
+    for (Value* operand : launch_.operands()) shape.push_back(values_[operand]);
+    Op& launch =
+        Builder::atEnd(function_->body()).at(launch_.location).create(Opcode::Launch, shape, {}, launch_.attributes);
+    if (!launch.attributes.text.empty()) launch.attributes.text += "_backward";
+    Builder inside = Builder::atEnd(launch.addRegion()).at(launch_.location);
+    for (Value* scalar : version_.scalars)
+      if (const Op* cast = values_[scalar]->op()) values_.map(scalar, Cloner(*function_).clone(*cast, inside).result());
+    for (Value* pointer : pointers) {
+      Place place = program_.places.of(pointer), here = place.in(values_);
+      Value* start = isGeneral_ ? here.choose(inside, Type::Ptr, [&](unsigned object) { return bufferFor(object); })
+                                : bufferFor(place.isFixed() ? placeOf(*place.candidates.begin()) : place, "");
+      values_.map(pointer, here.offset->is(0) ? start : inside.ptrAdd(start, here.offset, 1));
+    }
+    values_.inlineRegion(launch_.region(), inside);
+  }
+
+  void differentiate(const LaunchPass& finish) {
+    version_.request.sparesExtents = program_.request.sparesExtents;
+    Values derivatives = addDerivativeParameters(*function_, version_.request, true);
+    reverseLaunch(*function_, version_.request, derivatives);
+    if (finish) finish(*function_);
+    std::vector<Values> names;
+    for (size_t index = version_.scalars.size(); index < derivatives.size(); ++index) {
+      names.push_back({function_->parameter(index)});
+      if (derivatives[index]) names.back().push_back(derivatives[index]);
+    }
+    takeSizesAsParameters(*function_, names);
+    version_.backward = std::move(function_);
+  }
+
+  const Op& launch_;
+  const Program& program_;
+  bool isGeneral_;
+  std::unique_ptr<Function> function_;
+  Cloner values_;
+  Version version_;
+};
+
+LaunchGradient::LaunchGradient(const Op& launch, const Program& program, const LaunchPass& finish)
+    : apart_(Extractor(launch, program, false).extract(finish)) {
+  Objects changed = program.writtenBy(launch) | program.shadowed;
+  Values used = freeValues(launch.region());
+  std::erase_if(used, [](const Value* value) { return value->type() != Type::Ptr; });
+  for (size_t i = 0; i < used.size(); ++i) {
+    for (size_t j = 0; j < i; ++j) {
+      Place a = program.places.of(used[i]), b = program.places.of(used[j]);
+      bool mayClash = !haveOneObject(a, b) && !(a.candidates & b.candidates & changed).empty();
+      if (mayClash && !analysis::areDistinct(used[i], used[j], program.origins)) mustDiffer_.emplace_back(a, b);
+    }
+  }
+  if (!mustDiffer_.empty()) general_ = Extractor(launch, program, true).extract(finish);
+
+  for (const Version* version : {&apart_, general_ ? &*general_ : &apart_}) {
+    std::vector<analysis::BufferEffects> effects = analysis::bufferEffects(*version->backward);
+    for (size_t i = 0; i < version->buffers.size(); ++i)
+      if (effects[version->scalars.size() + i].isRead) reads_ |= version->buffers[i].candidates;
+  }
+}
+
+void LaunchGradient::emit(const Builder& at, const Setting& setting) const {
+  if (!general_) return emit(at, apart_, setting);
+  Value* areApart = at.boolean(true);
+  for (const auto& [a, b] : mustDiffer_) {
+    Value* differ = at.emit(Opcode::Ne, {setting.rerun.values[a.which], setting.rerun.values[b.which]});
+    areApart = at.emit(Opcode::And, {areApart, differ});
+  }
+  Op& choice = at.createIf(areApart);
+  emit(Builder::atEnd(choice.region(0)), apart_, setting);
+  emit(Builder::atEnd(choice.region(1)), *general_, setting);
+}
+
+void LaunchGradient::emit(const Builder& at, const Version& version, const Setting& setting) const {
+  const Function& backward = *version.backward;
+  Cloner inliner(at.function());
+  size_t next = 0;
+  auto pass = [&](Value* argument) {
+    const Value* parameter = backward.parameter(next++);
+    if (argument->type() != parameter->type()) argument = at.cast(Opcode::Bitcast, argument, parameter->type());
+    if (argument->name.empty() && !argument->isLiteral()) argument->name = parameter->name;
+    inliner.map(parameter, argument);
+  };
+  bool needsPromise = !std::ranges::all_of(version.buffers, &Place::isFixed);
+  auto passBuffer = [&](const Locations& locations, size_t index) {
+    Value* start = locations.start(at, version.buffers[index].in(setting.rerun.values));
+    pass(needsPromise ? at.emit(Opcode::Restrict, {start}) : start);
+  };
+
+  for (Value* scalar : version.scalars) pass(setting.rerun.values[scalar]);
+  for (size_t i = 0; i < version.buffers.size(); ++i) passBuffer(setting.primals, i);
+  for (unsigned index : shadowedParameters(version.request)) {
+    if (index < version.scalars.size()) {
+      pass(setting.sumFor(version.scalars[index]));
+    } else {
+      passBuffer(setting.shadows, index - version.scalars.size());
+    }
+  }
+  for (const Place& place : version.buffers) pass(setting.memory.bytesOf(at, place.in(setting.rerun.values)));
+  inliner.inlineRegion(backward.body(), at);
+}
+
+}  // namespace unweave::autodiff

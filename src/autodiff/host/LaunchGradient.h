@@ -1,0 +1,45 @@
+#pragma once
+
+#include "autodiff/host/Program.h"
+#include "autodiff/host/Rerun.h"
+
+namespace unweave::autodiff {
+
+/// The sweep of one launch of a host program. The launch is made a function of its own, whose buffers are distinct,
+/// and differentiated as a kernel is. If the host's pointers may or may not lead to one object there are two versions.
+class LaunchGradient {
+ public:
+  LaunchGradient(const ir::Op& launch, const Program& program, const LaunchPass& finish);
+
+  const Objects& reads() const { return reads_; }
+
+  struct Setting {
+    const Rerun& rerun;
+    const Memory& memory;
+    const Locations& primals;  ///< As they were before the launch.
+    const Locations& shadows;
+    /// Gives the f64 to which the adjoint of a scalar is added.
+    std::function<ir::Value*(const ir::Value*)> sumFor;
+  };
+  void emit(const ir::Builder& at, const Setting& setting) const;
+
+ private:
+  /// The function takes the scalars, the buffers, the derivatives that the request calls for, and the sizes of the
+  /// buffers.
+  struct Version {
+    ir::Values scalars;
+    std::vector<Place> buffers;
+    Request request;
+    std::unique_ptr<ir::Function> backward;
+  };
+  class Extractor;
+
+  void emit(const ir::Builder& at, const Version& version, const Setting& setting) const;
+
+  Version apart_;
+  std::optional<Version> general_;
+  std::vector<std::pair<Place, Place>> mustDiffer_;  ///< For `apart_` to be right.
+  Objects reads_;
+};
+
+}  // namespace unweave::autodiff

@@ -1,0 +1,47 @@
+#include "autodiff/host/Memory.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+
+Value* Locations::start(const Builder& at, const Place& place) const {
+  return place.choose(at, Type::Ptr, [&](unsigned object) { return starts[object]; });
+}
+
+Value* Locations::address(const Builder& at, const Place& place) const {
+  return place.offset->is(0) ? start(at, place) : at.ptrAdd(start(at, place), place.offset, 1);
+}
+
+Value* Memory::bytesOf(const Builder& at, const Place& place) const {
+  return place.choose(at, Type::I64, [&](unsigned object) { return objects_[object].bytes; });
+}
+
+Value* Memory::Scope::allocate(const Builder& at, Value* bytes, std::string name, Attributes attributes) {
+  Value* allocation = at.create(Opcode::Alloc, {bytes}, {Type::Ptr}, std::move(attributes)).result();
+  allocation->name = std::move(name);
+  allocations_.push_back(allocation);
+  return allocation;
+}
+
+Value* Memory::Scope::allocate(const Builder& at, const Object& object, Value* bytes, flag::Set flags) {
+  Attributes attributes{.flags = flags, .stride = object.stride};
+  if (object.skew->is(0)) return allocate(at, bytes, object.name, attributes);
+  return at.ptrAdd(allocate(at, at.emit(Opcode::Add, {bytes, object.skew}), object.name, attributes), object.skew, 1);
+}
+
+void Memory::Scope::release(const Builder& at) const {
+  for (Value* allocation : allocations_) at.create(Opcode::Free, {allocation});
+}
+
+void Memory::makeWritable(const Builder& at, const Objects& objects, const Objects& kept, Locations& locations,
+                          Scope& scope) const {
+  for (unsigned number : objects& locations.pinned) {
+    const Object& object = objects_[number];
+    Value* moved = scope.allocate(at, object, object.bytes);
+    if (kept.contains(number)) at.create(Opcode::Copy, {moved, locations.starts[number], object.bytes});
+    locations.starts[number] = moved;
+    locations.pinned.erase(number);
+  }
+}
+
+}  // namespace unweave::autodiff

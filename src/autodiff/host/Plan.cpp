@@ -1,0 +1,87 @@
+#include "autodiff/host/Plan.h"
+
+#include <algorithm>
+
+namespace unweave::autodiff {
+
+using namespace ir;
+
+namespace {
+
+/// The object that an operation leaves nothing of, if there is one.
+Objects replacedBy(const Op& op, const Places& places) {
+  if (!op.is(Opcode::Alloc) && !op.is(Opcode::Copy) && !op.is(Opcode::Fill)) return {};
+  Place place = places.of(op.is(Opcode::Alloc) ? op.result() : op.operand(0));
+  if (!place.isFixed() || !place.offset->is(0)) return {};
+  const Op* allocation = places.origins()[*place.candidates.begin()]->op();
+  return allocation && allocation->operand(0) == op.operands().back() ? place.candidates : Objects{};
+}
+
+/// A write that is run again needs all the objects that it may go to, and so does the kernel that it stands in.
+Objects findRebuilt(const Program& program, const LaunchGradients& gradients) {
+  Objects rebuilt;
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): it only fills a set
+  for (const auto& [launch, gradient] : gradients) rebuilt |= gradient.reads();
+  std::vector<Op*> writes = collect(program.function->body(), analysis::writesMemory);
+  for (size_t known = 0; known != rebuilt.size();) {
+    known = rebuilt.size();
+    for (const Op* op : hostOps(*program.function))
+      if (!(program.writtenBy(*op) & rebuilt).empty()) rebuilt |= program.readBy(*op);
+    for (const Op* write : writes)
+      if (Objects targets = program.writtenBy(*write); !(targets & rebuilt).empty()) rebuilt |= targets;
+  }
+  return rebuilt;
+}
+
+void trimKernel(const Op& launch, const Program& program, const Objects& rebuilt) {
+  auto isInKernel = [&](const analysis::Target& target) { return launch.region().defines(target.object); };
+  for (Op* op : collect(launch.region(), [](const Op& op) { return op.has(trait::Writes | trait::Acts); })) {
+    bool isNeeded =
+        op->has(trait::Writes) && (!(program.writtenBy(*op) & rebuilt).empty() ||
+                                   std::ranges::any_of(program.origins.of(op->operand(0)).targets, isInKernel));
+    if (!isNeeded) op->erase();
+  }
+}
+
+void refuseUnrepeatableWrites(const Program& program, const Objects& rebuilt) {
+  walk(program.function->body(), [&](const Op& op) {
+    if (!program.unrepeatableWrites.contains(&op)) return;
+    for (unsigned object : program.writtenBy(op) & rebuilt) {
+      refuse(op.location,
+             "cannot differentiate: the gradient needs '" + program.places.origins()[object]->name +
+                 "' again, but what this leaves there depends on the order in which threads run",
+             "fill that array in a call of its own, and pass it in");
+    }
+  });
+}
+
+}  // namespace
+
+LaunchGradients differentiateLaunches(const Program& program, const LaunchPass& finish) {
+  LaunchGradients gradients;
+  for (const Op* launch : collect(program.function->body(), Opcode::Launch))
+    if (!(program.writtenBy(*launch) & program.shadowed).empty())
+      gradients.try_emplace(launch, *launch, program, finish);
+  return gradients;
+}
+
+Plan planReruns(const Program& program, const LaunchGradients& gradients) {
+  Objects rebuilt = findRebuilt(program, gradients);
+  refuseUnrepeatableWrites(program, rebuilt);
+  std::unordered_map<const Op*, Action> actions;
+  for (const Op* op : hostOps(*program.function)) {
+    Objects writes = program.writtenBy(*op);
+    auto gradient = gradients.find(op);
+    auto isActive = [&](const Value* value) { return program.activity.isActive(value); };
+    Action action{.reads = program.readBy(*op),
+                  .writes = writes & rebuilt,
+                  .replaces = replacedBy(*op, program.places),
+                  .sweepReads = gradient == gradients.end() ? Objects{} : gradient->second.reads(),
+                  .isSwept = !(writes & program.shadowed).empty() || std::ranges::any_of(op->results(), isActive)};
+    if (!writes.empty() || action.isSwept || !action.replaces.empty()) actions.emplace(op, std::move(action));
+    if (op->is(Opcode::Launch)) trimKernel(*op, program, rebuilt);
+  }
+  return {Needs(std::move(actions)), std::move(rebuilt)};
+}
+
+}  // namespace unweave::autodiff

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "autodiff/host/LaunchGradient.h"
+
+namespace unweave::autodiff {
+
+using LaunchGradients = std::unordered_map<const ir::Op*, LaunchGradient>;
+
+/// Of the launches that write to a shadowed object.
+LaunchGradients differentiateLaunches(const Program& program, const LaunchPass& finish);
+
+struct Plan {
+  Needs needs;
+  Objects rebuilt;  ///< The objects whose contents are ever needed.
+};
+
+/// Works out what the sweep needs, and deletes from the program's kernels what a rerun must not or need not do.
+Plan planReruns(const Program& program, const LaunchGradients& gradients);
+
+}  // namespace unweave::autodiff

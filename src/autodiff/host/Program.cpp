@@ -1,0 +1,119 @@
+#include "autodiff/host/Program.h"
+
+#include <algorithm>
+
+#include "analysis/Loops.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+
+namespace {
+
+std::unique_ptr<Function> checkedCopy(const Function& entry) {
+  analysis::Origins origins(entry);
+  for (const Op* op : hostOps(entry)) {
+    if (!op->is(Opcode::Load) || origins.of(op->result()).targets.empty()) continue;
+    refuse(op->location, "cannot differentiate through this pointer, which the host keeps in memory",
+           "keep it in a variable or a small array, or keep an offset instead");
+  }
+  return clone(entry);
+}
+
+std::set<const Op*> findUnrepeatableWrites(const Function& function) {
+  analysis::Origins origins(function);
+  Scheduling scheduling(function, origins);
+  std::vector<Op*> writes =
+      collect(function.body(), [&](const Op& op) { return scheduling.hasUnrepeatableEffect(op); });
+  return {writes.begin(), writes.end()};
+}
+
+std::vector<const Op*> accessesOf(const Op& op) {
+  if (!op.is(Opcode::Launch)) return analysis::addressesOf(op).empty() ? std::vector<const Op*>{} : std::vector{&op};
+  std::vector<Op*> accesses = collect(op.region(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+  return {accesses.begin(), accesses.end()};
+}
+
+}  // namespace
+
+std::vector<Op*> hostOps(const Function& function) {
+  return collect(function.body(), [](const Op& op) { return !analysis::launchAround(op); });
+}
+
+Program::Program(const Function& entry, const Request& request, bool hasLog)
+    : request(request),
+      hasLog(hasLog),
+      function(checkedCopy(entry)),
+      unrepeatableWrites(findUnrepeatableWrites(*function)),
+      recalled(hasLog ? recallResults(*function) : RecalledLoads{}),
+      origins(*function),
+      activity(*function, {.inputs = request.inputs}, origins, Scheduling(*function, origins)),
+      places(*function, origins) {
+  for (const Op* op : hostOps(*function)) written |= writtenBy(*op);
+  findShadowed();
+  findCotangentsInPlace();
+}
+
+Objects Program::readBy(const Op& op) const {
+  Objects read;
+  for (const Op* access : accessesOf(op))
+    if (access->is(Opcode::Load) || access->is(Opcode::Copy))
+      read |= places.reachedBy(analysis::addressesOf(*access).back());
+  return read;
+}
+
+Objects Program::writtenBy(const Op& op) const {
+  Objects objects;
+  for (const Op* access : accessesOf(op))
+    if (analysis::writesMemory(*access)) objects |= places.reachedBy(access->operand(0));
+  return objects;
+}
+
+Layout Program::activeLayout(const Objects& objects) const {
+  Values values;
+  for (unsigned object : objects) values.push_back(places.origins()[object]);
+  return activity.activeLayout(values);
+}
+
+void Program::findShadowed() {
+  std::vector<Objects> together;
+  Objects touched;
+  for (const Op* op : hostOps(*function)) {
+    touched |= readBy(*op) | writtenBy(*op);
+    for (const Value* pointer : op->is(Opcode::Launch) ? freeValues(op->region()) : op->operands())
+      if (pointer->type() == Type::Ptr) together.push_back(places.reachedBy(pointer));
+  }
+  for (unsigned object : touched)
+    if (activity.holdsActive(places.origins()[object])) shadowed.insert(object);
+  for (size_t known = 0; known != shadowed.size();) {
+    known = shadowed.size();
+    for (const Objects& objects : together)
+      if (!(objects & shadowed).empty()) shadowed |= objects;
+  }
+}
+
+/// A sweep clears the adjoints that it takes, for the sake of earlier writes, and adds to those of what was read.
+void Program::findCotangentsInPlace() {
+  std::vector<Op*> ops = hostOps(*function);
+  for (unsigned object : shadowed) {
+    const Value* origin = places.origins()[object];
+    auto isIn = [&](const Parameters& list) { return std::ranges::count(list, origin->index()) != 0; };
+    if (!origin->isArgument() || !isIn(request.outputs) || isIn(request.inputs)) continue;
+    unsigned actions = 0;
+    bool isOnlyAddedTo = true, isSimple = true;
+    for (const Op* op : ops) {
+      if (!(readBy(*op) | writtenBy(*op)).contains(object)) continue;
+      ++actions;
+      isSimple &= analysis::loopDepth(*op) == 0 && (op->is(Opcode::Launch) || !readBy(*op).contains(object));
+      for (const Value* pointer : op->is(Opcode::Launch) ? freeValues(op->region()) : op->operands())
+        if (Objects reached = places.reachedBy(pointer); reached.contains(object) && reached.size() > 1)
+          isSimple = isOnlyAddedTo = false;
+      for (const Op* access : accessesOf(*op))
+        for (const Value* address : analysis::addressesOf(*access))
+          isOnlyAddedTo &= access->is(Opcode::AtomicAdd) || !places.reachedBy(address).contains(object);
+    }
+    if (isOnlyAddedTo || (isSimple && actions == 1)) cotangentsInPlace.insert(object);
+  }
+}
+
+}  // namespace unweave::autodiff
