@@ -92,6 +92,10 @@ class Entry {
   Record jvp(const Arguments& arguments, const Record& tangents) const;
   /// Runs it, and keeps what its gradients need.
   Pullback vjp(const Arguments& arguments, const VjpOptions& options = {}) const;
+  /// Runs it, and returns the tangent of each gradient that these cotangents give: a Hessian-vector product. Here `wrt`
+  /// is by default the names of the tangents, and nothing is copied.
+  Record hvp(const Arguments& arguments, const Record& cotangents, const Record& tangents,
+             const VjpOptions& options = {}) const;
 
   /// Its races and other faults or, if it has none, those of its derivatives by `wrt`. No buffer is changed.
   std::vector<Finding> check(const Arguments& arguments, const std::optional<Names>& wrt = {}) const;

@@ -90,6 +90,14 @@ Pullback vjp(const Entry& entry, const nb::tuple& positional, const nb::dict& na
   return withoutGil([&] { return entry.vjp(arguments, {std::move(wrt), copy, memoryBudget}); });
 }
 
+nb::dict hvp(const Entry& entry, const nb::tuple& positional, const nb::dict& named, const nb::dict& cotangents,
+             const nb::dict& tangents, std::optional<Names> wrt, std::optional<int64_t> memoryBudget) {
+  Arguments arguments = importArguments(positional, named);
+  Record weights = importRecord(cotangents), seeds = importRecord(tangents);
+  VjpOptions options{.wrt = std::move(wrt), .memoryBudget = memoryBudget};
+  return exportRecord(withoutGil([&] { return entry.hvp(arguments, weights, seeds, options); }));
+}
+
 nb::dict pull(const Pullback& pullback, const nb::dict& cotangents) {
   Record seeds = importRecord(cotangents);
   return exportRecord(withoutGil([&] { return pullback(seeds); }));
@@ -149,6 +157,7 @@ void bindEntry(nb::module_& core) {
       .def("run", &run)
       .def("jvp", &jvp)
       .def("vjp", &vjp, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
+      .def("hvp", &hvp, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("check", &check, nb::arg(), nb::arg(), nb::arg().none())
       .def("explain", &explain, nb::arg(), nb::arg(), nb::arg().none())
       .def("emit_cuda", &emitCuda, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),

@@ -10,7 +10,7 @@ gradients = pullback({"out": d_out})
 from unweave._check import check
 from unweave._core import Finding, KernelPlan, Plan
 from unweave._core import version as __version__
-from unweave._derivatives import Pullback, explain, jvp, vjp
+from unweave._derivatives import Pullback, explain, hvp, jvp, vjp
 from unweave._emit import emit_cuda
 from unweave._errors import ArgumentError, CompileError, Error, InternalError, LaunchError
 from unweave._module import Entry, Module, compile, load
@@ -32,6 +32,7 @@ __all__ = [
     "compile",
     "emit_cuda",
     "explain",
+    "hvp",
     "jvp",
     "load",
     "vjp",

@@ -50,6 +50,16 @@ class Parameter:
 
 class Pullback:
     def __call__(self, cotangents: _Named, /) -> _Named: ...
+    def hvp(
+        self,
+        positional: _Positional,
+        named: _Named,
+        cotangents: _Named,
+        tangents: _Named,
+        wrt: list[str] | None,
+        memory_budget: int | None,
+        /,
+    ) -> _Named: ...
 
 class Entry:
     def name(self) -> str: ...
@@ -57,6 +67,16 @@ class Entry:
     def with_shape(self, grid: list[int], block: list[int], shared_bytes: int, /) -> Entry: ...
     def run(self, positional: _Positional, named: _Named, /) -> None: ...
     def jvp(self, positional: _Positional, named: _Named, tangents: _Named, /) -> _Named: ...
+    def hvp(
+        self,
+        positional: _Positional,
+        named: _Named,
+        cotangents: _Named,
+        tangents: _Named,
+        wrt: list[str] | None,
+        memory_budget: int | None,
+        /,
+    ) -> _Named: ...
     def vjp(
         self, positional: _Positional, named: _Named, wrt: list[str] | None, copy: bool, memory_budget: int | None, /
     ) -> Pullback: ...

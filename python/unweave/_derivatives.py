@@ -48,6 +48,24 @@ def vjp(
     return Pullback(native_entry(run).vjp(*split_arguments(args), name_list(wrt), bool(copy), budget))
 
 
+def hvp(
+    run: Entry,
+    args: Arguments,
+    cotangents: Mapping[str, Any],
+    tangents: Mapping[str, Any],
+    wrt: Names = None,
+    *,
+    memory_budget: int | None = None,
+) -> dict[str, Any]:
+    """Runs the entry, and returns the tangent of each gradient that the cotangents give: a Hessian-vector product.
+
+    `wrt` names the gradients, and is by default the names of the tangents.
+    """
+    seeds = _by_name("cotangents", cotangents), _by_name("tangents", tangents)
+    budget = whole_number("memory_budget", memory_budget, "bytes")
+    return native_entry(run).hvp(*split_arguments(args), *seeds, name_list(wrt), budget)
+
+
 def explain(run: Entry, args: Arguments, wrt: Names = None) -> _core.Plan:
     """Says how the entry would run, or with `wrt` how its gradient would. Nothing is run."""
     return native_entry(run).explain(*split_arguments(args), name_list(wrt))

@@ -9,8 +9,8 @@ ReversePrograms::ReversePrograms(autodiff::ReverseMode functions)
   if (functions.recording) recording.emplace(std::move(functions.recording));
 }
 
-Specialization::Specialization(const ir::Function& lowered, const Aliasing& aliasing)
-    : prepared_(prepare(lowered, aliasing)), primal_(finishPrimal(*prepared_)) {}
+Specialization::Specialization(FunctionPtr prepared)
+    : prepared_(std::move(prepared)), primal_(finishPrimal(*prepared_)) {}
 
 const HostProgram& Specialization::forwardMode(const autodiff::Request& request) const {
   return forward_.get(request, [&] { return finishForwardMode(*prepared_, request); });
@@ -19,6 +19,11 @@ const HostProgram& Specialization::forwardMode(const autodiff::Request& request)
 const ReversePrograms& Specialization::reverseMode(const autodiff::Request& request, Backend backend) const {
   Tapes tapes = backend == Backend::Cuda ? Tapes::Bounded : Tapes::Growing;
   return reverse_.get({request, tapes}, [&] { return finishReverseMode(*prepared_, request, tapes); });
+}
+
+const Specialization& Specialization::withTangents(const autodiff::Request& request) const {
+  return *withTangents_.get(request,
+                            [&] { return std::make_unique<Specialization>(prepareTangents(*prepared_, request)); });
 }
 
 CompiledEntry::CompiledEntry(frontend::Entry entry, std::shared_ptr<Globals> globals, std::optional<Backend> backend)
@@ -32,7 +37,7 @@ CompiledEntry::CompiledEntry(frontend::Entry entry, std::shared_ptr<Globals> glo
 }
 
 const Specialization& CompiledEntry::specialize(const Aliasing& aliasing) const {
-  return specializations_.get(aliasing, [&] { return Specialization(lowered(), aliasing); });
+  return specializations_.get(aliasing, [&] { return Specialization(prepare(lowered(), aliasing)); });
 }
 
 }  // namespace unweave::driver

@@ -24,18 +24,21 @@ struct ReversePrograms {
 /// An entry for one way in which its buffers alias, with the derivatives that have been asked for.
 class Specialization {
  public:
-  Specialization(const ir::Function& lowered, const Aliasing& aliasing);
+  explicit Specialization(FunctionPtr prepared);
 
   const ir::Function& prepared() const { return *prepared_; }
   const HostProgram& primal() const { return primal_; }
   const HostProgram& forwardMode(const autodiff::Request& request) const;
   const ReversePrograms& reverseMode(const autodiff::Request& request, Backend backend) const;
+  /// The forward-mode derivative as an entry of its own, to be differentiated again.
+  const Specialization& withTangents(const autodiff::Request& request) const;
 
  private:
   FunctionPtr prepared_;
   HostProgram primal_;
   Cache<autodiff::Request, HostProgram> forward_;
   Cache<std::pair<autodiff::Request, Tapes>, ReversePrograms> reverse_;
+  Cache<autodiff::Request, std::unique_ptr<Specialization>> withTangents_;
 };
 
 /// All that is known of an entry before it is called, and all that has been compiled for it since.

@@ -1,43 +1,42 @@
 // Runs derivatives: gives them their shadows, keeps what a pullback needs, and hands back the results.
 #pragma once
 
-#include "driver/Selection.h"
+#include "driver/Shadows.h"
 
 namespace unweave::driver {
-
-/// Memory from the pool that stands in for a buffer.
-struct Scratch {
-  /// Uninitialised. Its address is as well aligned as the buffer's and no better, since a kernel may branch on that.
-  static Scratch like(const runtime::Device& device, const runtime::Buffer& buffer);
-  static Scratch zeroed(const runtime::Device& device, const runtime::Buffer& like);
-  static Scratch copyOf(const runtime::Device& device, const runtime::Buffer& buffer);
-
-  std::shared_ptr<const void> owner;
-  runtime::Buffer buffer;
-};
 
 /// Makes the addresses in the copies of globals lead to the other copies. The keys are indices of the call's arguments.
 void relocate(const Call& call, const std::map<unsigned, Scratch>& copies);
 
 Record jvp(const Call& call, const Record& tangents, const Launcher& launcher);
+/// The gradient of cotangents . jvp, which by the symmetry of the Hessian is the tangent of the gradient.
+Record hvp(Call call, const Record& cotangents, const Record& tangents, VjpOptions options, const Launcher& launcher);
 
 /// A call that has run, with all that its gradients need.
 class ForwardRun {
  public:
-  /// Differentiates first, so that nothing runs unless the gradient can.
-  ForwardRun(Call call, const VjpOptions& options, const Launcher& launcher);
+  /// Differentiates first, so that nothing runs unless the gradient can. With `tangents`, what is run and
+  /// differentiated is the forward-mode derivative.
+  ForwardRun(Call call, const VjpOptions& options, const Launcher& launcher, const std::optional<Seeds>& tangents = {});
+  ForwardRun(const ForwardRun&) = delete;
+  ForwardRun& operator=(const ForwardRun&) = delete;
 
   const Call& call() const { return call_; }
   Record pullback(const Record& cotangents, const Launcher& launcher) const;
 
  private:
+  const Specialization& switchToTangents(const Seeds& tangents);
+  bool isBuffer(unsigned index) const;
+  bool isWritten(unsigned index) const;
   void takeSnapshots(bool copy);
   void record(const Launcher& launcher);
 
   Call call_;
   Selection inputs_;
   autodiff::Request request_;
-  const ReversePrograms& programs_;
+  Shadows run_;                             ///< The arguments of what was run.
+  std::map<unsigned, unsigned> tangentOf_;  ///< Where among them the tangent of each output is, if they have those.
+  const ReversePrograms* programs_ = nullptr;
   uint64_t memoryBudget_;
   std::map<unsigned, Scratch> snapshots_;
   std::optional<Scratch> log_;

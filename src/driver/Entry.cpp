@@ -58,6 +58,15 @@ Pullback Entry::vjp(const Arguments& arguments, const VjpOptions& options) const
   }));
 }
 
+Record Entry::hvp(const Arguments& arguments, const Record& cotangents, const Record& tangents,
+                  const VjpOptions& options) const {
+  return withPublicErrors([&] {
+    Call call(compiled_, shape_, arguments);
+    driver::Launcher launcher = launcherFor(call.backend());
+    return driver::hvp(std::move(call), cotangents, tangents, options, launcher);
+  });
+}
+
 std::vector<Finding> Entry::check(const Arguments& arguments, const std::optional<Names>& wrt) const {
   return withPublicErrors([&] { return driver::findHazards(Call(compiled_, shape_, arguments), wrt); });
 }

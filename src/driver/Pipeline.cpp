@@ -52,7 +52,7 @@ void finishHost(ir::Function& function) {
   run("simplify", transform::simplify, function);
 }
 
-void finishDerivative(ir::Function& derivative) {
+void tidyDerivative(ir::Function& derivative) {
   inspect("differentiate", derivative);
   ir::walk(derivative.body(), [](const ir::Op& op) {
     for (const ir::Value* operand : op.operands())
@@ -60,6 +60,10 @@ void finishDerivative(ir::Function& derivative) {
   });
   run("simplify", transform::simplify, derivative);
   run("contract", transform::contractMultiplyAdds, derivative);
+}
+
+void finishDerivative(ir::Function& derivative) {
+  tidyDerivative(derivative);
   finishHost(derivative);
 }
 
@@ -97,6 +101,12 @@ FunctionPtr prepare(const ir::Function& lowered, const Aliasing& aliasing) {
   return entry;
 }
 
+FunctionPtr prepareTangents(const ir::Function& prepared, const autodiff::Request& request) {
+  FunctionPtr derivative = autodiff::forwardMode(prepared, request);
+  tidyDerivative(*derivative);
+  return derivative;
+}
+
 FunctionPtr finishPrimal(const ir::Function& prepared) {
   FunctionPtr primal = ir::clone(prepared);
   finishHost(*primal);
@@ -104,8 +114,8 @@ FunctionPtr finishPrimal(const ir::Function& prepared) {
 }
 
 FunctionPtr finishForwardMode(const ir::Function& prepared, const autodiff::Request& request) {
-  FunctionPtr derivative = autodiff::forwardMode(prepared, request);
-  finishDerivative(*derivative);
+  FunctionPtr derivative = prepareTangents(prepared, request);
+  finishHost(*derivative);
   return derivative;
 }
 

@@ -10,14 +10,22 @@ using namespace ir;
 
 namespace {
 
-std::unique_ptr<Function> checkedCopy(const Function& entry) {
+/// A copy in which no allocation has contents of its own.
+std::unique_ptr<Function> plainCopy(const Function& entry) {
   analysis::Origins origins(entry);
   for (const Op* op : hostOps(entry)) {
     if (!op->is(Opcode::Load) || origins.of(op->result()).targets.empty()) continue;
     refuse(op->location, "cannot differentiate through this pointer, which the host keeps in memory",
            "keep it in a variable or a small array, or keep an offset instead");
   }
-  return clone(entry);
+  std::unique_ptr<Function> copy = clone(entry);
+  for (Op* allocation : collect(copy->body(), Opcode::Alloc)) {
+    if (!allocation->hasFlag(flag::Zeroed)) continue;
+    allocation->attributes.flags ^= flag::Zeroed;
+    Builder at = Builder::after(*allocation);
+    at.create(Opcode::Fill, {allocation->result(), at.zero(Type::I8), allocation->operand(0)});
+  }
+  return copy;
 }
 
 std::set<const Op*> findUnrepeatableWrites(const Function& function) {
@@ -43,7 +51,7 @@ std::vector<Op*> hostOps(const Function& function) {
 Program::Program(const Function& entry, const Request& request, bool hasLog)
     : request(request),
       hasLog(hasLog),
-      function(checkedCopy(entry)),
+      function(plainCopy(entry)),
       unrepeatableWrites(findUnrepeatableWrites(*function)),
       recalled(hasLog ? recallResults(*function) : RecalledLoads{}),
       origins(*function),

@@ -1,0 +1,27 @@
+"""The first few random host functions. fuzz.py runs more."""
+
+from dataclasses import replace
+
+import pytest
+from kernel_properties import Violation
+from program_generator import generate
+from program_properties import load, verify
+
+PROGRAMS = [generate(seed) for seed in range(16)]
+
+
+@pytest.fixture(scope="module")
+def module():
+    return load(PROGRAMS)
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: f"seed{program.seed}")
+def test_random_program(program, module):
+    verify(program, module)
+
+
+def test_a_planted_fault_is_noticed():
+    flat = "0.5 * (std::floor(gain * 1e14) / 1e14)"
+    program = replace(PROGRAMS[1], source=PROGRAMS[1].source.replace("0.5 * gain", flat))
+    with pytest.raises(Violation, match="forward mode equals its twin"):
+        verify(program, load([program]))
