@@ -5,18 +5,13 @@ The picture shows four views that were not used for fitting: the true volume abo
 
 import argparse
 import math
-import struct
-import sys
 import time
-import zlib
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from display import Floats, show_progress, write_png
 
 import unweave as uw
-
-Floats = NDArray[np.float32]
 
 SIZE = 64  # voxels along each edge
 SIDE = 80  # pixels along each edge of a view
@@ -70,26 +65,8 @@ def recover(kernel: uw.Entry, cameras: Floats, photographs: Floats, steps: int) 
         variance += 0.02 * (gradient**2 - variance)
         rate = 0.02 * (1.05 - step / steps) * math.sqrt(1 - 0.98**step) / (1 - 0.8**step)
         np.maximum(density - rate * momentum / (np.sqrt(variance) + 1e-5), 0, out=density)
-        show_progress(step, steps, float(np.sqrt(np.mean(error**2))))
+        show_progress(step, steps, f"pixel error {np.sqrt(np.mean(error**2)):.4f}")
     return np.asarray(density)
-
-
-def show_progress(step: int, steps: int, error: float) -> None:
-    """Redraws one line on a terminal, and prints ten lines elsewhere."""
-    is_terminal, width = sys.stdout.isatty(), 40
-    if is_terminal or step * 10 // steps != (step - 1) * 10 // steps:
-        line = f"[{'#' * (width * step // steps):{width}}] step {step:3}/{steps}  pixel error {error:.4f}"
-        print(line, end="\r" if is_terminal and step < steps else "\n", flush=True)
-
-
-def write_png(path: Path, image: Floats) -> None:
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    pixels = np.rint(255 * np.clip(image, 0, 1)).astype(np.uint8)
-    header = struct.pack(">IIBBBBB", image.shape[1], image.shape[0], 8, 2, 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b""))
 
 
 def main() -> None:
