@@ -220,10 +220,10 @@ class Activity::Solver {
     ObjectState& object = activity_.objects_[to.object];
     if (source.loss) lose(object, moved(source.lost, {}), source.loss);
     for (size_t width : {0, 1}) {
-      ByteSet floats = origins_.declared(to.object, kFloatTypes[width]);
+      ByteSet floats = origins_.declared(to.object, kFullFloats[width]);
       include(object.active[width], moved(source.active[width], floats));
       include(object.possibly[width], moved(source.possibly[width], floats));
-      ByteSet misread = moved(source.active[width], floats) & origins_.declared(to.object, kFloatTypes[1 - width]);
+      ByteSet misread = moved(source.active[width], floats) & origins_.declared(to.object, kFullFloats[1 - width]);
       if (misread.any()) lose(object, misread, {Cause::Width, op.location});
     }
   }
@@ -298,12 +298,12 @@ Layout Activity::activeLayout(const Values& objects) const {
     for (const Value* object : objects)
       if (auto found = objects_.find(object); found != objects_.end())
         bytes[width] |= found->second.active[width] | found->second.possibly[width];
-    isRaw |= bytes[width].any() && period % byteSize(kFloatTypes[width]) != 0;
+    isRaw |= bytes[width].any() && period % byteSize(kFullFloats[width]) != 0;
   }
-  Layout layout{.size = isRaw ? byteSize(kFloatTypes[bytes[1].any()]) : period};
+  Layout layout{.size = isRaw ? byteSize(kFullFloats[bytes[1].any()]) : period};
   for (size_t width : {0, 1})
-    for (uint64_t offset = 0; offset < layout.size; offset += byteSize(kFloatTypes[width]))
-      if (isRaw ? bytes[width].any() : bytes[width][offset]) layout.fields.push_back({offset, kFloatTypes[width]});
+    for (uint64_t offset = 0; offset < layout.size; offset += byteSize(kFullFloats[width]))
+      if (isRaw ? bytes[width].any() : bytes[width][offset]) layout.fields.push_back({offset, kFullFloats[width]});
   return layout;
 }
 

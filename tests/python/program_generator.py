@@ -144,7 +144,9 @@ class Generator:
 
     def read_back(self):
         a = self.source()
-        text = f"{{ double seen; cudaMemcpy(&seen, {a} + 2, 8, cudaMemcpyDeviceToHost); s = 0.5 * s + std::sin(seen); }}"
+        text = (
+            f"{{ double seen; cudaMemcpy(&seen, {a} + 2, 8, cudaMemcpyDeviceToHost); s = 0.5 * s + std::sin(seen); }}"
+        )
         return Code(text, lambda v: setattr(v, "s", 0.5 * v.s + np.sin(getattr(v, a)[2])))
 
     def write(self):
