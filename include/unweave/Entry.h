@@ -70,8 +70,8 @@ class Pullback {
   std::shared_ptr<const driver::ForwardRun> run_;
 };
 
-/// A kernel, taken as a function from its scalars and the initial contents of its buffers to the final contents of the
-/// buffers that it writes. It is cheap to copy, and may be used from several threads.
+/// A kernel or a host function, taken as a function from its scalars and the initial contents of its buffers to the
+/// final contents of the buffers that it writes. It is cheap to copy, and may be used from several threads.
 class Entry {
  public:
   struct Parameter {
@@ -82,6 +82,8 @@ class Entry {
 
   const std::string& name() const;
   std::vector<Parameter> parameters() const;
+  /// A kernel needs a launch shape, and a host function takes none.
+  bool isKernel() const;
 
   /// The same kernel, ready to be called. The shape is checked at the call.
   Entry withShape(const LaunchShape& shape) const;

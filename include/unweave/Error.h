@@ -28,6 +28,16 @@ class LaunchError : public Error {
   using Error::Error;
 };
 
+/// The check that was given to setInterruptCheck has stopped a run. Its buffers may be written in part.
+class Interrupted : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Has every thread that runs an entry on the CPU ask `shouldStop` about ten times a second, between blocks and between
+/// the iterations of host loops. Null takes the check away.
+void setInterruptCheck(bool (*shouldStop)());
+
 /// A bug in unweave.
 class InternalError : public Error {
  public:

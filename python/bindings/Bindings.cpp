@@ -30,6 +30,25 @@ void raise(const char* className, const Error& error) {
   PyErr_SetObject(type.ptr(), exportText(error.what()).ptr());
 }
 
+/// Python handles signals on its main thread alone.
+unsigned long mainThread = 0;
+/// What a handler raised, until the run has unwound.
+PyObject* pendingSignal = nullptr;
+
+bool hasSignalRaised() {
+  if (PyThread_get_thread_ident() != mainThread) return false;
+  nb::gil_scoped_acquire acquired;
+  if (PyErr_CheckSignals() == 0) return false;
+  pendingSignal = nb::python_error().value().inc_ref().ptr();
+  return true;
+}
+
+void watchSignals() {
+  nb::object identity = nb::module_::import_("threading").attr("main_thread")().attr("ident");
+  mainThread = nb::cast<unsigned long>(identity);
+  setInterruptCheck(hasSignalRaised);
+}
+
 void translate(const std::exception_ptr& exception, void* /*unused*/) {
   try {
     std::rethrow_exception(exception);
@@ -39,6 +58,9 @@ void translate(const std::exception_ptr& exception, void* /*unused*/) {
     raise("ArgumentError", error);
   } catch (const LaunchError& error) {
     raise("LaunchError", error);
+  } catch (const Interrupted&) {
+    nb::object raised = nb::steal(std::exchange(pendingSignal, nullptr));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
   } catch (const InternalError& error) {
     raise("InternalError", error);
   }
@@ -152,6 +174,7 @@ void bindEntry(nb::module_& core) {
   nb::class_<Entry>(core, "Entry")
       .def("name", &Entry::name)
       .def("parameters", &Entry::parameters)
+      .def("is_kernel", &Entry::isKernel)
       .def("with_shape", [](const Entry& entry, const Extents& grid, const Extents& block,
                             int64_t sharedBytes) { return entry.withShape({grid, block, sharedBytes}); })
       .def("run", &run)
@@ -212,6 +235,7 @@ NB_MODULE(_core, core) {
   // Objects that a user's globals still hold at exit are no fault of ours.
   nb::set_leak_warnings(false);
   core.attr("version") = UNWEAVE_VERSION;
+  watchSignals();
   bindArrays(core);
   bindReports(core);
   bindEntry(core);

@@ -77,8 +77,7 @@ def show_ir(options: Namespace) -> int:
     stage = _core.Stage[options.stage]
     if mode is not _core.Mode.primal and stage in (_core.Stage.lowered, _core.Stage.simplified):
         raise ArgumentError(f"the stage '{stage.name}' comes before differentiation\nhelp: use --stage host")
-    options.grid, options.block = options.grid or 1, options.block or 256
-    entry, arguments = _bind(options)
+    entry, arguments = _bind(options, grid=1, block=256)
     print(entry._native.listing(((), arguments) if arguments else None, mode, stage, options.wrt).rstrip())
     return 0
 
@@ -130,17 +129,22 @@ def _entry(module: unweave.Module, options: Namespace) -> unweave.Entry:
     return module[module.entries[0] if options.entry is None else options.entry]
 
 
-def _bind(options: Namespace) -> tuple[unweave.Entry, dict[str, Any]]:
-    """The entry with its launch shape, and its arguments."""
+def _bind(options: Namespace, grid: Any = None, block: Any = None) -> tuple[unweave.Entry, dict[str, Any]]:
+    """The entry with its launch shape, and its arguments. `grid` and `block` are a kernel's defaults."""
     module = _load(options)
     entry = _entry(module, options)
-    if options.grid is None or options.block is None:
-        raise ArgumentError(f"the kernel '{entry.name}' needs a launch shape\nhelp: give --grid and --block")
+    if entry.is_kernel:
+        grid, block = options.grid or grid, options.block or block
+        if grid is None or block is None:
+            raise ArgumentError(f"the kernel '{entry.name}' needs a launch shape\nhelp: give --grid and --block")
+        entry = entry[grid, block, options.shared]
+    elif options.grid or options.block or options.shared:
+        raise ArgumentError(f"'{entry.name}' is a host function\nhelp: leave out --grid, --block and --shared")
     rng = np.random.default_rng(options.seed)
     for assignment in options.symbol:
         _set_symbol(module, *split_assignment(assignment), rng)
     dtypes = {parameter.name: parameter.pointee for parameter in entry._native.parameters()}
-    return entry[options.grid, options.block, options.shared], parse_arguments(options.arguments, dtypes, rng)
+    return entry, parse_arguments(options.arguments, dtypes, rng)
 
 
 def _set_symbol(module: unweave.Module, name: str, text: str, rng: np.random.Generator) -> None:

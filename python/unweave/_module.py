@@ -15,7 +15,7 @@ Extents = SupportsIndex | Sequence[SupportsIndex]
 
 
 class Entry:
-    """A kernel. `kernel[grid, block]` or `kernel[grid, block, shared_bytes]` gives it a launch shape."""
+    """A kernel or a host function. `kernel[grid, block]` or `kernel[grid, block, shared_bytes]` gives a launch shape."""
 
     def __init__(self, native: _core.Entry) -> None:
         self._native = native
@@ -23,6 +23,11 @@ class Entry:
     @property
     def name(self) -> str:
         return self._native.name()
+
+    @property
+    def is_kernel(self) -> bool:
+        """A kernel needs a launch shape, and a host function takes none."""
+        return self._native.is_kernel()
 
     @property
     def parameters(self) -> dict[str, str]:

@@ -6,6 +6,7 @@
 #include <new>
 #include <numeric>
 
+#include "runtime/Interrupt.h"
 #include "runtime/Print.h"
 
 namespace unweave::check {
@@ -42,7 +43,9 @@ Machine::Machine(const Program& program, const runtime::LaunchRecord& launch, Ob
 void Machine::run() {
   std::vector<Thread> threads(threadCount_);
   std::iota(threads.begin(), threads.end(), 0);
+  runtime::InterruptPoll pollInterrupt;
   for (block_ = 0; block_ < volumeOf(launch_.grid); ++block_) {
+    pollInterrupt();
     arrays_.beginBlock();
     if (observer_) observer_->beginBlock(block_);
     execute(program_.body, threads);

@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "cpu/PrivateCopy.h"
+#include "runtime/Interrupt.h"
 #include "runtime/Memory.h"
 #include "runtime/ThreadPool.h"
 
@@ -21,6 +22,8 @@ constexpr double kBytesPerAtomic = 32;
 constexpr uint64_t kCopyAllowance = uint64_t{16} << 20;
 constexpr uint64_t kChunksPerWorker = 32;
 constexpr uint64_t kFirstTapeBytes = 4096;
+/// The system would hand out more than it has, and then end the process.
+const int64_t kMostTapeBytes = sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
 
 uint64_t volumeOf(const std::array<uint32_t, 3>& shape) { return uint64_t{shape[0]} * shape[1] * shape[2]; }
 
@@ -32,8 +35,7 @@ void locate(uint64_t index, const std::array<uint32_t, 3>& shape, uint32_t (&pos
 struct Progress {
   std::atomic<uint64_t> nextBlock = 0;
   std::atomic<bool> hasFailed = false;
-  /// The system would hand out more than it has, and then end the process.
-  std::atomic<int64_t> tapeBytesLeft = sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
+  std::atomic<int64_t> tapeBytesLeft = kMostTapeBytes;
 };
 
 class Worker : Frame {
@@ -63,6 +65,7 @@ class Worker : Frame {
   void run(BlockFunction runBlock, uint64_t begin, uint64_t end) {
     locate(begin, record_.grid, blockIdx);
     for (uint64_t block = begin; block < end && !progress_.hasFailed.load(std::memory_order_relaxed); ++block) {
+      pollInterrupt_();
       if (!runBlock(this)) reportFailure();
       for (size_t axis = 0; axis < 3 && ++blockIdx[axis] == gridDim[axis]; ++axis) blockIdx[axis] = 0;
     }
@@ -106,6 +109,7 @@ class Worker : Frame {
   std::vector<TapeCursor> cursors_;
   std::vector<runtime::Allocation> tapes_;
   std::vector<PrivateCopy> copies_;
+  runtime::InterruptPoll pollInterrupt_;
 };
 
 /// Blocks are taken in increasing order, so one that waits for an earlier block waits for a worker that is running.

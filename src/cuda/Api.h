@@ -37,6 +37,7 @@ struct PoolProperties {
   FUNCTION(cuDevicePrimaryCtxRetain, "", Handle*, int)                                                               \
   FUNCTION(cuCtxPushCurrent, "_v2", Handle)                                                                          \
   FUNCTION(cuCtxPopCurrent, "_v2", Handle*)                                                                          \
+  FUNCTION(cuMemGetInfo, "_v2", size_t*, size_t*)                                                                    \
   FUNCTION(cuMemPoolCreate, "", Handle*, const PoolProperties*)                                                      \
   FUNCTION(cuMemPoolSetAttribute, "", Handle, int, void*)                                                            \
   FUNCTION(cuMemAllocFromPoolAsync, "", Address*, size_t, Handle, Handle)                                            \

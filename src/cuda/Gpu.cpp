@@ -38,7 +38,8 @@ Gpu open(int ordinal) {
           .name = fmt::format("cuda:{}", ordinal),
           .model = model.data(),
           .architecture = 10 * attribute(api::kCapabilityMajor) + attribute(api::kCapabilityMinor),
-          .mostSharedBytes = attribute(api::kMostSharedBytes)};
+          .mostSharedBytes = attribute(api::kMostSharedBytes),
+          .device = device};
   driver.cuDevicePrimaryCtxRetain(&gpu.context, device);
 
   Gpu::Current current(gpu);
@@ -109,6 +110,18 @@ void Stream::read(void* toHost, const std::byte* from, size_t bytes) const {
   Gpu::Current driver(gpu_);
   driver->cuMemcpyDtoHAsync(toHost, addressOf(from), bytes, handle_);
   driver->cuStreamSynchronize(handle_);
+}
+
+size_t Stream::freeMemory() const {
+  size_t free = 0, total = 0;
+  Gpu::Current(gpu_)->cuMemGetInfo(&free, &total);
+  return free;
+}
+
+std::optional<int> Stream::attribute(int which) const {
+  int value = 0;
+  return gpu_.driver.cuDeviceGetAttribute.unchecked(&value, which, gpu_.device) == 0 ? std::optional(value)
+                                                                                     : std::nullopt;
 }
 
 void Stream::follow(const Device& other) const {

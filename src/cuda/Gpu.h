@@ -53,6 +53,7 @@ struct Gpu {
   std::string model;     ///< What the maker calls it.
   int architecture = 0;  ///< 90 for compute capability 9.0.
   int mostSharedBytes = 0;
+  int device = 0;
   api::Handle context = nullptr;
   api::Handle pool = nullptr;
 };
@@ -73,6 +74,8 @@ class Stream final : public runtime::Device {
   void write(std::byte* to, const void* fromHost, size_t bytes) const override;
   void read(void* toHost, const std::byte* from, size_t bytes) const override;
   void follow(const Device& other) const override;
+  size_t freeMemory() const override;
+  std::optional<int> attribute(int which) const override;
 
  private:
   const Gpu& gpu_;

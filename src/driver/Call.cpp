@@ -22,11 +22,11 @@ Call::Call(std::shared_ptr<const CompiledEntry> entry)
 Call::Call(std::shared_ptr<const CompiledEntry> entry, const std::optional<LaunchShape>& shape,
            const Arguments& arguments)
     : Call(std::move(entry)) {
-  if (!shape) {
+  if (!shape && entry_->isKernel()) {
     launchError(fmt::format("the kernel '{}' has no launch shape", entry_->name()),
                 "call it as kernel[grid, block](...)");
   }
-  bindShape(*shape);
+  if (shape) bindShape(*shape);
   Destructuring bind{.onLeaf = [&](const Parameter& leaf, const Value& value) { bindLeaf(leaf, value); },
                      .onSequence = [&](const Parameter& aggregate) { givenInOrder_.push_back(&aggregate); }};
   std::vector<const Value*> values = entry_->signature().match(arguments);
@@ -40,9 +40,9 @@ Call::Call(std::shared_ptr<const CompiledEntry> entry, const std::optional<Launc
 Call::Call(std::shared_ptr<const CompiledEntry> entry, const std::optional<LaunchShape>& shape)
     : Call(std::move(entry)) {
   constexpr LaunchShape Typical = {.block = {256, 1, 1}};
-  bindShape(shape.value_or(Typical));
+  if (entry_->isKernel()) bindShape(shape.value_or(Typical));
   for (const Parameter* leaf : entry_->signature().leaves())
-    if (leaf->isPointer()) bindArray(*leaf, Array{.shape = {0}});
+    if (leaf->isPointer() && !leaf->isHandle()) bindArray(*leaf, Array{.shape = {0}});
   bindGlobals();
 }
 
@@ -69,7 +69,14 @@ void Call::bindShape(const LaunchShape& shape) {
 
 void Call::bindLeaf(const Parameter& leaf, const Value& value) {
   const auto* given = std::get_if<Array>(&value);
-  if (leaf.isPointer()) {
+  if (leaf.isHandle()) {
+    const auto* number = std::get_if<int64_t>(&value);
+    if (number ? *number != 0 : !std::holds_alternative<std::nullptr_t>(value)) {
+      argumentError(fmt::format("{} takes None or 0, but was given {}", leaf.label(), describe(value)),
+                    "work runs in order, on the stream of the arrays");
+    }
+    aliasing_.bufferOf[leaf.index] = Aliasing::Null;
+  } else if (leaf.isPointer()) {
     if (given) {
       placement_.add(*given, [&] { return leaf.label(); }, entry_->backend());
       checkBuffer(leaf, *given, entry_->effects(leaf.index));

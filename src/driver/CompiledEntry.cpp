@@ -2,28 +2,29 @@
 
 namespace unweave::driver {
 
-ReversePrograms::ReversePrograms(autodiff::ReverseMode functions)
-    : backward(std::move(functions.backward)),
+ReversePrograms::ReversePrograms(autodiff::ReverseMode functions, const KernelCache& kernels)
+    : backward(std::move(functions.backward), kernels),
       backwardEffects(analysis::bufferEffects(backward.function())),
       takesBudget(functions.takesBudget) {
-  if (functions.recording) recording.emplace(std::move(functions.recording));
+  if (functions.recording) recording.emplace(std::move(functions.recording), kernels);
 }
 
-Specialization::Specialization(FunctionPtr prepared)
-    : prepared_(std::move(prepared)), primal_(finishPrimal(*prepared_)) {}
+Specialization::Specialization(FunctionPtr prepared, KernelCache kernels)
+    : kernels_(std::move(kernels)), prepared_(std::move(prepared)), primal_(finishPrimal(*prepared_), kernels_) {}
 
 const HostProgram& Specialization::forwardMode(const autodiff::Request& request) const {
-  return forward_.get(request, [&] { return finishForwardMode(*prepared_, request); });
+  return forward_.get(request, [&] { return HostProgram(finishForwardMode(*prepared_, request), kernels_); });
 }
 
 const ReversePrograms& Specialization::reverseMode(const autodiff::Request& request, Backend backend) const {
   Tapes tapes = backend == Backend::Cuda ? Tapes::Bounded : Tapes::Growing;
-  return reverse_.get({request, tapes}, [&] { return finishReverseMode(*prepared_, request, tapes); });
+  return reverse_.get({request, tapes},
+                      [&] { return ReversePrograms(finishReverseMode(*prepared_, request, tapes), kernels_); });
 }
 
 const Specialization& Specialization::withTangents(const autodiff::Request& request) const {
-  return *withTangents_.get(request,
-                            [&] { return std::make_unique<Specialization>(prepareTangents(*prepared_, request)); });
+  return *withTangents_.get(
+      request, [&] { return std::make_unique<Specialization>(prepareTangents(*prepared_, request), kernels_); });
 }
 
 CompiledEntry::CompiledEntry(frontend::Entry entry, std::shared_ptr<Globals> globals, std::optional<Backend> backend)
@@ -31,13 +32,11 @@ CompiledEntry::CompiledEntry(frontend::Entry entry, std::shared_ptr<Globals> glo
       signature_(entry_),
       storage_(std::move(globals)),
       effects_(analysis::bufferEffects(lowered())),
-      backend_(backend) {
-  for (const ir::Op* shared : ir::collect(lowered().body(), ir::Opcode::Shared))
-    if (shared->operand(0)->isConstant()) staticSharedBytes_ += shared->operand(0)->asInteger();
-}
+      staticSharedBytes_(frontend::staticSharedBytes(entry_)),
+      backend_(backend) {}
 
 const Specialization& CompiledEntry::specialize(const Aliasing& aliasing) const {
-  return specializations_.get(aliasing, [&] { return Specialization(prepare(lowered(), aliasing)); });
+  return specializations_.get(aliasing, [&] { return Specialization(prepare(lowered(), aliasing), kernels_); });
 }
 
 }  // namespace unweave::driver

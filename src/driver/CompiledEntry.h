@@ -11,7 +11,7 @@ namespace unweave::driver {
 
 /// A gradient, ready to run. autodiff::ReverseMode says what the programs take.
 struct ReversePrograms {
-  explicit ReversePrograms(autodiff::ReverseMode functions);
+  ReversePrograms(autodiff::ReverseMode functions, const KernelCache& kernels);
 
   std::optional<HostProgram> recording;
   HostProgram backward;
@@ -24,7 +24,7 @@ struct ReversePrograms {
 /// An entry for one way in which its buffers alias, with the derivatives that have been asked for.
 class Specialization {
  public:
-  explicit Specialization(FunctionPtr prepared);
+  Specialization(FunctionPtr prepared, KernelCache kernels);
 
   const ir::Function& prepared() const { return *prepared_; }
   const HostProgram& primal() const { return primal_; }
@@ -34,6 +34,7 @@ class Specialization {
   const Specialization& withTangents(const autodiff::Request& request) const;
 
  private:
+  KernelCache kernels_;
   FunctionPtr prepared_;
   HostProgram primal_;
   Cache<autodiff::Request, HostProgram> forward_;
@@ -48,6 +49,7 @@ class CompiledEntry {
 
   const std::string& name() const { return entry_.function->name; }
   const ir::Function& lowered() const { return *entry_.function; }
+  bool isKernel() const { return entry_.isKernel; }
   const Signature& signature() const { return signature_; }
   const std::vector<frontend::SourceType>& parameters() const { return entry_.parameters; }
   ir::LaunchLimits limits() const { return entry_.limits; }
@@ -66,8 +68,9 @@ class CompiledEntry {
   Signature signature_;
   std::shared_ptr<Globals> storage_;
   std::vector<analysis::BufferEffects> effects_;
-  int64_t staticSharedBytes_ = 0;
+  int64_t staticSharedBytes_;
   std::optional<Backend> backend_;
+  KernelCache kernels_;
   Cache<Aliasing, Specialization> specializations_;
 };
 

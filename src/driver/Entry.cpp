@@ -5,6 +5,7 @@
 #include "driver/EmitCuda.h"
 #include "driver/Errors.h"
 #include "driver/Explain.h"
+#include "unweave/Error.h"
 
 namespace unweave {
 
@@ -30,7 +31,14 @@ std::vector<Entry::Parameter> Entry::parameters() const {
   return parameters;
 }
 
+bool Entry::isKernel() const { return compiled_->isKernel(); }
+
 Entry Entry::withShape(const LaunchShape& shape) const {
+  if (!isKernel()) {
+    throw LaunchError("'" + name() +
+                      "' is a host function, which chooses its own launch shapes\n"
+                      "help: call it without [grid, block]");
+  }
   Entry shaped = *this;
   shaped.shape_ = shape;
   return shaped;

@@ -1,6 +1,9 @@
 #include "driver/Errors.h"
 
+#include "runtime/Interrupt.h"
 #include "unweave/Error.h"
+
+void unweave::setInterruptCheck(bool (*shouldStop)()) { runtime::setInterruptCheck(shouldStop); }
 
 namespace unweave::driver {
 namespace {
@@ -36,6 +39,8 @@ void rethrowAsPublicError() {
       case ir::ErrorKind::Launch: throw LaunchError(error.what());
       default: throw InternalError(error.what());
     }
+  } catch (const runtime::Interruption& interruption) {
+    throw Interrupted(interruption.what());
   } catch (const std::bad_alloc&) {
     throw LaunchError("out of memory");
   } catch (const std::exception& error) {

@@ -1,15 +1,18 @@
-// Every value of the function gets a slot, the parameters first. A pointer's slot also says which buffer it came from,
-// so that a kernel is told of the whole buffer wherever in it the pointer stands.
+// Every value of the function gets a slot, the parameters first, and every operation becomes a step between slots.
 #include "driver/HostProgram.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <unordered_map>
 
-#include "driver/Errors.h"
+#include "driver/Buffers.h"
 #include "driver/Limits.h"
 #include "ir/Evaluate.h"
+#include "runtime/Interrupt.h"
+#include "runtime/Print.h"
 
 namespace unweave::driver {
 
@@ -29,11 +32,13 @@ struct HostProgram::Step {
   Slots results;
   std::vector<Block> blocks;
   std::unique_ptr<LaunchSite> site;
+  bool loadsPointers = false;  ///< Of a launch.
 };
 
 class HostProgram::Translator {
  public:
-  Translator(const ir::Function& function, std::vector<Argument>& initial) : origins_(function), initial_(initial) {}
+  Translator(const ir::Function& function, const KernelCache& kernels, std::vector<Slot>& initial)
+      : origins_(function), kernels_(kernels), initial_(initial) {}
 
   Block translate(const ir::Region& region) {
     Block block{.arguments = slotsOf(region.arguments())};
@@ -46,8 +51,11 @@ class HostProgram::Translator {
   Step translate(const ir::Op& op) {
     Step step{.op = &op, .operands = slotsOf(op.operands()), .results = slotsOf(op.results())};
     if (op.is(Opcode::Launch)) {
-      step.site = std::make_unique<LaunchSite>(op, origins_);
+      step.site = std::make_unique<LaunchSite>(op, origins_, kernels_);
       for (unsigned slot : slotsOf(step.site->arguments())) step.operands.push_back(slot);
+      step.loadsPointers = std::ranges::any_of(ir::collect(op.region(), Opcode::Load), [](const ir::Op* load) {
+        return load->result()->type() == ir::Type::Ptr;
+      });
     } else {
       for (const auto& region : op.regions()) step.blocks.push_back(translate(*region));
     }
@@ -58,26 +66,106 @@ class HostProgram::Translator {
     Slots slots;
     for (const ir::Value* value : values) {
       auto [found, isNew] = slots_.try_emplace(value, initial_.size());
-      if (isNew) initial_.push_back({.bits = value->isLiteral() ? value->bits() : 0});
+      if (isNew) initial_.push_back({{.bits = value->isLiteral() ? value->bits() : 0}});
       slots.push_back(found->second);
     }
     return slots;
   }
 
   analysis::Origins origins_;
-  std::vector<Argument>& initial_;
+  const KernelCache& kernels_;
+  std::vector<Slot>& initial_;
   std::unordered_map<const ir::Value*, unsigned> slots_;
 };
 
-class HostProgram::Runner {
+/// Computes the values that need no memory.
+class HostProgram::Walker {
  public:
-  Runner(const HostProgram& program, std::span<const Argument> arguments, const runtime::Device& device,
-         const Launcher& launcher, bool isRehearsal)
-      : slots_(program.initialSlots_), device_(device), launcher_(launcher), isRehearsal_(isRehearsal) {
+  Walker(const HostProgram& program, std::span<const Argument> arguments, const runtime::Device& device,
+         const Launcher& launcher)
+      : slots_(program.initialSlots_), device_(device), launcher_(launcher) {
     if (arguments.size() != program.function().numParameters())
       ir::internalError(fmt::format("'{}' was given {} arguments", program.function().name, arguments.size()));
-    std::ranges::copy(arguments, slots_.begin());
+    std::ranges::transform(arguments, slots_.begin(), [](const Argument& argument) { return Slot{argument}; });
   }
+
+ protected:
+  /// Takes a pure operation.
+  void compute(const Step& step) {
+    const ir::Op& op = *step.op;
+    switch (op.opcode()) {
+      case Opcode::Extent: result(step) = {{operand(step, 0).buffer.bytes}}; return;
+      case Opcode::Select: result(step) = operand(step, operand(step, 0).bits ? 1 : 2); return;
+      case Opcode::DeviceAttribute: result(step) = {{attribute(op)}}; return;
+      default: break;
+    }
+    ir::Bits bits = ir::evaluate(op, bitsOf(step));
+    if (op.result()->type() == ir::Type::Ptr) result(step) = operand(step, 0);
+    result(step).bits = bits;
+  }
+
+  LaunchShape shapeOf(const Step& step) const {
+    using namespace ir::launch_operand;
+    auto sizes = [&](unsigned first) {
+      return std::array{size(step, first), size(step, first + 1), size(step, first + 2)};
+    };
+    return {sizes(Grid), sizes(ir::launch_operand::Block), size(step, SharedBytes)};
+  }
+
+  void launch(const Step& step, const LaunchShape& shape, std::span<const runtime::Buffer> reachable = {}) {
+    runtime::LaunchRecord record{.sharedBytes = static_cast<size_t>(shape.sharedBytes),
+                                 .arguments = argumentsOf(step, ir::launch_operand::Count),
+                                 .reachable = reachable,
+                                 .device = &device_};
+    std::ranges::copy(shape.grid, record.grid.begin());
+    std::ranges::copy(shape.block, record.block.begin());
+    launcher_(*step.site, record);
+  }
+
+  /// All at once, since a loop may swap its values.
+  void assign(std::span<const unsigned> to, std::span<const unsigned> from) {
+    held_.resize(from.size());
+    std::ranges::transform(from, held_.begin(), [&](unsigned slot) { return slots_[slot]; });
+    for (size_t i = 0; i < to.size(); ++i) slots_[to[i]] = held_[i];
+  }
+
+  /// These two are valid until the next call.
+  std::span<const Argument> argumentsOf(const Step& step, size_t first = 0) {
+    arguments_.clear();
+    for (unsigned slot : std::span(step.operands).subspan(first)) arguments_.push_back(slots_[slot]);
+    return arguments_;
+  }
+  std::span<const ir::Bits> bitsOf(const Step& step) {
+    bits_.clear();
+    for (unsigned slot : step.operands) bits_.push_back(slots_[slot].bits);
+    return bits_;
+  }
+
+  const Slot& operand(const Step& step, size_t index) const { return slots_[step.operands[index]]; }
+  int64_t size(const Step& step, size_t index) const { return static_cast<int64_t>(operand(step, index).bits); }
+  Slot& result(const Step& step) { return slots_[step.results[0]]; }
+
+  std::vector<Slot> slots_;
+  const runtime::Device& device_;
+  const Launcher& launcher_;
+
+ private:
+  ir::Bits attribute(const ir::Op& op) const {
+    std::optional<int> value = device_.attribute(op.attributes.axis);
+    if (!value) failAt(op, fmt::format("the device has no attribute number {}", op.attributes.axis));
+    return static_cast<uint32_t>(*value);
+  }
+
+  std::vector<Slot> held_;
+  std::vector<Argument> arguments_;
+  std::vector<ir::Bits> bits_;
+};
+
+class HostProgram::Runner : Walker {
+ public:
+  Runner(const HostProgram& program, std::span<const Argument> arguments, const runtime::Device& device,
+         const Launcher& launcher)
+      : Walker(program, arguments, device, launcher), memory_(device, arguments) {}
 
   void run(const Block& block) {
     for (const Step& step : block.steps) run(step);
@@ -85,41 +173,54 @@ class HostProgram::Runner {
 
  private:
   void run(const Step& step) {
-    switch (step.op->opcode()) {
+    const ir::Op& op = *step.op;
+    switch (op.opcode()) {
       case Opcode::If: return branch(step);
       case Opcode::Loop: return loop(step);
       case Opcode::Launch: return launch(step);
       case Opcode::Alloc: return allocate(step);
-      case Opcode::Free: allocations_.erase(address(step, 0)); return;
-      case Opcode::Extent: result(step) = {.bits = operand(step, 0).buffer.bytes}; return;
-      case Opcode::Select: result(step) = operand(step, operand(step, 0).bits ? 1 : 2); return;
+      case Opcode::IntToPtr: result(step) = memory_.pointerAt(operand(step, 0).bits); return;
+      case Opcode::FreeMemory: result(step) = {{device_.freeMemory()}}; return;
+      case Opcode::Print: return print(step);
+      case Opcode::Fail: failAt(op, op.attributes.text);
       default: break;
     }
-    if (ir::isEvaluable(*step.op)) return evaluate(step);
-    if (!isRehearsal_) act(step);
+    if (op.isPure()) return compute(step);
+    if (!launcher_.observer || launcher_.observer->permits(op, argumentsOf(step))) access(step);
   }
 
-  void evaluate(const Step& step) {
-    bits_.clear();
-    for (unsigned slot : step.operands) bits_.push_back(slots_[slot].bits);
-    result(step) = {ir::evaluate(*step.op, bits_), operand(step, 0).buffer};
-  }
-
-  void act(const Step& step) {
+  void access(const Step& step) {
     const ir::Op& op = *step.op;
+    auto target = [&](int64_t bytes) { return memory_.reach(op, "writes", operand(step, 0), bytes); };
     switch (op.opcode()) {
-      case Opcode::Copy: return device_.copy(address(step, 0), address(step, 1), operand(step, 2).bits);
-      case Opcode::Fill: return device_.fill(address(step, 0), operand(step, 1).bits, operand(step, 2).bits);
-      case Opcode::Load:
-        result(step) = {};
-        device_.read(&result(step).bits, address(step, 0), ir::byteSize(op.result()->type()));
-        return;
-      case Opcode::Store:
-        device_.write(address(step, 0), &operand(step, 1).bits, ir::byteSize(op.operand(1)->type()));
-        return;
-      case Opcode::Fail: throw ir::Error(ir::ErrorKind::Launch, ir::Diagnostic{op.location, op.attributes.text});
+      case Opcode::Free: return memory_.free(op, operand(step, 0));
+      case Opcode::Fill: return device_.fill(target(size(step, 2)), operand(step, 1).bits, size(step, 2));
+      case Opcode::Copy: {
+        std::byte* to = target(size(step, 2));
+        return device_.copy(to, memory_.reach(op, "reads", operand(step, 1), size(step, 2)), size(step, 2));
+      }
+      case Opcode::Store: {
+        unsigned bytes = ir::byteSize(op.operand(1)->type());
+        return device_.write(target(bytes), &operand(step, 1).bits, bytes);
+      }
+      case Opcode::Load: return load(step);
       default: ir::internalError(fmt::format("'{}' cannot run on the host", op.info().mnemonic));
     }
+  }
+
+  void load(const Step& step) {
+    ir::Type type = step.op->result()->type();
+    ir::Bits bits = 0;
+    device_.read(&bits, memory_.reach(*step.op, "reads", operand(step, 0), ir::byteSize(type)), ir::byteSize(type));
+    result(step) = type == ir::Type::Ptr ? memory_.pointerAt(bits) : Slot{{bits}};
+  }
+
+  void print(const Step& step) {
+    const ir::Attributes& attributes = step.op->attributes;
+    std::string text = runtime::formatted(attributes.text, bitsOf(step));
+    std::FILE* stream = attributes.axis == STDERR_FILENO ? stderr : stdout;
+    std::fwrite(text.data(), 1, text.size(), stream);
+    std::fflush(stream);
   }
 
   void branch(const Step& step) {
@@ -132,83 +233,97 @@ class HostProgram::Runner {
     const Block& body = step.blocks[0];
     std::span<const unsigned> state = step.operands;  // whether to go on, and then the carried values
     while (slots_[state[0]].bits) {
+      pollInterrupt_();
       assign(body.arguments, state.subspan(1));
       run(body);
       state = body.yielded;
-      if (isRehearsal_) break;
     }
     assign(step.results, state.subspan(1));
   }
 
   void allocate(const Step& step) {
-    const ir::Op& op = *step.op;
-    size_t bytes = operand(step, 0).bits;
-    std::shared_ptr<std::byte> memory = device_.allocate(bytes);
-    std::byte* data = memory.get();
-    if (op.hasFlag(ir::flag::Zeroed) && !isRehearsal_) device_.zero(data, bytes);
-    allocations_.emplace(data, std::move(memory));
-    size_t elementSize = std::max<int64_t>(op.attributes.stride, 1);
-    result(step) = {reinterpret_cast<uintptr_t>(data), {data, bytes, op.result()->name, elementSize}};
+    const Slot& start = result(step) = memory_.allocate(*step.op, size(step, 0));
+    if (launcher_.observer) launcher_.observer->allocates(*step.op, start.buffer, memory_.ownerOf(start));
   }
 
   void launch(const Step& step) {
-    using namespace ir::launch_operand;
-    auto size = [&](unsigned index) { return static_cast<int64_t>(operand(step, index).bits); };
-    auto sizes = [&](unsigned first) { return std::array{size(first), size(first + 1), size(first + 2)}; };
-    LaunchShape shape{sizes(Grid), sizes(ir::launch_operand::Block), size(SharedBytes)};
-    checkShape(step.site->name(), shape);
-    if (isEmpty(shape) && !isRehearsal_) return;
-
-    runtime::LaunchRecord record{.sharedBytes = static_cast<size_t>(shape.sharedBytes), .device = &device_};
-    for (size_t axis = 0; axis < 3; ++axis) {
-      record.grid[axis] = std::max<int64_t>(shape.grid[axis], 1);
-      record.block[axis] = std::max<int64_t>(shape.block[axis], 1);
+    LaunchShape shape = shapeOf(step);
+    checkShape(step.site->name(), shape, step.op->location);
+    if (isEmpty(shape)) return;
+    for (size_t i = ir::launch_operand::Count; i < step.operands.size() && !launcher_.observer; ++i) {
+      const Slot& argument = operand(step, i);
+      if (memory_.isFreed(argument) && !step.site->outlined().parameter(i - ir::launch_operand::Count)->isUnused())
+        failAt(*step.op,
+               fmt::format("'{}' is given {}, which has been freed", step.site->name(), labelOf(argument.buffer)));
     }
-    record.arguments = gather(std::span(step.operands).subspan(Count));
-    launcher_(*step.site, record);
+    Walker::launch(step, shape, step.loadsPointers ? memory_.buffers() : std::vector<runtime::Buffer>());
   }
 
-  /// All at once, since a loop may swap its values.
-  void assign(std::span<const unsigned> to, std::span<const unsigned> from) {
-    std::span<const Argument> values = gather(from);
-    for (size_t i = 0; i < to.size(); ++i) slots_[to[i]] = values[i];
-  }
-
-  /// Valid until the next call.
-  std::span<const Argument> gather(std::span<const unsigned> slots) {
-    gathered_.resize(slots.size());
-    std::ranges::transform(slots, gathered_.begin(), [&](unsigned slot) { return slots_[slot]; });
-    return gathered_;
-  }
-
-  const Argument& operand(const Step& step, size_t index) const { return slots_[step.operands[index]]; }
-  std::byte* address(const Step& step, size_t index) const {
-    return reinterpret_cast<std::byte*>(operand(step, index).bits);
-  }
-  Argument& result(const Step& step) { return slots_[step.results[0]]; }
-
-  std::vector<Argument> slots_;
-  const runtime::Device& device_;
-  const Launcher& launcher_;
-  bool isRehearsal_;
-  std::unordered_map<std::byte*, std::shared_ptr<std::byte>> allocations_;
-  std::vector<Argument> gathered_;
-  std::vector<ir::Bits> bits_;
+  HostMemory memory_;
+  runtime::InterruptPoll pollInterrupt_;
 };
 
-HostProgram::HostProgram(FunctionPtr function)
+/// Goes through both arms of a branch and once through a loop. Memory reads as zeros.
+class HostProgram::Rehearser : Walker {
+ public:
+  using Walker::Walker;
+
+  void rehearse(const Block& block) {
+    for (const Step& step : block.steps) {
+      switch (step.op->opcode()) {
+        case Opcode::If: branch(step); break;
+        case Opcode::Loop: loop(step); break;
+        case Opcode::Launch: launch(step, withinLimits(shapeOf(step))); break;
+        case Opcode::Alloc: allocate(step); break;
+        case Opcode::FreeMemory: result(step) = {{device_.freeMemory()}}; break;
+        default:
+          if (step.op->isPure()) compute(step);
+      }
+    }
+  }
+
+ private:
+  static bool areVersions(const ir::Op& branch) {
+    auto sourceOf = [](const ir::Op* launch) { return std::tie(launch->attributes.text, launch->location); };
+    return std::ranges::equal(ir::collect(branch.region(0), Opcode::Launch),
+                              ir::collect(branch.region(1), Opcode::Launch), {}, sourceOf, sourceOf);
+  }
+
+  void branch(const Step& step) {
+    const Block& taken = step.blocks[operand(step, 0).bits ? 0 : 1];
+    for (const Block& arm : step.blocks)
+      if (&arm == &taken || !areVersions(*step.op)) rehearse(arm);
+    assign(step.results, taken.yielded);
+  }
+
+  void loop(const Step& step) {
+    const Block& body = step.blocks[0];
+    assign(body.arguments, std::span(step.operands).subspan(1));
+    rehearse(body);
+    assign(step.results, std::span(operand(step, 0).bits ? body.yielded : step.operands).subspan(1));
+  }
+
+  /// Allocations lie far apart, at addresses that no process has.
+  void allocate(const Step& step) {
+    auto* data = reinterpret_cast<std::byte*>((uint64_t{1} << 62) + (uint64_t{step.results[0]} << 40));
+    result(step) = {
+        pointerTo({data, static_cast<size_t>(std::max<int64_t>(size(step, 0), 0)), step.op->result()->name})};
+  }
+};
+
+HostProgram::HostProgram(FunctionPtr function, const KernelCache& kernels)
     : function_(std::move(function)),
-      body_(std::make_unique<Block>(Translator(*function_, initialSlots_).translate(function_->body()))) {}
+      body_(std::make_unique<Block>(Translator(*function_, kernels, initialSlots_).translate(function_->body()))) {}
 
 HostProgram::~HostProgram() = default;
 
 void HostProgram::run(std::span<const Argument> arguments, const runtime::Device& device,
                       const Launcher& launcher) const {
-  Runner(*this, arguments, device, launcher, false).run(*body_);
+  Runner(*this, arguments, device, launcher).run(*body_);
 }
 
 void HostProgram::rehearse(std::span<const Argument> arguments, const Launcher& launcher) const {
-  Runner(*this, arguments, *runtime::host(), launcher, true).run(*body_);
+  Rehearser(*this, arguments, *runtime::host(), launcher).rehearse(*body_);
 }
 
 }  // namespace unweave::driver

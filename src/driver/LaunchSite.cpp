@@ -1,9 +1,19 @@
 #include "driver/LaunchSite.h"
 
+#include "ir/Clone.h"
+#include "ir/Text.h"
+
 namespace unweave::driver {
 
-LaunchSite::LaunchSite(const ir::Op& launch, const analysis::Origins& origins)
-    : outlined_(transform::outline(launch, origins)) {
+const Executables& KernelCache::of(const ir::Function& kernel) const {
+  // Messages name buffers by the launch's record, so the names of the parameters make no difference.
+  FunctionPtr anonymous = ir::clone(kernel);
+  for (ir::Value* parameter : anonymous->body().arguments()) parameter->name.clear();
+  return byText_->get(ir::print(*anonymous, true), [] { return Executables(); });
+}
+
+LaunchSite::LaunchSite(const ir::Op& launch, const analysis::Origins& origins, KernelCache kernels)
+    : outlined_(transform::outline(launch, origins)), kernels_(std::move(kernels)) {
   for (unsigned i = 0; i < arguments().size(); ++i)
     if (arguments()[i]->definedBy(ir::Opcode::Specialize)) flags_.push_back(i);
   for (const ir::Op* outer = launch.parentOp(); outer; outer = outer->parentOp())
@@ -22,7 +32,8 @@ FunctionPtr LaunchSite::kernelFor(const runtime::LaunchRecord& record, Backend b
 
 void LaunchSite::launch(const runtime::LaunchRecord& record, Backend backend) const {
   auto compile = [&] { return makeExecutable(kernelFor(record, backend), backend); };
-  executables_.get({variantFor(record), backend}, compile)->launch(record);
+  if (!executables_) executables_ = &kernels_.of(outlined());
+  executables_.load()->get({variantFor(record), backend}, compile)->launch(record);
 }
 
 Launcher launcherFor(Backend backend) {

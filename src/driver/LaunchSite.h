@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "driver/Cache.h"
@@ -7,10 +8,21 @@
 
 namespace unweave::driver {
 
+using Executables = Cache<std::pair<transform::KernelVariant, Backend>, std::unique_ptr<runtime::Executable>>;
+
+/// Lets the sites whose kernels are the same share what is compiled for them. Its copies are one cache.
+class KernelCache {
+ public:
+  const Executables& of(const ir::Function& kernel) const;
+
+ private:
+  std::shared_ptr<Cache<std::string, Executables>> byText_ = std::make_shared<Cache<std::string, Executables>>();
+};
+
 /// One launch in a host function, with the kernels that have been compiled for it.
 class LaunchSite {
  public:
-  LaunchSite(const ir::Op& launch, const analysis::Origins& origins);
+  LaunchSite(const ir::Op& launch, const analysis::Origins& origins, KernelCache kernels = {});
 
   const std::string& name() const { return outlined_.function->name; }
   const ir::Values& arguments() const { return outlined_.arguments; }
@@ -22,18 +34,33 @@ class LaunchSite {
   FunctionPtr kernelFor(const runtime::LaunchRecord& record, Backend backend) const;
   /// Compiles that kernel if it is new, and runs it.
   void launch(const runtime::LaunchRecord& record, Backend backend) const;
-
- private:
+  /// What that kernel is specialised on.
   transform::KernelVariant variantFor(const runtime::LaunchRecord& record) const;
 
+ private:
   transform::OutlinedKernel outlined_;
   std::vector<unsigned> flags_;  ///< The parameters that `specialize` defines.
   bool isInHostLoop_ = false;
-  Cache<std::pair<transform::KernelVariant, Backend>, std::unique_ptr<runtime::Executable>> executables_;
+  KernelCache kernels_;
+  mutable std::atomic<const Executables*> executables_ = nullptr;  ///< From the first launch on.
+};
+
+/// Is told what a host program does to memory.
+class HostObserver {
+ public:
+  virtual ~HostObserver() = default;
+
+  virtual void allocates(const ir::Op& op, const runtime::Buffer& buffer, std::shared_ptr<std::byte> memory) = 0;
+  /// Before a free, a copy, a fill, a load or a store, which is skipped if this is false.
+  virtual bool permits(const ir::Op& op, std::span<const runtime::Argument> operands) = 0;
 };
 
 /// What a host program does when it reaches a launch.
-using Launcher = std::function<void(const LaunchSite&, const runtime::LaunchRecord&)>;
+struct Launcher : std::function<void(const LaunchSite&, const runtime::LaunchRecord&)> {
+  using function::function;
+
+  HostObserver* observer = nullptr;
+};
 
 Launcher launcherFor(Backend backend);
 

@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "driver/Errors.h"
+#include "frontend/Limits.h"
 
 namespace unweave::driver {
 namespace {
@@ -12,33 +15,54 @@ using Extents = std::array<int64_t, 3>;
 constexpr Extents MaxGrid = {2'147'483'647, 65'535, 65'535};
 constexpr Extents MaxBlock = {1024, 1024, 64};
 constexpr int64_t MaxThreadsPerBlock = 1024;
-constexpr int64_t MaxSharedBytes = 163 * 1024;
+constexpr int64_t MaxSharedBytes = frontend::limit::SharedBytes;
 
-void checkExtents(std::string_view kernel, std::string_view what, const Extents& extents, int64_t least,
-                  const Extents& most) {
-  for (size_t axis = 0; axis < 3; ++axis) {
-    if (extents[axis] >= least && extents[axis] <= most[axis]) continue;
-    launchError(fmt::format("cannot launch '{}': the {}'s size along {} is {}{}, and must be from {} to {}", kernel,
-                            what, "xyz"[axis], extents[axis] < 0 ? "negative, " : "", extents[axis], least,
-                            most[axis]));
+struct Launch {
+  [[noreturn]] void refuse(const std::string& cause, const std::string& remedy = "") const {
+    std::string message = fmt::format("cannot launch '{}': {}", kernel, cause);
+    if (!location) launchError(message, remedy);
+    throw ir::Error(ir::ErrorKind::Launch, ir::Diagnostic{location, message, remedy});
   }
-}
+
+  void checkExtents(std::string_view what, const Extents& extents, int64_t least, const Extents& most) const {
+    for (size_t axis = 0; axis < 3; ++axis) {
+      if (extents[axis] >= least && extents[axis] <= most[axis]) continue;
+      refuse(fmt::format("the {}'s size along {} is {}{}, and must be from {} to {}", what, "xyz"[axis],
+                         extents[axis] < 0 ? "negative, " : "", extents[axis], least, most[axis]));
+    }
+  }
+
+  std::string_view kernel;
+  ir::Location location;
+};
 
 }  // namespace
 
-void checkShape(std::string_view kernel, const LaunchShape& shape) {
-  checkExtents(kernel, "grid", shape.grid, 0, MaxGrid);
-  checkExtents(kernel, "block", shape.block, isEmpty(shape) ? 0 : 1, MaxBlock);
+void checkShape(std::string_view kernel, const LaunchShape& shape, ir::Location location) {
+  Launch launch{kernel, location};
+  launch.checkExtents("grid", shape.grid, 0, MaxGrid);
+  launch.checkExtents("block", shape.block, isEmpty(shape) ? 0 : 1, MaxBlock);
   auto [x, y, z] = shape.block;
   if (x * y * z > MaxThreadsPerBlock) {
-    launchError(fmt::format("cannot launch '{}': a block of {} x {} x {} has {} threads, and the limit is {}", kernel,
-                            x, y, z, x * y * z, MaxThreadsPerBlock),
-                "use smaller blocks, and more of them");
+    launch.refuse(fmt::format("a block of {} x {} x {} has {} threads, and the limit is {}", x, y, z, x * y * z,
+                              MaxThreadsPerBlock),
+                  "use smaller blocks, and more of them");
   }
   if (shape.sharedBytes < 0) {
-    launchError(fmt::format("cannot launch '{}': the size of shared memory is negative, {}, and must be from 0 to {}",
-                            kernel, shape.sharedBytes, MaxSharedBytes));
+    launch.refuse(fmt::format("the size of shared memory is negative, {}, and must be from 0 to {}", shape.sharedBytes,
+                              MaxSharedBytes));
   }
+}
+
+LaunchShape withinLimits(LaunchShape shape) {
+  int64_t threadsLeft = MaxThreadsPerBlock;
+  for (size_t axis = 0; axis < 3; ++axis) {
+    shape.grid[axis] = std::clamp<int64_t>(shape.grid[axis], 1, MaxGrid[axis]);
+    shape.block[axis] = std::clamp<int64_t>(shape.block[axis], 1, std::min(MaxBlock[axis], threadsLeft));
+    threadsLeft /= shape.block[axis];
+  }
+  shape.sharedBytes = std::max<int64_t>(shape.sharedBytes, 0);
+  return shape;
 }
 
 void checkSharedMemory(std::string_view kernel, int64_t staticBytes, int64_t dynamicBytes) {

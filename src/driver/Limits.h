@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "ir/Diagnostic.h"
 #include "unweave/Entry.h"
 
 namespace unweave::driver {
@@ -10,9 +11,12 @@ namespace unweave::driver {
 inline bool isEmpty(const LaunchShape& shape) { return shape.grid[0] == 0 || shape.grid[1] == 0 || shape.grid[2] == 0; }
 
 /// Throws a launch error for a negative size, or for a grid or a block that is past a limit.
-void checkShape(std::string_view kernel, const LaunchShape& shape);
+void checkShape(std::string_view kernel, const LaunchShape& shape, ir::Location location = {});
 
 /// The same for the shared memory that the source asks for. A derivative may use more.
 void checkSharedMemory(std::string_view kernel, int64_t staticBytes, int64_t dynamicBytes);
+
+/// A shape near this one that may be launched.
+LaunchShape withinLimits(LaunchShape shape);
 
 }  // namespace unweave::driver

@@ -92,6 +92,10 @@ bool Parameter::isUntyped() const {
   return spelling.ends_with("std::byte") || (spelling.ends_with("char") && !spelling.ends_with("signed char"));
 }
 
+bool Parameter::isHandle() const {
+  return isPointer() && (type->members[0].spelling == "CUstream_st" || type->members[0].spelling == "CUevent_st");
+}
+
 std::vector<const Parameter*> Parameter::leaves() const {
   if (isLeaf()) return {this};
   std::vector<const Parameter*> all;
@@ -102,7 +106,7 @@ std::vector<const Parameter*> Parameter::leaves() const {
 std::string Parameter::label() const { return fmt::format("'{}' ({})", name, type->spelling); }
 
 Signature::Signature(const frontend::Entry& entry) : entryName_(entry.function->name) {
-  unsigned nextIndex = ir::launch_operand::Count;
+  unsigned nextIndex = entry.isKernel ? ir::launch_operand::Count : 0;
   for (const SourceType& type : entry.parameters)
     parameters_.push_back(
         expand(type, type.name.empty() ? fmt::format("arg{}", parameters_.size()) : type.name, nextIndex));

@@ -21,6 +21,8 @@ struct Parameter {
   bool isPointer() const { return type->kind == SourceType::Kind::Pointer; }
   /// A pointer such as void* or char*, whose type does not say what the array holds.
   bool isUntyped() const;
+  /// A cudaStream_t or a cudaEvent_t, which is always null.
+  bool isHandle() const;
   /// The leaves at or below it, in order.
   std::vector<const Parameter*> leaves() const;
   /// Such as "'x' (const float *)".

@@ -27,6 +27,7 @@ class Callees {
 
   /// Those that have the call's type, and that override its method if it is virtual.
   std::vector<llvm::Function*> of(const llvm::CallBase& call) const;
+  const llvm::SetVector<llvm::Function*>& all() const { return addressed_; }
 
  private:
   void visit(llvm::Constant& constant);

@@ -184,18 +184,6 @@ class Expander {
   Value* backwards_ = nullptr;
 };
 
-/// Those that were hidden are revealed again.
-std::vector<MemIntrinsic*> copiesIn(llvm::Function& kernel) {
-  std::vector<MemIntrinsic*> copies;
-  for (llvm::Instruction& instruction : llvm::instructions(kernel)) {
-    auto* call = dyn_cast<llvm::CallInst>(&instruction);
-    llvm::StringRef callee = call ? call->getCalledOperand()->getName() : "";
-    if (callee.consume_front(HiddenPrefix)) call->setCalledFunction(kernel.getParent()->getFunction(callee));
-    if (auto* copy = dyn_cast<MemIntrinsic>(&instruction)) copies.push_back(copy);
-  }
-  return copies;
-}
-
 void hide(llvm::CallInst& copy) {
   std::string name = (HiddenPrefix + copy.getCalledFunction()->getName()).str();
   copy.setCalledFunction(copy.getModule()->getOrInsertFunction(name, copy.getFunctionType()));
@@ -208,10 +196,24 @@ void expand(MemIntrinsic& copy, const Contents& contents) {
 
 }  // namespace
 
-bool expandTypedCopies(Program& program) {
+std::vector<MemIntrinsic*> revealCopies(llvm::Function& function) {
+  std::vector<MemIntrinsic*> copies;
+  for (llvm::Instruction& instruction : llvm::instructions(function)) {
+    auto* call = dyn_cast<llvm::CallInst>(&instruction);
+    llvm::StringRef callee = call ? call->getCalledOperand()->getName() : "";
+    if (callee.consume_front(HiddenPrefix)) call->setCalledFunction(function.getParent()->getFunction(callee));
+    if (auto* copy = dyn_cast<MemIntrinsic>(&instruction)) copies.push_back(copy);
+  }
+  return copies;
+}
+
+bool isHiddenCopy(const llvm::Function& callee) { return callee.getName().starts_with(HiddenPrefix); }
+
+bool expandTypedCopies(Program& program, CopyFilter wanted) {
   bool changed = false;
-  for (MemIntrinsic* copy : copiesIn(program.kernel())) {
+  for (MemIntrinsic* copy : revealCopies(program.kernel())) {
     std::optional<Contents> contents = contentsOf(*copy, program);
+    if (contents && wanted && !wanted(*copy, *contents)) contents.reset();
     contents ? expand(*copy, *contents) : hide(*copy);
     changed |= contents.has_value();
   }
@@ -219,7 +221,7 @@ bool expandTypedCopies(Program& program) {
 }
 
 void expandAllCopies(Program& program) {
-  for (MemIntrinsic* copy : copiesIn(program.kernel())) {
+  for (MemIntrinsic* copy : revealCopies(program.kernel())) {
     Contents integers{{llvm::isa<llvm::ConstantInt>(copy->getLength()) ? 4u : 1u}};
     expand(*copy, contentsOf(*copy, program).value_or(integers));
   }

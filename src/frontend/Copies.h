@@ -2,12 +2,20 @@
 // happen before SROA sees them, since it would move floats as integers.
 #pragma once
 
-#include "frontend/Program.h"
+#include "frontend/Contents.h"
 
 namespace unweave::frontend {
 
-/// Expands those whose type can be told by now, and hides the rest from LLVM's passes. Returns whether it expanded any.
-bool expandTypedCopies(Program& program);
+using CopyFilter = bool (*)(const llvm::MemIntrinsic& copy, const Contents& contents);
+
+/// Expands those whose type can be told by now, if they are wanted, and hides the rest from LLVM's passes. Returns
+/// whether it expanded any.
+bool expandTypedCopies(Program& program, CopyFilter wanted = nullptr);
+
+/// Gives back to LLVM those that are hidden, and returns all.
+std::vector<llvm::MemIntrinsic*> revealCopies(llvm::Function& function);
+
+bool isHiddenCopy(const llvm::Function& callee);
 
 /// Expands the rest too, as integers.
 void expandAllCopies(Program& program);

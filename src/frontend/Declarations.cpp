@@ -55,6 +55,12 @@ std::vector<clang::FunctionDecl*> userFunctions(const Ast& ast) {
 
 bool isKernel(const clang::FunctionDecl* function) { return function->hasAttr<clang::CUDAGlobalAttr>(); }
 
+bool isHostFunction(const clang::FunctionDecl* function) {
+  const auto* device = function->getAttr<clang::CUDADeviceAttr>();
+  const auto* method = dyn_cast<clang::CXXMethodDecl>(function);
+  return !isKernel(function) && (!device || device->isImplicit()) && (!method || method->isStatic());
+}
+
 /// Clang writes "float *x".
 std::string spell(clang::QualType type, const clang::ASTContext& context, llvm::StringRef name = "") {
   std::string text;
@@ -86,23 +92,25 @@ std::string listOf(std::vector<std::string> names, std::string_view things) {
   return fmt::format("its {} are: {}", things, llvm::join(names, ", "));
 }
 
-/// The kernels and kernel templates of this name; at least one.
+/// The kernels and kernel templates of this name, or else the host functions; at least one.
 std::vector<clang::FunctionDecl*> kernelsNamed(const Ast& ast, const std::string& name) {
-  std::vector<clang::FunctionDecl*> kernels;
+  std::vector<clang::FunctionDecl*> kernels, hostFunctions;
   const clang::FunctionDecl* other = nullptr;
   for (clang::FunctionDecl* function : userFunctions(ast)) {
     if (qualifiedName(*function) != name) continue;
     if (isKernel(function)) kernels.push_back(function);
+    if (isHostFunction(function)) hostFunctions.push_back(function);
     other = function;
   }
+  if (kernels.empty()) kernels = std::move(hostFunctions);
   if (!kernels.empty()) return kernels;
 
   std::vector<std::string> names;
   for (const Declaration& kernel : listKernels(ast)) names.push_back(kernel.name + (kernel.isTemplate ? "<...>" : ""));
   if (!other) rejectName(fmt::format("the source has no kernel named '{}'", name), listOf(names, "kernels"));
   ir::refuse(ast.locationOf(other->getLocation()),
-             fmt::format("'{}' is a {} function, and only a kernel can be an entry", name,
-                         other->hasAttr<clang::CUDADeviceAttr>() ? "__device__" : "host"),
+             fmt::format("'{}' is a {} function, and only a kernel or a host function can be an entry", name,
+                         other->hasAttr<clang::CUDADeviceAttr>() ? "__device__" : "member"),
              listOf(names, "kernels"));
 }
 
@@ -202,9 +210,15 @@ std::vector<Declaration> listKernels(const Ast& ast) {
   return kernels;
 }
 
+bool isKernel(const clang::FunctionDecl& function) { return isKernel(&function); }
+
 SourceType describe(const Ast& ast, const clang::ValueDecl& declaration) {
+  // A host function often takes by const reference what a kernel would take by value.
+  clang::QualType declared = declaration.getType(), target = declared.getNonReferenceType();
+  bool isValue = ast.source.isForHost && target.isConstQualified() && !target->isArrayType() &&
+                 target.isTriviallyCopyableType(ast.context());
   TypeDescriber describer(ast.context(), ast.locationOf(declaration.getLocation()));
-  SourceType type = describer.describe(declaration.getType(), 0);
+  SourceType type = describer.describe(isValue ? target : declared, 0);
   type.name = llvm::isa<clang::ParmVarDecl>(declaration) ? declaration.getNameAsString() : qualifiedName(declaration);
   return type;
 }
@@ -267,7 +281,7 @@ clang::FunctionDecl& findInstance(const Ast& ast) {
   const auto* address =
       llvm::cast<clang::UnaryOperator>(found.find_first<clang::VarDecl>()->getInit()->IgnoreImplicit());
   auto* instance = llvm::cast<clang::FunctionDecl>(address->getSubExpr()->getReferencedDeclOfCallee());
-  if (!instance->getDefinition() || !isKernel(instance)) {
+  if (!instance->getDefinition() || !(isKernel(instance) || isHostFunction(instance))) {
     ir::refuse(ast.locationOf(instance->getLocation()), "this instance is not a kernel that the source defines",
                "choose other template arguments, or define it here");
   }

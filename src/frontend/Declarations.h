@@ -13,6 +13,8 @@ namespace unweave::frontend {
 
 std::vector<Declaration> listKernels(const Ast& ast);
 
+bool isKernel(const clang::FunctionDecl& function);
+
 /// The type and the name of a parameter or a variable.
 SourceType describe(const Ast& ast, const clang::ValueDecl& declaration);
 
@@ -25,7 +27,7 @@ struct EntryName {
   std::string templateArguments;  ///< With their brackets, or empty.
 };
 
-/// The kernel that a name without template arguments means.
+/// The kernel or the host function that a name without template arguments means.
 clang::FunctionDecl& findKernel(const Ast& ast, const EntryName& name);
 
 /// Parses the source of `ast` again, with a line added that instantiates one of its kernel templates.

@@ -10,6 +10,8 @@
 #include "frontend/Limits.h"
 #include "frontend/Normalize.h"
 #include "frontend/Structure.h"
+#include "frontend/host/Lowering.h"
+#include "frontend/host/Normalize.h"
 
 namespace unweave::frontend {
 namespace {
@@ -23,19 +25,48 @@ auto onLargeStack(Work work) {
   return result.get();
 }
 
+std::unique_ptr<Ast> parseForHost(const Ast& device) {
+  Source source = device.source;
+  source.isForHost = true;
+  auto host = std::make_unique<Ast>(std::move(source));
+  prepareForGeneration(*host);
+  return host;
+}
+
 }  // namespace
 
 struct TranslationUnit::State {
   explicit State(Source source) : ast(std::move(source)), kernels(listKernels(ast)) { prepareForGeneration(ast); }
 
-  Program generateKernel(const EntryName& name) const {
-    if (name.templateArguments.empty()) return generate(ast, findKernel(ast, name));
-    std::unique_ptr<Ast> instantiated = instantiate(ast, name);
-    prepareForGeneration(*instantiated);
-    return generate(*instantiated, findInstance(*instantiated));
+  Entry lower(const EntryName& name) {
+    std::string spelling = name.qualified + name.templateArguments;
+    if (name.templateArguments.empty()) {
+      const clang::FunctionDecl& function = findKernel(ast, name);
+      if (isKernel(function)) return lowerKernel(ast, function, spelling);
+      if (!hostAst) hostAst = parseForHost(ast);
+      return lowerHost(generateHost(*hostAst, findKernel(*hostAst, name), spelling), ast);
+    }
+    std::unique_ptr<Ast> device = instantiate(ast, name);
+    prepareForGeneration(*device);
+    if (isKernel(findInstance(*device))) return lowerKernel(*device, findInstance(*device), spelling);
+    std::unique_ptr<Ast> host = parseForHost(*device);
+    return lowerHost(generateHost(*host, findInstance(*host), spelling), *device);
+  }
+
+  Entry lowerKernel(const Ast& device, const clang::FunctionDecl& kernel, const std::string& name) {
+    Program program = generate(device, kernel);
+    normalize(program);
+    return structure(program, name, functionIds);
+  }
+
+  Entry lowerHost(HostCode code, const Ast& device) {
+    normalize(code);
+    DeviceSide side(device, std::bind_front(&State::lowerKernel, this, std::cref(device)));
+    return structure(code, side, functionIds);
   }
 
   Ast ast;
+  std::unique_ptr<Ast> hostAst;  ///< Once a host function has been asked for.
   std::vector<Declaration> kernels;
   FunctionIds functionIds;
   std::mutex mutex;
@@ -51,11 +82,7 @@ const std::vector<Declaration>& TranslationUnit::kernels() const { return state_
 Entry TranslationUnit::lower(const std::string& name) const {
   EntryName entryName(name);
   std::scoped_lock lock(state_->mutex);
-  return onLargeStack([&] {
-    Program program = state_->generateKernel(entryName);
-    normalize(program);
-    return structure(program, entryName.qualified + entryName.templateArguments, state_->functionIds);
-  });
+  return onLargeStack([&] { return state_->lower(entryName); });
 }
 
 Global TranslationUnit::variable(const std::string& name) const {

@@ -15,23 +15,28 @@ struct Source {
   std::string text;  ///< The bytes as saved.
   std::vector<std::string> includeDirs;
   std::vector<std::pair<std::string, std::string>> defines;
+  bool isForHost = false;  ///< Whether to read it as the host's compiler does, without __CUDA_ARCH__.
 };
 
 using ir::Global;
 using ir::SourceType;
 
-/// A kernel, as a host function that launches it once.
+/// A host function with its kernels inlined, or a kernel as a host function that launches it once.
 ///
-/// The function's parameters are the operands of the launch, then the leaves of each source parameter in order, then a
-/// pointer to each global. The leaves of a struct or an array are those of its members, depth first, named "p.x" or
-/// "p.w[2]". A bool leaf is an i8, and an Opaque value is one i8 for each byte. Every call is inlined, and a pointer to
-/// a function is a small constant.
+/// The function's parameters are the operands of that launch if it is a kernel, then the leaves of each source
+/// parameter in order, then a pointer to each global. The leaves of a struct or an array are those of its members,
+/// depth first, named "p.x" or "p.w[2]". A bool leaf is an i8, and an Opaque value is one i8 for each byte. Every call
+/// is inlined, and a pointer to a function is a small constant.
 struct Entry {
   std::vector<SourceType> parameters;
   std::vector<Global> globals;
   std::unique_ptr<ir::Function> function;
   ir::LaunchLimits limits;
+  bool isKernel = true;
 };
+
+/// Of a kernel's arrays of constant size.
+int64_t staticSharedBytes(const Entry& kernel);
 
 struct Declaration {
   std::string name;       ///< Qualified.

@@ -102,6 +102,9 @@ Program generateFrom(const Ast& ast, clang::GlobalDecl root) {
 
   program.module = generator->ReleaseModule();
   program.root = program.module->getNamedValue(symbol);
+  for (llvm::GlobalValue& global : program.module->global_values())
+    if (const clang::Decl* declaration = generator->GetDeclForMangledName(global.getName()))
+      program.declarations[&global] = declaration;
   for (llvm::GlobalVariable& global : program.module->globals()) {
     const auto* variable = llvm::dyn_cast_or_null<clang::VarDecl>(generator->GetDeclForMangledName(global.getName()));
     if (!variable) continue;
@@ -124,17 +127,24 @@ void prepareForGeneration(Ast& ast) {
   }
 }
 
-Program generate(const Ast& ast, const clang::FunctionDecl& kernel) {
-  Program program = generateFrom(ast, clang::GlobalDecl(&kernel, clang::KernelReferenceKind::Kernel));
-  for (const clang::ParmVarDecl* parameter : kernel.parameters()) {
+std::vector<SourceType> parametersOf(const Ast& ast, const clang::FunctionDecl& function) {
+  std::vector<SourceType> parameters;
+  for (const clang::ParmVarDecl* parameter : function.parameters()) {
     SourceType type = describe(ast, *parameter);
     // A pack's parameters share a name, and some have none.
     auto isNamesake = [&](const clang::ParmVarDecl* other) { return other->getName() == type.name; };
-    if (type.name.empty() || llvm::count_if(kernel.parameters(), isNamesake) > 1)
-      type.name = (type.name.empty() ? "arg" : type.name) + std::to_string(program.parameters.size());
-    program.parameters.push_back(std::move(type));
+    if (type.name.empty() || llvm::count_if(function.parameters(), isNamesake) > 1)
+      type.name = (type.name.empty() ? "arg" : type.name) + std::to_string(parameters.size());
+    parameters.push_back(std::move(type));
   }
-  if (const auto* bounds = kernel.getAttr<clang::CUDALaunchBoundsAttr>()) {
+  return parameters;
+}
+
+Program generate(const Ast& ast, const clang::FunctionDecl& function) {
+  Program program = generateFrom(
+      ast, isKernel(function) ? clang::GlobalDecl(&function, clang::KernelReferenceKind::Kernel) : &function);
+  program.parameters = parametersOf(ast, function);
+  if (const auto* bounds = function.getAttr<clang::CUDALaunchBoundsAttr>()) {
     auto valueOf = [&](const clang::Expr* argument) -> unsigned {
       auto known =
           argument && !argument->containsErrors() ? argument->getIntegerConstantExpr(ast.context()) : std::nullopt;

@@ -9,8 +9,11 @@ namespace unweave::frontend {
 /// those that are reached, and each early `return` of a void function calls `__uw_exit`.
 void prepareForGeneration(Ast& ast);
 
-/// Clang's unoptimised code for a kernel or a variable, and for what that reaches.
-Program generate(const Ast& ast, const clang::FunctionDecl& kernel);
+/// Each has a name of its own.
+std::vector<SourceType> parametersOf(const Ast& ast, const clang::FunctionDecl& function);
+
+/// Clang's unoptimised code for a function or a variable, and for what that reaches.
+Program generate(const Ast& ast, const clang::FunctionDecl& function);
 Program generate(const Ast& ast, const clang::VarDecl& variable);
 
 }  // namespace unweave::frontend

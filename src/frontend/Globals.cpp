@@ -59,7 +59,8 @@ unsigned GlobalTable::indexOf(const llvm::GlobalVariable& variable, ir::Location
 
   Global& global = globals.emplace_back();
   // Each entry numbers its own literals.
-  global.symbol = (variable.hasPrivateLinkage() ? program_.root->getName().str() + "." : "") + variable.getName().str();
+  global.symbol = program_.symbolPrefix + (variable.hasPrivateLinkage() ? program_.root->getName().str() + "." : "") +
+                  variable.getName().str();
   auto declared = program_.variableTypes.find(&variable);
   global.type = declared != program_.variableTypes.end() ? declared->second : describe(*variable.getValueType(), sizes);
   global.type.align = std::max(global.type.align, variable.getAlign().valueOrOne().value());
@@ -67,6 +68,18 @@ unsigned GlobalTable::indexOf(const llvm::GlobalVariable& variable, ir::Location
   global.initial.resize(size);
   write(*variable.getInitializer(), index, 0, use);
   return index;
+}
+
+unsigned GlobalTable::adopt(const std::vector<Global>& others, unsigned index) {
+  auto position =
+      static_cast<unsigned>(std::ranges::find(globals, others[index].symbol, &Global::symbol) - globals.begin());
+  if (position < globals.size()) return position;
+  globals.push_back(others[index]);
+  for (auto [i, relocation] : llvm::enumerate(others[index].relocations)) {
+    unsigned target = adopt(others, relocation.target);
+    globals[position].relocations[i].target = target;
+  }
+  return position;
 }
 
 void GlobalTable::write(const llvm::Constant& constant, unsigned index, uint64_t offset, ir::Location use) {

@@ -27,6 +27,8 @@ class GlobalTable {
 
   /// Its position in `globals`. Those that it points to are added too.
   unsigned indexOf(const llvm::GlobalVariable& variable, ir::Location use);
+  /// The same for one of the globals of other code.
+  unsigned adopt(const std::vector<Global>& others, unsigned index);
 
   std::vector<Global> globals;
 

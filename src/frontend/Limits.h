@@ -18,6 +18,7 @@ constexpr size_t ScalarsInType = 1 << 20;
 // These are CUDA's own.
 constexpr size_t ParameterBytes = 32'764;
 constexpr size_t LocalBytes = 512 << 10;
+constexpr size_t SharedBytes = 163 << 10;
 
 constexpr size_t GlobalBytes = 1 << 30;
 

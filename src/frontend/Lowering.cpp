@@ -43,19 +43,17 @@ std::vector<ir::Layout::Field> scalarsOf(llvm::Type& type, const llvm::DataLayou
   return layoutOf(type, sizes).fields;
 }
 
-Lowering::Lowering(const Program& program, const std::string& name, FunctionIds& functionIds)
+Lowering::Lowering(const Program& program, const std::string& name, FunctionIds& functionIds,
+                   std::span<const char* const> leading)
     : program_(program),
-      functionIds_(functionIds),
       globals_(program, functionIds),
-      function_(std::make_unique<ir::Function>(ir::Function::Kind::Host, name)) {
+      function_(std::make_unique<ir::Function>(ir::Function::Kind::Host, name)),
+      functionIds_(functionIds) {
   function_->location = program.location;
-  ir::Values shape;
-  for (const char* operand : LaunchOperandNames) shape.push_back(function_->addParameter(Type::I64, operand));
+  for (const char* parameter : leading) function_->addParameter(Type::I64, parameter);
   for (auto [leaf, argument] : llvm::zip(program.leaves, program.kernel().args()))
     values_[&argument] = {function_->addParameter(leaf.type, leaf.name, {leaf.target})};
   firstGlobal_ = function_->numParameters();
-  launch_ = &Builder::atEnd(function_->body()).at(program.location).create(Opcode::Launch, shape);
-  launch_->addRegion().yield().location = program.location;
 }
 
 Entry Lowering::finish() && {
@@ -66,7 +64,7 @@ void Lowering::lower(const llvm::Instruction& instruction, const Builder& builde
   const auto* slot = dyn_cast<llvm::AllocaInst>(&instruction);
   if (!slot) {
     const auto* call = dyn_cast<llvm::CallBase>(&instruction);
-    return define(instruction, call ? lowerCall(*call, *this, builder) : lowerInstruction(instruction, *this, builder));
+    return define(instruction, call ? lowerCall(*call, builder) : lowerInstruction(instruction, *this, builder));
   }
   if (!slot->isStaticAlloca())
     ir::refuse(builder.location, "a local array whose size is not a constant is not supported",
@@ -74,14 +72,11 @@ void Lowering::lower(const llvm::Instruction& instruction, const Builder& builde
   uint64_t bytes = *slot->getAllocationSize(slot->getDataLayout());
   ir::Location firstUse =
       slot->use_empty() ? builder.location : program_.locationOf(*llvm::cast<llvm::Instruction>(*slot->user_begin()));
-  localBytes_ += bytes;
-  if (localBytes_ > limit::LocalBytes) {
-    ir::refuse(firstUse,
-               fmt::format("local variables take more than the {} bytes that a thread may have", limit::LocalBytes),
-               "pass a buffer for the large arrays");
-  }
-  define(*slot, {addStorage(Opcode::Local, builder.integer(Type::I64, bytes), *slot->getAllocatedType(),
-                            slot->getAlign(), firstUse)});
+  define(*slot, {lowerLocal(*slot->getAllocatedType(), bytes, slot->getAlign(), firstUse)});
+}
+
+ir::Values Lowering::lowerCall(const llvm::CallBase& call, const Builder& builder) {
+  return frontend::lowerCall(call, *this, builder);
 }
 
 void Lowering::definePhis(const llvm::BasicBlock& block, const ir::Values& leaves) {
@@ -137,18 +132,48 @@ ir::Values Lowering::lowerConstant(const llvm::Constant& constant, const Builder
   return lowerInstruction(*instruction, *this, builder);
 }
 
-ir::Value* Lowering::lowerGlobal(const llvm::GlobalVariable& variable, ir::Location use) {
-  if (variable.getAddressSpace() != SharedAddressSpace) {
-    unsigned index = globals_.indexOf(variable, use);
-    for (const Global& global : llvm::drop_begin(globals_.globals, function_->numParameters() - firstGlobal_)) {
-      ir::BufferInfo buffer{elementLayout(global.type)};
-      for (const Global::Relocation& relocation : global.relocations)
-        if (!llvm::is_contained(buffer.pointsInto, firstGlobal_ + relocation.target))
-          buffer.pointsInto.push_back(firstGlobal_ + relocation.target);
-      function_->addParameter(Type::Ptr, global.type.name.empty() ? "table" : global.type.name, std::move(buffer));
-    }
-    return function_->parameter(firstGlobal_ + index);
+ir::Value* Lowering::parameterFor(unsigned global) {
+  for (const Global& added : llvm::drop_begin(globals_.globals, function_->numParameters() - firstGlobal_)) {
+    ir::BufferInfo buffer{elementLayout(added.type)};
+    for (const Global::Relocation& relocation : added.relocations)
+      if (!llvm::is_contained(buffer.pointsInto, firstGlobal_ + relocation.target))
+        buffer.pointsInto.push_back(firstGlobal_ + relocation.target);
+    function_->addParameter(Type::Ptr, added.type.name.empty() ? "table" : added.type.name, std::move(buffer));
   }
+  return function_->parameter(firstGlobal_ + global);
+}
+
+ir::Value* Lowering::addStorage(Opcode opcode, ir::Value* bytes, llvm::Type& type, llvm::Align align,
+                                ir::Location location) {
+  ir::Op* position = &body().front();
+  while (position->has(ir::trait::Allocates)) position = position->next();
+  uint64_t stride = std::max<uint64_t>(dataLayout().getTypeAllocSize(&innermostElement(type)), 1);
+  ir::Attributes attributes{.stride = static_cast<int64_t>(stride), .align = static_cast<int64_t>(align.value())};
+  return Builder(*position).at(location).create(opcode, {bytes}, {Type::Ptr}, attributes).result();
+}
+
+const llvm::DataLayout& Lowering::dataLayout() const { return program_.module->getDataLayout(); }
+
+KernelLowering::KernelLowering(const Program& program, const std::string& name, FunctionIds& functionIds)
+    : Lowering(program, name, functionIds, LaunchOperandNames) {
+  ir::Values shape = function_->body().arguments();
+  shape.resize(ir::launch_operand::Count);
+  launch_ = &Builder::atEnd(function_->body()).at(program.location).create(Opcode::Launch, shape);
+  launch_->addRegion().yield().location = program.location;
+}
+
+ir::Value* KernelLowering::lowerLocal(llvm::Type& type, uint64_t bytes, llvm::Align align, ir::Location firstUse) {
+  localBytes_ += bytes;
+  if (localBytes_ > limit::LocalBytes) {
+    ir::refuse(firstUse,
+               fmt::format("local variables take more than the {} bytes that a thread may have", limit::LocalBytes),
+               "pass a buffer for the large arrays");
+  }
+  return addStorage(Opcode::Local, function_->integer(Type::I64, bytes), type, align, firstUse);
+}
+
+ir::Value* KernelLowering::lowerGlobal(const llvm::GlobalVariable& variable, ir::Location use) {
+  if (variable.getAddressSpace() != SharedAddressSpace) return parameterFor(globals_.indexOf(variable, use));
 
   bool isDynamic = variable.isDeclaration();
   llvm::Type& type = *variable.getValueType();
@@ -158,16 +183,5 @@ ir::Value* Lowering::lowerGlobal(const llvm::GlobalVariable& variable, ir::Locat
   storage->name = shortName(variable);
   return storage;
 }
-
-ir::Value* Lowering::addStorage(Opcode opcode, ir::Value* bytes, llvm::Type& type, llvm::Align align,
-                                ir::Location location) {
-  ir::Op* position = &kernel().front();
-  while (position->has(ir::trait::Allocates)) position = position->next();
-  uint64_t stride = std::max<uint64_t>(dataLayout().getTypeAllocSize(&innermostElement(type)), 1);
-  ir::Attributes attributes{.stride = static_cast<int64_t>(stride), .align = static_cast<int64_t>(align.value())};
-  return Builder(*position).at(location).create(opcode, {bytes}, {Type::Ptr}, attributes).result();
-}
-
-const llvm::DataLayout& Lowering::dataLayout() const { return program_.module->getDataLayout(); }
 
 }  // namespace unweave::frontend

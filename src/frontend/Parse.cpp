@@ -52,9 +52,18 @@ constexpr const char* Arguments[] = {
     "-w", "-ferror-limit=5", "-fno-color-diagnostics", "-fmessage-length=0", "-"};
 // clang-format on
 
+/// These override the above. A `throw` ends the run, so nothing is ever unwound.
+constexpr const char* HostArguments[] = {"--cuda-host-only", "-Qunused-arguments", "-fignore-exceptions",
+                                         "-fno-threadsafe-statics"};
+
 /// Finding the system's headers is slow, so it is done once.
+template <bool IsForHost = false>
 const clang::CompilerInvocation& commonInvocation() {
-  static const std::unique_ptr<clang::CompilerInvocation> invocation = clang::createInvocation(Arguments);
+  static const std::unique_ptr<clang::CompilerInvocation> invocation = [] {
+    std::vector<const char*> arguments(std::begin(Arguments), std::end(Arguments));
+    if (IsForHost) llvm::append_range(arguments, HostArguments);
+    return clang::createInvocation(arguments);
+  }();
   if (!invocation) ir::internalError("Clang rejects the front end's options");
   return *invocation;
 }
@@ -69,7 +78,8 @@ llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> fileSystemWithHeaders() {
 }
 
 std::shared_ptr<clang::CompilerInvocation> invocationFor(const Source& source) {
-  auto invocation = std::make_shared<clang::CompilerInvocation>(commonInvocation());
+  auto invocation =
+      std::make_shared<clang::CompilerInvocation>(source.isForHost ? commonInvocation<true>() : commonInvocation());
   // To Clang, "-" is the standard input.
   std::string path = source.path.empty() || source.path == "-" ? "<source>" : source.path;
   clang::FrontendOptions& frontend = invocation->getFrontendOpts();

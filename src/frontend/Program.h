@@ -1,10 +1,14 @@
-// Device code on its way from Clang to our IR, and what the steps between need to know about LLVM's values.
+// Code on its way from Clang to our IR, and what the steps between need to know about LLVM's values.
 #pragma once
 
 #include <map>
 
 #include "frontend/Frontend.h"
 #include "frontend/Leaves.h"
+
+namespace clang {
+class Decl;
+}
 
 namespace llvm {
 class DataLayout;
@@ -43,6 +47,10 @@ struct Program {
   ir::LaunchLimits limits;
   std::vector<Leaf> leaves;  ///< One for each argument of the kernel, once it is flattened.
   std::map<const llvm::GlobalVariable*, SourceType> variableTypes;
+  /// What each function and variable stands for in the source, if anything.
+  std::map<llvm::GlobalValue*, const clang::Decl*, std::less<>> declarations;
+  /// Keeps the host's variables apart from the device's.
+  std::string symbolPrefix;
   std::vector<std::string> libraryDirs;
 };
 

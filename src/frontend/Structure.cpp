@@ -246,10 +246,14 @@ class Structurer {
 
 }  // namespace
 
+void structure(const Program& program, Lowering& lowering) {
+  Structurer(program, lowering).build(lowering.body());
+  sweep(lowering.body());
+}
+
 Entry structure(const Program& program, const std::string& name, FunctionIds& functionIds) {
-  Lowering lowering(program, name, functionIds);
-  Structurer(program, lowering).build(lowering.kernel());
-  sweep(lowering.kernel());
+  KernelLowering lowering(program, name, functionIds);
+  structure(program, lowering);
   return std::move(lowering).finish();
 }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace unweave::runtime {
@@ -28,6 +29,11 @@ class Device {
   virtual void read(void* toHost, const std::byte* from, size_t bytes) const = 0;
   /// Puts later work behind what another queue of the same name holds now.
   virtual void follow(const Device& other) const = 0;
+
+  /// The bytes that could be allocated now.
+  virtual size_t freeMemory() const = 0;
+  /// The value of a cudaDeviceAttr, if it is known. The host describes a small GPU, the same on every machine.
+  virtual std::optional<int> attribute(int which) const = 0;
 
   template <class T>
   T read(const std::byte* from) const {

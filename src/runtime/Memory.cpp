@@ -63,6 +63,11 @@ class Pool {
     bytes_ += capacity;
   }
 
+  size_t bytes() {
+    std::scoped_lock lock(mutex_);
+    return bytes_;
+  }
+
   void clear() {
     std::scoped_lock lock(mutex_);
     while (!blocks_.empty()) freeOldest();
@@ -131,6 +136,8 @@ Allocation allocate(size_t bytes) {
   if (!data) throw std::bad_alloc();
   return Allocation(data, ReturnToPool{bytes});
 }
+
+size_t pooledBytes() { return Pool::instance().bytes(); }
 
 void fillMemory(std::byte* data, uint8_t value, size_t bytes) {
   inSlices(bytes, [=](size_t begin, size_t size) { std::memset(data + begin, value, size); });

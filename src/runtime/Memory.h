@@ -18,6 +18,9 @@ using Allocation = std::unique_ptr<std::byte[], ReturnToPool>;
 /// pages costs more than most kernels do. Throws std::bad_alloc.
 Allocation allocate(size_t bytes);
 
+/// What the pool holds, and would give up if memory ran out.
+size_t pooledBytes();
+
 /// These use every core when there is enough to do.
 void fillMemory(std::byte* data, uint8_t value, size_t bytes);
 void copyMemory(std::byte* to, const std::byte* from, size_t bytes);

@@ -43,7 +43,7 @@ class Liveness {
     if (op.is(Opcode::Yield) || op.is(Opcode::Push) || op.is(Opcode::Pop)) return;
     if (op.is(Opcode::Free) && op.operand(0)->definedBy(Opcode::Alloc)) return;
     if (op.hasFlag(flag::Volatile)) return mark(&op);
-    if (op.has(trait::Writes) || op.is(Opcode::Copy)) {
+    if (analysis::writesMemory(op)) {
       const analysis::PointsTo& address = origins_.of(op.operand(0));
       bool isSeen = address.isUnknown || address.targets.empty();
       for (const analysis::Target& target : address.targets) {

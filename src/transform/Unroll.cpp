@@ -20,7 +20,7 @@ bool isWorthUnrolling(const Op& loop) {
     return op->info().shape == Shape::Shuffle && loop.region().defines(op->operand(2));
   };
   auto mustStaySingle = [](const Op* op) {
-    return op->is(Opcode::Push) || op->is(Opcode::Pop) || op->is(Opcode::Loop);
+    return op->is(Opcode::Push) || op->is(Opcode::Pop) || op->is(Opcode::Loop) || op->is(Opcode::Launch);
   };
   return ops.size() <= kLargestBody && std::ranges::any_of(ops, movesWithTheLoop) &&
          std::ranges::none_of(ops, mustStaySingle);

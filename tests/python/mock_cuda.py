@@ -163,6 +163,10 @@ class Mock:
     def cuDeviceTotalMem(self, out):
         put(out, 2**34)
 
+    def cuMemGetInfo(self, free, total):
+        put(free, 2**33)
+        put(total, 2**34)
+
     def cuDevicePrimaryCtxRetain(self, out, device):
         put(out, CONTEXT + low(device))
 

@@ -23,3 +23,7 @@
 #include "unweave/runtime_api.h"
 #include "unweave/threads.h"
 #include "unweave/vector_types.h"
+
+#ifndef __CUDA_ARCH__
+#include "unweave/runtime.h"
+#endif

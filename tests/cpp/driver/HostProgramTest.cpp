@@ -69,6 +69,40 @@ TEST(HostProgram, RehearsalShowsEachSiteOnceAndTouchesNothing) {
   EXPECT_THAT(x, ElementsAre(1));
 }
 
+TEST(HostProgram, RehearsalShowsBothArmsButOneOfTwoVersions) {
+  HostProgram program(ir::parse(R"(func @f(%c: bool) {
+    %huge = alloc 1125899906842624:i64 : ptr
+    %threads = load %huge : i64
+    if %c {
+      launch 1:i64, 1:i64, 1:i64, %threads, 1:i64, 1:i64, 0:i64 "first" {
+      }
+    }
+    if %c {
+      launch 1:i64, 1:i64, 1:i64, 2:i64, 1:i64, 1:i64, 0:i64 "twin" {
+      }
+    } else {
+      launch 1:i64, 1:i64, 1:i64, 3:i64, 1:i64, 1:i64, 0:i64 "twin" {
+      }
+    }
+  })"));
+  std::vector<std::string> shown;
+  program.rehearse(std::vector<runtime::Argument>{{0}},
+                   [&](const LaunchSite& site, const runtime::LaunchRecord& record) {
+                     shown.push_back(site.name() + std::to_string(record.block[0]));
+                   });
+  EXPECT_THAT(shown, ElementsAre("first1", "twin3"));
+}
+
+TEST(KernelCache, IsSharedByKernelsThatDifferOnlyInTheNamesOfParameters) {
+  auto kernel = [](const std::string& name, const std::string& value) {
+    return ir::parse("kernel @k(%" + name + ": ptr<f32>) {\n store %" + name + ", " + value + ":f32\n}");
+  };
+  KernelCache cache;
+  const Executables* first = &cache.of(*kernel("x", "1.0"));
+  EXPECT_EQ(&KernelCache(cache).of(*kernel("y", "1.0")), first);
+  EXPECT_NE(&cache.of(*kernel("x", "2.0")), first);
+}
+
 TEST(HostProgram, CompilesAKernelWithEachValueOfAFlag) {
   HostProgram program(ir::parse(R"(func @f(%x: ptr<f32> noalias, %wanted: bool) {
     %flag = specialize %wanted : bool

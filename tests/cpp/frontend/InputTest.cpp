@@ -102,9 +102,10 @@ TEST(Names, FindKernelsAsCppDoes) {
     template <class T> __global__ void both(T, T) {}
     __global__ void twice(int) {}
     __global__ void twice(float) {}
+    __device__ void helper() {}
     void host() { both<<<1, 1>>>(1, 2); })"});
   for (const char* name : {"ns::scale<float, 4>", "ns::scale<Tag>", "::ns::scale<unsigned char, (3 > 2)>", "hidden",
-                           "plain", "both", "both<int*>"})
+                           "plain", "both", "both<int*>", "host"})
     EXPECT_NO_THROW(unit.lower(name)) << name;
   ASSERT_EQ(unit.kernels().size(), 7u);
   EXPECT_EQ(unit.kernels()[0].signature, "template <class T, int N = 2> ns::scale(T* x, const float* y)");
@@ -122,7 +123,7 @@ TEST(Names, FindKernelsAsCppDoes) {
     EXPECT_THAT(rejection(name), HasSubstr("is not the name of a kernel")) << name;
 
   auto refusal = [&](const char* name) { return errorOf(ErrorKind::Compile, [&] { unit.lower(name); }); };
-  EXPECT_THAT(refusal("host"), HasSubstr("'host' is a host function"));
+  EXPECT_THAT(refusal("helper"), HasSubstr("'helper' is a __device__ function"));
   EXPECT_THAT(refusal("ns::scale<nothing>"), HasSubstr("undeclared identifier 'nothing'"));
   EXPECT_THAT(refusal("ns::scale<1, 2, 3>"), HasSubstr("these template arguments do not fit"));
 }

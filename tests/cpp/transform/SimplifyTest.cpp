@@ -154,6 +154,33 @@ TEST(Simplify, UnrollsAButterfly) {
                       store %p, %sum)");
 }
 
+TEST(Simplify, SeesWhatLaunchesDoToTheMemoryOfTheHost) {
+  auto host = ir::parse(R"(func @f(%p: ptr<f32> noalias) {
+    %unread = alloc 4:i64 : ptr
+    fill %unread, 0:i8, 4:i64
+    %before = load %p : f32
+    %count = loop true, 1:i32 : i32 (%k) {
+      launch 1:i64, 1:i64, 1:i64, 32:i64, 1:i64, 1:i64, 0:i64 {
+        %v = load %p : f32
+        %w = shuffle_xor -1:i32, %v, %k, 32:i32 : f32
+        store %p, %w
+      }
+      %next = add %k, 1:i32 : i32
+      %again = slt %next, 3:i32 : bool
+      yield %again, %next
+    }
+    %after = load %p : f32
+    %sum = fadd %before, %after : f32
+    store %p, %sum
+    free %unread
+  })");
+  simplify(*host);
+  auto count = [&](ir::Opcode opcode) { return ir::collect(host->body(), opcode).size(); };
+  EXPECT_EQ(count(ir::Opcode::Alloc) + count(ir::Opcode::Fill) + count(ir::Opcode::Free), 0u);
+  EXPECT_EQ(count(ir::Opcode::Load), 3u);
+  EXPECT_EQ(count(ir::Opcode::Launch), 1u);
+}
+
 TEST(Contract, FusesOnceAndOnlyWhereAllowed) {
   expectRewrite(contractMultiplyAdds, kParameters,
                 R"(%a = fmul %x, %x contract : f32

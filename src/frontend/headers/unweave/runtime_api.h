@@ -1,4 +1,4 @@
-// The runtime API and textures, declared so that the host code beside a kernel parses.
+// The runtime API and textures, declared so that the host code beside a kernel parses. runtime.h defines the API.
 #pragma once
 
 #include <stddef.h>
@@ -56,14 +56,30 @@ enum cudaDeviceAttr {
   cudaDevAttrMaxSharedMemoryPerBlock,
   cudaDevAttrTotalConstantMemory,
   cudaDevAttrWarpSize,
+  cudaDevAttrMaxPitch,
+  cudaDevAttrMaxRegistersPerBlock,
+  cudaDevAttrClockRate,
   cudaDevAttrMultiProcessorCount = 16,
-  cudaDevAttrL2CacheSize = 38,
+  cudaDevAttrIntegrated = 18,
+  cudaDevAttrCanMapHostMemory,
+  cudaDevAttrComputeMode,
+  cudaDevAttrConcurrentKernels = 31,
+  cudaDevAttrPciBusId = 33,
+  cudaDevAttrPciDeviceId,
+  cudaDevAttrMemoryClockRate = 36,
+  cudaDevAttrGlobalMemoryBusWidth,
+  cudaDevAttrL2CacheSize,
   cudaDevAttrMaxThreadsPerMultiProcessor,
+  cudaDevAttrAsyncEngineCount,
+  cudaDevAttrUnifiedAddressing,
   cudaDevAttrComputeCapabilityMajor = 75,
   cudaDevAttrComputeCapabilityMinor,
   cudaDevAttrMaxSharedMemoryPerMultiprocessor = 81,
+  cudaDevAttrMaxRegistersPerMultiprocessor,
+  cudaDevAttrManagedMemory,
   cudaDevAttrCooperativeLaunch = 95,
   cudaDevAttrMaxSharedMemoryPerBlockOptin = 97,
+  cudaDevAttrMaxBlocksPerMultiprocessor = 106,
 };
 
 typedef struct CUstream_st* cudaStream_t;
@@ -79,7 +95,8 @@ constexpr unsigned cudaMemAttachGlobal = 1, cudaMemAttachHost = 2;
 constexpr int cudaCpuDeviceId = -1;
 
 struct cudaDeviceProp {
-  char name[256];
+  // A constant, so that it can be printed.
+  static constexpr char name[256] = "unweave";
   size_t totalGlobalMem, totalConstMem, memPitch, sharedMemPerBlock, sharedMemPerBlockOptin, sharedMemPerMultiprocessor;
   int major, minor, warpSize, multiProcessorCount, regsPerBlock, regsPerMultiprocessor;
   int maxThreadsPerBlock, maxThreadsPerMultiProcessor, maxBlocksPerMultiProcessor, maxThreadsDim[3], maxGridSize[3];
@@ -92,11 +109,30 @@ struct cudaFuncAttributes {
   int maxThreadsPerBlock, numRegs, maxDynamicSharedSizeBytes;
 };
 
+namespace __uw {
+
+/// A grid or a block as it was written. Converting it to dim3 could wrap a size around.
+struct Extents {
+  UNWEAVE_ANYWHERE Extents(long long x, long long y, long long z = 1) : x(x), y(y), z(z) {}
+  template <class Size>
+  UNWEAVE_ANYWHERE Extents(Size size) : y(1), z(1) {
+    if constexpr (__is_class(Size)) {
+      dim3 sizes = size;
+      x = sizes.x, y = sizes.y, z = sizes.z;
+    } else {
+      x = size;
+    }
+  }
+
+  long long x, y, z;
+};
+
+}  // namespace __uw
+
 extern "C" {
 
-// Clang turns <<<>>> into one of these, by the version of the toolkit that it takes to be installed.
-cudaError_t cudaConfigureCall(dim3 grid, dim3 block, size_t sharedBytes = 0, cudaStream_t stream = 0);
-unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t sharedBytes = 0, cudaStream_t stream = 0);
+// Clang turns <<<>>> into a call of this, since it finds no toolkit that is recent enough for anything else.
+cudaError_t cudaConfigureCall(__uw::Extents grid, __uw::Extents block, size_t sharedBytes = 0, cudaStream_t stream = 0);
 
 cudaError_t cudaGetLastError();
 cudaError_t cudaPeekAtLastError();
@@ -124,8 +160,14 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream = 0);
 cudaError_t cudaMemcpy2D(void* to, size_t toPitch, const void* from, size_t fromPitch, size_t width, size_t height,
                          cudaMemcpyKind kind);
+cudaError_t cudaMemcpy2DAsync(void* to, size_t toPitch, const void* from, size_t fromPitch, size_t width, size_t height,
+                              cudaMemcpyKind kind, cudaStream_t stream = 0);
 cudaError_t cudaMemset(void* to, int byte, size_t bytes);
 cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t stream = 0);
+cudaError_t cudaMemset2D(void* to, size_t pitch, int byte, size_t width, size_t height);
+cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int byte, size_t width, size_t height, cudaStream_t stream = 0);
+cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned flags);
+cudaError_t cudaHostUnregister(void* pointer);
 cudaError_t cudaMemPrefetchAsync(const void* pointer, size_t bytes, int device, cudaStream_t stream = 0);
 
 cudaError_t cudaStreamCreate(cudaStream_t* stream);
@@ -135,6 +177,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamQuery(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags = 0);
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, void (*function)(void*), void* data);
 
 cudaError_t cudaEventCreate(cudaEvent_t* event, unsigned flags = 0);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
@@ -158,9 +201,13 @@ template <class T>
 cudaError_t cudaHostAlloc(T** pointer, size_t bytes, unsigned flags);
 template <class T>
 cudaError_t cudaMallocPitch(T** pointer, size_t* pitch, size_t width, size_t height);
+template <class T>
+cudaError_t cudaHostGetDevicePointer(T** onDevice, void* onHost, unsigned flags);
 
 template <class T>
 cudaError_t cudaGetSymbolAddress(void** pointer, const T& symbol);
+template <class T>
+cudaError_t cudaGetSymbolSize(size_t* bytes, const T& symbol);
 template <class T>
 cudaError_t cudaMemcpyToSymbol(const T& symbol, const void* from, size_t bytes, size_t offset = 0,
                                cudaMemcpyKind kind = cudaMemcpyHostToDevice);
@@ -170,13 +217,16 @@ cudaError_t cudaMemcpyToSymbolAsync(const T& symbol, const void* from, size_t by
 template <class T>
 cudaError_t cudaMemcpyFromSymbol(void* to, const T& symbol, size_t bytes, size_t offset = 0,
                                  cudaMemcpyKind kind = cudaMemcpyDeviceToHost);
+template <class T>
+cudaError_t cudaMemcpyFromSymbolAsync(void* to, const T& symbol, size_t bytes, size_t offset = 0,
+                                      cudaMemcpyKind kind = cudaMemcpyDeviceToHost, cudaStream_t stream = 0);
 
 template <class Kernel>
-cudaError_t cudaLaunchKernel(Kernel* kernel, dim3 grid, dim3 block, void** arguments, size_t sharedBytes = 0,
-                             cudaStream_t stream = 0);
+cudaError_t cudaLaunchKernel(Kernel* kernel, __uw::Extents grid, __uw::Extents block, void** arguments,
+                             size_t sharedBytes = 0, cudaStream_t stream = 0);
 template <class Kernel>
-cudaError_t cudaLaunchCooperativeKernel(Kernel* kernel, dim3 grid, dim3 block, void** arguments, size_t sharedBytes = 0,
-                                        cudaStream_t stream = 0);
+cudaError_t cudaLaunchCooperativeKernel(Kernel* kernel, __uw::Extents grid, __uw::Extents block, void** arguments,
+                                        size_t sharedBytes = 0, cudaStream_t stream = 0);
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute attribute, int value);
 template <class Kernel>

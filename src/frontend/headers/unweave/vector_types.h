@@ -28,6 +28,16 @@ UNWEAVE_VECTORS(double, double)
 
 struct dim3 {
   UNWEAVE_ANYWHERE constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+#ifndef __CUDA_ARCH__
+  /// A wider size that does not fit becomes one that no launch accepts, where it could wrap around to one that does.
+  template <class X, class Y = unsigned, class Z = unsigned,
+            class = char[__is_integral(X) && __is_integral(Y) && __is_integral(Z) ? 1 : -1]>
+  UNWEAVE_ANYWHERE constexpr dim3(X x, Y y = 1, Z z = 1) : x(saturate(x)), y(saturate(y)), z(saturate(z)) {}
+  template <class Size>
+  UNWEAVE_ANYWHERE static constexpr unsigned saturate(Size size) {
+    return sizeof size > 4 && static_cast<unsigned long long>(size) > ~0u ? ~0u : size;
+  }
+#endif
   UNWEAVE_ANYWHERE constexpr dim3(uint3 size) : x(size.x), y(size.y), z(size.z) {}
   UNWEAVE_ANYWHERE constexpr operator uint3() const { return {x, y, z}; }
 

@@ -1,0 +1,20 @@
+// The parts of the C and C++ libraries that host code may call.
+#pragma once
+
+#include "frontend/Program.h"
+
+namespace unweave::frontend {
+
+/// On a call of printf that writes to the standard error.
+constexpr const char* ToStandardError = "unweave.stderr";
+
+/// Turns calls that allocate, free and print into calls of builtins. Returns whether there were any.
+bool bindLibraryCalls(llvm::Function& function);
+
+/// Names each allocation after the variable that receives it. Run while the variables are still in memory.
+void nameAllocations(llvm::Function& function);
+
+/// Refuses a call into a library that is known not to work, and returns for any other.
+void refuseForeignCall(const llvm::Function& callee, ir::Location location);
+
+}  // namespace unweave::frontend

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "frontend/Globals.h"
+#include "frontend/host/Sides.h"
+
+namespace unweave::frontend {
+
+/// Turns normalized host code into an entry, with the kernels that it launches inside.
+Entry structure(const HostCode& code, DeviceSide& device, FunctionIds& functionIds);
+
+}  // namespace unweave::frontend
