@@ -69,7 +69,7 @@ def coloured(values: Floats) -> Floats:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=40, help="of gradient descent (default: 40)")
+    parser.add_argument("--steps", type=int, default=20, help="of gradient descent (default: 20)")
     parser.add_argument("--output", type=Path, default=Path("wave_speed.png"), help="default: wave_speed.png")
     options = parser.parse_args()
 

@@ -14,6 +14,14 @@ def test_the_demo_recovers_its_volume(tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_wave_speed_is_fitted(tmp_path):
+    picture = tmp_path / "result.png"
+    command = [sys.executable, EXAMPLES / "fit_wave_speed.py", "--steps", "3", "--output", picture]
+    printed = subprocess.check_output(command, text=True)
+    assert float(re.search(r"([\d.]+)% of the misfit is left", printed)[1]) < 55
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_first_example_of_the_readme_runs():
     code = re.search(r"```python\n(.*?)```", (EXAMPLES.parent / "README.md").read_text(), re.DOTALL)[1]
     names = {}

@@ -1,5 +1,6 @@
-"""The first few random host functions. fuzz.py runs more."""
+"""The first few random host functions. UNWEAVE_RANDOM_PROGRAMS=500 in the environment runs more."""
 
+import os
 from dataclasses import replace
 
 import pytest
@@ -7,7 +8,7 @@ from kernel_properties import Violation
 from program_generator import generate
 from program_properties import load, verify
 
-PROGRAMS = [generate(seed) for seed in range(16)]
+PROGRAMS = [generate(seed) for seed in range(int(os.environ.get("UNWEAVE_RANDOM_PROGRAMS", "16")))]
 
 
 @pytest.fixture(scope="module")

@@ -154,7 +154,9 @@ class HostSweep {
       at.create(Opcode::Copy, {aside, std::exchange(adjoints, aside), bytes});
       clear(at, to, bytes);
     }
-    emitAddBuffer(at, shadowOf(at, from), adjoints, bytes, layout, frame_.rerun.placeOf(from).offset);
+    Value* sums = shadowOf(at, from);
+    if (sums->name.empty()) sums->name = derivativeName(from);
+    emitAddBuffer(at, sums, adjoints, bytes, layout, frame_.rerun.placeOf(from).offset);
     if (!mayOverlap) clear(at, to, bytes);
     scope.release(at);
   }
