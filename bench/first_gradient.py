@@ -5,6 +5,7 @@ The arguments are small and made beforehand, so that the time is that of compili
 
 import argparse
 import multiprocessing
+import os
 import runpy
 import statistics
 import time
@@ -40,12 +41,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="+", choices=sorted(path.stem for path in HERE.glob("*.cu")))
     parser.add_argument("--repeats", type=int, default=3, help="the median of this many is shown (default: 3)")
+    parser.add_argument("--warm", action="store_true", help="use the disk cache, and fill it first")
     options = parser.parse_args()
+    if not options.warm:
+        os.environ["UNWEAVE_CACHE_DIR"] = ""
 
     print(f"{'workload, ms':14}" + "".join(f"{step:>11}" for step in STEPS) + f"{'source to gradient':>20}")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for name in options.workloads:
-            runs = [pool.apply(time_steps, [name]) for _ in range(options.repeats)]
+            runs = [pool.apply(time_steps, [name]) for _ in range(options.warm + options.repeats)][options.warm :]
             steps = "".join(f"{1e3 * statistics.median(times):11.0f}" for times in zip(*runs, strict=True))
             print(f"{name:14}{steps}{1e3 * statistics.median(sum(run[1:]) for run in runs):20.0f}", flush=True)
 

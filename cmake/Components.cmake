@@ -16,6 +16,9 @@ endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
                     $<$<BOOL:${UNWEAVE_WERROR}>:-Werror>)
 
+# The build ID tells the entries of the disk cache apart from those of any other build.
+add_link_options(LINKER:--build-id,--gc-sections)
+
 # Makes the library unweave_NAME from src/NAME, and the test program test_NAME from tests/cpp/NAME.
 function(unweave_component name)
   cmake_parse_arguments(ARG "" "" "LINKS;PRIVATE_LINKS;TEST_LINKS" ${ARGN})
@@ -31,5 +34,6 @@ function(unweave_component name)
     target_link_libraries(test_${name} PRIVATE unweave_${name} ${ARG_TEST_LINKS} GTest::gmock GTest::gtest_main)
     set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
     add_test(NAME ${name} COMMAND test_${name})
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT UNWEAVE_CACHE_DIR=)
   endif()
 endfunction()

@@ -6,6 +6,8 @@
 #include "cpu/Emit.h"
 #include "cpu/Jit.h"
 #include "cpu/Launcher.h"
+#include "ir/Archive.h"
+#include "runtime/DiskCache.h"
 
 namespace unweave::cpu {
 namespace {
@@ -20,9 +22,14 @@ FrameNeeds generate(Code& code, const LoweredKernel& kernel) {
 class Version {
  public:
   Version(const ir::Function& kernel, IndexWidth width) : kernel_(kernel, width) {
-    Code code;
-    needs_ = generate(code, kernel_);
-    machineCode_ = loadFunction(code.module(), Code::kFunctionName);
+    std::string packed = runtime::cached(ir::pack(std::string_view("machine code"), hostTarget(), width, kernel), [&] {
+      Code code;
+      FrameNeeds needs = generate(code, kernel_);
+      return ir::pack(needs, compileFunction(code.module(), Code::kFunctionName));
+    });
+    auto [needs, object] = ir::unpack<std::pair<FrameNeeds, std::string>>(packed);
+    needs_ = needs;
+    machineCode_ = loadFunction(std::move(object));
   }
 
   void launch(const runtime::LaunchRecord& record) const {

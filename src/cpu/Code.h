@@ -107,8 +107,6 @@ class Code {
   Term constant(ir::Type type, ir::Bits bits);
   Term i32(int64_t value) { return constant(ir::Type::I32, value); }
   Term i64(int64_t value) { return constant(ir::Type::I64, value); }
-  /// The address of something in this process.
-  Term pointer(auto* object) { return i64(reinterpret_cast<intptr_t>(object)); }
   /// 0, step, 2 * step...
   Term ramp(ir::Type type, unsigned lanes, int64_t step = 1);
   /// An operation with the trait Library.

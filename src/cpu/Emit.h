@@ -5,7 +5,7 @@
 
 namespace unweave::cpu {
 
-/// Fills `code` with a BlockFunction. It refers to the operations of `kernel`, which must outlive it.
+/// Fills `code` with a BlockFunction.
 FrameNeeds emitBlock(Code& code, const LoweredKernel& kernel);
 
 /// Emits any operation that holds no barrier of the block, and defines its results.

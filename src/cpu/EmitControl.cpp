@@ -1,7 +1,6 @@
 // Branches and loops within one gang. Those that its lanes take together stay as they are. Otherwise each region runs
 // under a mask, and is skipped when that is empty.
 #include "cpu/Emit.h"
-#include "runtime/Print.h"
 
 namespace unweave::cpu {
 
@@ -100,11 +99,6 @@ void emitLoop(Gang& gang, const Op& op) {
   for (const CarriedVariable& variable : carried) variable.leave();
 }
 
-uint64_t printOne(const Op* op, const uint64_t* arguments) {
-  runtime::print(op->attributes.text, {arguments, op->operands().size()});
-  return 0;
-}
-
 void emitPrint(Gang& gang, const Op& op) {
   Code& code = gang.code;
   std::vector<LaneArray> columns;
@@ -116,7 +110,7 @@ void emitPrint(Gang& gang, const Op& op) {
   Term arguments = code.stackMemory(columns.size() * sizeof(uint64_t));
   gang.forEachLane([&](Term lane) {
     for (size_t i = 0; i < columns.size(); ++i) code.store(arguments + i * sizeof(uint64_t), columns[i][lane]);
-    code.call(code.pointer(&printOne), {code.pointer(&op), arguments});
+    code.call(gang.frameField(Type::Ptr, offsetof(Frame, print)), {code.argument(), gang.numberOf(op), arguments});
   });
 }
 

@@ -1,10 +1,9 @@
-// What the machine code of a kernel and the worker that runs it know of each other.
+// What the machine code of a kernel and the worker that runs it know of each other. The code holds no address,
+// so that another process can load it: it names an operation by its place in LoweredKernel::reported.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-
-#include "ir/IR.h"
 
 namespace unweave::cpu {
 
@@ -25,13 +24,14 @@ struct Frame {
   TapeCursor* tapes = nullptr;
   /// Makes room for at least `bytes` more, and returns 0 if there is none.
   uint64_t (*growTape)(Frame* frame, TapeCursor* tape, uint64_t bytes) = nullptr;
+  uint64_t (*print)(Frame* frame, uint64_t op, const uint64_t* arguments) = nullptr;
   uint32_t gridDim[3] = {};
   uint32_t blockIdx[3] = {};
   /// Whether this is the launch's only worker.
   bool isAlone = false;
 
   /// The `fail`, or the `push` that found no room, and a thread that ran it.
-  const ir::Op* failedOp = nullptr;
+  uint64_t failedOp = 0;
   uint32_t failedThread = 0;
 };
 

@@ -113,8 +113,12 @@ Term Gang::addressOfTape(const Op& tape) {
   return tapes_ + (copy_ + firstTape_[&tape]) * sizeof(TapeCursor);
 }
 
+Term Gang::numberOf(const Op& op) const {
+  return code.i64(std::ranges::find(kernel.reported, &op) - kernel.reported.begin());
+}
+
 void Gang::fail(const Op& op) const {
-  code.store(code.argument() + offsetof(Frame, failedOp), code.pointer(&op));
+  code.store(code.argument() + offsetof(Frame, failedOp), numberOf(op));
   code.store(code.argument() + offsetof(Frame, failedThread), firstThread() + firstActiveLane());
   code.leave(code.i32(0));
 }

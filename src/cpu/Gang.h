@@ -76,6 +76,8 @@ class Gang {
 
   /// A member of the Frame.
   Term frameField(ir::Type type, size_t offset) const { return code.load(type, code.argument() + offset); }
+  /// How the worker is told of an operation that prints or fails.
+  Term numberOf(const ir::Op& op) const;
   /// Ends the block, blaming the first active lane.
   void fail(const ir::Op& op) const;
 

@@ -1,6 +1,7 @@
 // LLVM's C interface does all that is needed here, and its headers compile ten times faster.
 #include "cpu/Jit.h"
 
+#include <fmt/core.h>
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>
@@ -8,6 +9,7 @@
 
 #include <atomic>
 
+#include "cpu/MathRoutines.h"
 #include "ir/Diagnostic.h"
 
 namespace unweave::cpu {
@@ -20,6 +22,9 @@ constexpr const char* kPasses = "mem2reg,early-cse,simplifycfg,loop-mssa(licm),e
 /// Allocating registers well takes time that grows with the square of the basic blocks. Past this many it takes longer
 /// than it is likely to save.
 constexpr unsigned kMostBlocksToOptimise = 3000;
+
+/// The function of every object file has this name. Each that is loaded gets another, of the same length.
+constexpr std::string_view kUnloadedName = "unweave_kernel_################";
 
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, void (*)(Handle)>;
@@ -47,9 +52,9 @@ Target detectTarget() {
   LLVMInitializeNativeTarget();
   LLVMInitializeNativeAsmPrinter();
   std::string processor = take(LLVMGetHostCPUName());
-  if (hostHas("avx512f")) return {processor, "AVX-512", 64};
-  if (hostHas("avx2")) return {processor, "AVX2", 32};
-  return {processor, "128-bit vectors", 16};
+  if (hostHas("avx512f")) return {processor, "AVX-512", 64, hostFeatures()};
+  if (hostHas("avx2")) return {processor, "AVX2", 32, hostFeatures()};
+  return {processor, "128-bit vectors", 16, hostFeatures()};
 }
 
 Owned<LLVMTargetMachineRef> makeMachine(LLVMCodeGenOptLevel level) {
@@ -94,12 +99,23 @@ Owned<LLVMMemoryBufferRef> generate(LLVMModuleRef module, LLVMCodeGenFileType ki
   return {buffer, LLVMDisposeMemoryBuffer};
 }
 
+void defineRoutines(LLVMOrcLLJITRef jit) {
+  constexpr LLVMJITSymbolFlags kFlags = {LLVMJITSymbolGenericFlagsExported | LLVMJITSymbolGenericFlagsCallable, 0};
+  std::vector<LLVMOrcCSymbolMapPair> symbols;
+  for (const Routine& routine : allRoutines())
+    symbols.push_back(
+        {LLVMOrcLLJITMangleAndIntern(jit, routine.symbol), {reinterpret_cast<uintptr_t>(routine.address), kFlags}});
+  check(
+      LLVMOrcJITDylibDefine(LLVMOrcLLJITGetMainJITDylib(jit), LLVMOrcAbsoluteSymbols(symbols.data(), symbols.size())));
+}
+
 /// It is never destroyed, since kernels may be released while the process exits.
 LLVMOrcLLJITRef linker() {
   static LLVMOrcLLJITRef jit = [] {
     hostTarget();
     LLVMOrcLLJITRef made = nullptr;
     check(LLVMOrcCreateLLJIT(&made, nullptr));
+    defineRoutines(made);
     return made;
   }();
   return jit;
@@ -129,18 +145,24 @@ std::string assemblyText(llvm::Module& module) {
   return {LLVMGetBufferStart(text.get()), LLVMGetBufferSize(text.get())};
 }
 
-std::shared_ptr<void> loadFunction(llvm::Module& module, const char* name) {
-  static std::atomic<uint64_t> loaded = 0;
-  std::string symbol = "unweave_kernel_" + std::to_string(loaded++);
-  LLVMSetValueName2(LLVMGetNamedFunction(handleOf(module), name), symbol.data(), symbol.size());
+std::string compileFunction(llvm::Module& module, const char* name) {
+  LLVMSetValueName2(LLVMGetNamedFunction(handleOf(module), name), kUnloadedName.data(), kUnloadedName.size());
   auto object = generate(handleOf(module), LLVMObjectFile);
+  return {LLVMGetBufferStart(object.get()), LLVMGetBufferSize(object.get())};
+}
+
+std::shared_ptr<void> loadFunction(std::string object) {
+  static std::atomic<uint64_t> loaded = 0;
+  std::string symbol = fmt::format("unweave_kernel_{:016x}", loaded++);
+  object.replace(object.rfind(kUnloadedName), kUnloadedName.size(), symbol);
 
   std::shared_ptr<LLVMOrcOpaqueResourceTracker> tracker(
       LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(linker())), [](auto* resources) {
         LLVMConsumeError(LLVMOrcResourceTrackerRemove(resources));
         LLVMOrcReleaseResourceTracker(resources);
       });
-  check(LLVMOrcLLJITAddObjectFileWithRT(linker(), tracker.get(), object.release()));
+  LLVMMemoryBufferRef buffer = LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), symbol.c_str());
+  check(LLVMOrcLLJITAddObjectFileWithRT(linker(), tracker.get(), buffer));
   LLVMOrcExecutorAddress address = 0;
   check(LLVMOrcLLJITLookup(linker(), &address, symbol.c_str()));
   return {tracker, reinterpret_cast<void*>(address)};

@@ -14,6 +14,7 @@ struct Target {
   std::string processor;       ///< Such as "znver3".
   std::string instructionSet;  ///< Such as "AVX2".
   unsigned vectorBytes;
+  std::string features;
 };
 const Target& hostTarget();
 
@@ -23,8 +24,9 @@ void optimise(llvm::Module& module);
 std::string llvmText(const llvm::Module& module);
 std::string assemblyText(llvm::Module& module);
 
-/// Compiles a module that defines one external function, and returns its address. The code lives as long as the
-/// pointer.
-std::shared_ptr<void> loadFunction(llvm::Module& module, const char* name);
+/// An object file for a module that defines one external function. Any process with the same target can load it.
+std::string compileFunction(llvm::Module& module, const char* name);
+/// The address of the function in such a file. The code lives as long as the pointer.
+std::shared_ptr<void> loadFunction(std::string object);
 
 }  // namespace unweave::cpu

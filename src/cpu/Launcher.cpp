@@ -7,8 +7,10 @@
 #include <atomic>
 
 #include "cpu/PrivateCopy.h"
+#include "runtime/Determinism.h"
 #include "runtime/Interrupt.h"
 #include "runtime/Memory.h"
+#include "runtime/Print.h"
 #include "runtime/ThreadPool.h"
 
 namespace unweave::cpu {
@@ -21,6 +23,7 @@ constexpr double kBytesPerAtomic = 32;
 /// Private copies take no more than twice the size of the arguments, and this.
 constexpr uint64_t kCopyAllowance = uint64_t{16} << 20;
 constexpr uint64_t kChunksPerWorker = 32;
+constexpr unsigned kMostFixedShares = 16;
 constexpr uint64_t kFirstTapeBytes = 4096;
 /// The system would hand out more than it has, and then end the process.
 const int64_t kMostTapeBytes = sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
@@ -40,9 +43,10 @@ struct Progress {
 
 class Worker : Frame {
  public:
-  Worker(const runtime::LaunchRecord& record, FrameNeeds needs, const Schedule& schedule, bool isFirst,
-         Progress& progress)
-      : record_(record),
+  Worker(const LoweredKernel& kernel, const runtime::LaunchRecord& record, FrameNeeds needs, const Schedule& schedule,
+         bool isFirst, Progress& progress)
+      : kernel_(kernel),
+        record_(record),
         progress_(progress),
         shared_(runtime::allocate(record.sharedBytes)),
         storage_(runtime::allocate(needs.storageBytes)),
@@ -56,8 +60,8 @@ class Worker : Frame {
       copies_.emplace_back(record.arguments[buffer.parameter].buffer, buffer.type);
       arguments_[buffer.parameter] += copies_.back().distance();
     }
-    static_cast<Frame&>(*this) = {arguments_.data(), ownsBuffer_.data(), shared_.get(),
-                                  storage_.get(),    cursors_.data(),    &Worker::grow};
+    static_cast<Frame&>(*this) = {arguments_.data(), ownsBuffer_.data(), shared_.get(),    storage_.get(),
+                                  cursors_.data(),   &Worker::grow,      &Worker::printOne};
     std::ranges::copy(record.grid, gridDim);
     isAlone = schedule.workers == 1;
   }
@@ -90,17 +94,25 @@ class Worker : Frame {
     return 0;
   }
 
-  [[noreturn]] void reportFailure() const {
-    uint32_t thread[3];
-    locate(failedThread, record_.block, thread);
-    bool isFail = failedOp->is(ir::Opcode::Fail);
-    std::string message = fmt::format("{}, in thread ({},{},{}) of block ({},{},{})",
-                                      isFail ? failedOp->attributes.text : "out of memory for the record of a loop",
-                                      thread[0], thread[1], thread[2], blockIdx[0], blockIdx[1], blockIdx[2]);
-    std::string help = isFail ? "" : "check that the loop ends, or split its iterations over several launches";
-    throw ir::Error(ir::ErrorKind::Launch, ir::Diagnostic{failedOp->location, message, help});
+  static uint64_t printOne(Frame* frame, uint64_t number, const uint64_t* arguments) {
+    const ir::Op& op = *static_cast<Worker&>(*frame).kernel_.reported[number];
+    runtime::print(op.attributes.text, {arguments, op.operands().size()});
+    return 0;
   }
 
+  [[noreturn]] void reportFailure() const {
+    const ir::Op& op = *kernel_.reported[failedOp];
+    uint32_t thread[3];
+    locate(failedThread, record_.block, thread);
+    bool isFail = op.is(ir::Opcode::Fail);
+    std::string message = fmt::format("{}, in thread ({},{},{}) of block ({},{},{})",
+                                      isFail ? op.attributes.text : "out of memory for the record of a loop", thread[0],
+                                      thread[1], thread[2], blockIdx[0], blockIdx[1], blockIdx[2]);
+    std::string help = isFail ? "" : "check that the loop ends, or split its iterations over several launches";
+    throw ir::Error(ir::ErrorKind::Launch, ir::Diagnostic{op.location, message, help});
+  }
+
+  const LoweredKernel& kernel_;
   const runtime::LaunchRecord& record_;
   Progress& progress_;
   runtime::Allocation shared_, storage_;
@@ -113,17 +125,23 @@ class Worker : Frame {
 };
 
 /// Blocks are taken in increasing order, so one that waits for an earlier block waits for a worker that is running.
-void runAll(BlockFunction runBlock, FrameNeeds needs, const runtime::LaunchRecord& record, const Schedule& schedule) {
+void runAll(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds needs, const runtime::LaunchRecord& record,
+            const Schedule& schedule) {
   uint64_t blocks = volumeOf(record.grid),
            chunk = std::max<uint64_t>(blocks / (schedule.workers * kChunksPerWorker), 1);
   Progress progress;
   std::vector<std::unique_ptr<Worker>> workers(schedule.workers);
   runtime::runOnWorkers(schedule.workers, [&](unsigned index) {
+    auto run = [&](uint64_t begin, uint64_t end) {
+      if (!workers[index])
+        workers[index] = std::make_unique<Worker>(kernel, record, needs, schedule, index == 0, progress);
+      workers[index]->run(runBlock, begin, std::min(end, blocks));
+    };
     try {
-      for (uint64_t begin = 0; !progress.hasFailed && (begin = progress.nextBlock.fetch_add(chunk)) < blocks;) {
-        if (!workers[index]) workers[index] = std::make_unique<Worker>(record, needs, schedule, index == 0, progress);
-        workers[index]->run(runBlock, begin, std::min(begin + chunk, blocks));
-      }
+      uint64_t share = (blocks - 1) / schedule.workers + 1;
+      if (schedule.hasFixedShares) return run(index * share, (index + 1) * share);
+      for (uint64_t begin = 0; !progress.hasFailed && (begin = progress.nextBlock.fetch_add(chunk)) < blocks;)
+        run(begin, begin + chunk);
     } catch (...) {
       progress.hasFailed = true;
       throw;
@@ -136,11 +154,10 @@ void runAll(BlockFunction runBlock, FrameNeeds needs, const runtime::LaunchRecor
   });
 }
 
-}  // namespace
-
-Schedule scheduleFor(const LoweredKernel& kernel, const runtime::LaunchRecord& record) {
+/// With as many of these workers as the launch can keep busy.
+Schedule scheduleWith(unsigned workers, const LoweredKernel& kernel, const runtime::LaunchRecord& record) {
   auto blocks = static_cast<double>(volumeOf(record.grid));
-  double useful = std::min({blocks * kernel.blockCost / kCostPerWorker, blocks, double(runtime::workerCount())});
+  double useful = std::min({blocks * kernel.blockCost / kCostPerWorker, blocks, double(workers)});
   Schedule schedule{std::max(static_cast<unsigned>(useful), 1U)};
   if (schedule.workers == 1) return schedule;
 
@@ -155,10 +172,26 @@ Schedule scheduleFor(const LoweredKernel& kernel, const runtime::LaunchRecord& r
   return schedule;
 }
 
+}  // namespace
+
+// In deterministic mode the workers do not depend on how many threads there are to run them. Each sums its own share of
+// the blocks into its own copies, which are merged in order. Where that cannot be, one worker does it all.
+Schedule scheduleFor(const LoweredKernel& kernel, const runtime::LaunchRecord& record) {
+  const Sharing& sharing = kernel.sharing;
+  bool isOrderFree = !sharing.dependsOnOrder && sharing.summed.empty();
+  if (isOrderFree || !runtime::isDeterministic()) return scheduleWith(runtime::workerCount(), kernel, record);
+  for (unsigned workers = kMostFixedShares; workers > 1 && !sharing.dependsOnOrder; workers /= 2) {
+    Schedule schedule = scheduleWith(workers, kernel, record);
+    schedule.hasFixedShares = true;
+    if (schedule.copied.size() == sharing.summed.size()) return schedule;
+  }
+  return {};
+}
+
 void launchBlocks(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds needs,
                   const runtime::LaunchRecord& record) {
   try {
-    runAll(runBlock, needs, record, scheduleFor(kernel, record));
+    runAll(kernel, runBlock, needs, record, scheduleFor(kernel, record));
   } catch (const std::bad_alloc&) {
     throw ir::Error(ir::ErrorKind::Launch,
                     ir::Diagnostic{kernel.function->location,

@@ -10,6 +10,8 @@ struct Schedule {
   unsigned workers = 1;
   /// The buffers of which every worker but the first adds to a copy.
   std::vector<SummedBuffer> copied;
+  /// Whether each worker has its own share of the blocks. Otherwise it takes the next few whenever it is free.
+  bool hasFixedShares = false;
 };
 Schedule scheduleFor(const LoweredKernel& kernel, const runtime::LaunchRecord& record);
 

@@ -36,6 +36,9 @@ unsigned chooseLanes(const Function& kernel) {
   if (analysis::hasSpinWait(kernel.body())) return 1;
   // Old code lets the threads of a warp talk through volatile memory, with no barrier.
   if (any([](const Op& op) { return op.hasFlag(flag::Volatile); })) return kWarpSize;
+  // Threads must draw their numbers from a counter in one same order, in a kernel and in its derivatives.
+  if (any([](const Op& op) { return op.isAtomic() && !isFloat(op.result()->type()) && !op.result()->isUnused(); }))
+    return kWarpSize;
 
   unsigned size = 0;
   walk(kernel.body(),
@@ -76,6 +79,8 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width)
   streams = planStreams(*function, lanes, *patterns, accessGroups);
   patterns.emplace(*function, lanes, addressing, maxBlocks);
   program = splitAtBarriers(*function, streams.columnWalks);
+  reported = collect(function->body(),
+                     [](const Op& op) { return op.is(Opcode::Print) || op.is(Opcode::Fail) || op.is(Opcode::Push); });
   walk(function->body(), [&](const Op& op) { blockCost += op.info().cost * frequencyOf(op) * gangs(); });
 }
 

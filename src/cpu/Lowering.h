@@ -36,6 +36,8 @@ struct LoweredKernel {
   AccessGroups accessGroups;
   Streams streams;
   BlockProgram program;
+  /// The operations that print or may fail.
+  std::vector<ir::Op*> reported;
   /// A guess at how many instructions a block runs.
   double blockCost = 0;
 };

@@ -62,12 +62,16 @@ struct SleefFunction {
 };
 
 constexpr SleefFunction kSleef[] = {
-#define SLEEF(opcode, name, accuracy, floatLimit, doubleLimit)                                             \
-  {ir::Opcode::opcode,                                                                                     \
-   {{Sleef_finz_##name##f8_##accuracy##avx2, 8}, {Sleef_cinz_##name##f4_##accuracy##sse2, 4}, floatLimit}, \
-   {{Sleef_finz_##name##d4_##accuracy##avx2, 4}, {Sleef_cinz_##name##d2_##accuracy##sse2, 2}, doubleLimit}},
+#define ROUTINE(function, lanes) {"unweave_" #function, function, lanes}
+#define SLEEF(opcode, name, accuracy, floatLimit, doubleLimit)                                              \
+  {ir::Opcode::opcode,                                                                                      \
+   {ROUTINE(Sleef_finz_##name##f8_##accuracy##avx2, 8), ROUTINE(Sleef_cinz_##name##f4_##accuracy##sse2, 4), \
+    floatLimit},                                                                                            \
+   {ROUTINE(Sleef_finz_##name##d4_##accuracy##avx2, 4), ROUTINE(Sleef_cinz_##name##d2_##accuracy##sse2, 2), \
+    doubleLimit}},
     UNWEAVE_SLEEF_FUNCTIONS
 #undef SLEEF
+#undef ROUTINE
 };
 
 template <class Float>
@@ -89,7 +93,15 @@ std::optional<SleefRoutine> findSleefRoutine(ir::Opcode opcode, bool isSingle, M
 
 Routine referenceRoutine(bool isSingle) {
   using Address = decltype(Routine::address);
-  return {isSingle ? reinterpret_cast<Address>(&reference<float>) : reinterpret_cast<Address>(&reference<double>), 1};
+  if (isSingle) return {"unweave_reference_float", reinterpret_cast<Address>(&reference<float>), 1};
+  return {"unweave_reference_double", reinterpret_cast<Address>(&reference<double>), 1};
+}
+
+std::vector<Routine> allRoutines() {
+  std::vector<Routine> routines = {referenceRoutine(true), referenceRoutine(false)};
+  for (const auto& [opcode, inFloat, inDouble] : kSleef)
+    routines.insert(routines.end(), {inFloat.avx2, inFloat.sse2, inDouble.avx2, inDouble.sse2});
+  return routines;
 }
 
 }  // namespace unweave::cpu

@@ -20,4 +20,6 @@ std::optional<SleefRoutine> findSleefRoutine(ir::Opcode opcode, bool isSingle, M
 /// ir::referenceMath for one lane. It takes two operands, then the opcode as an int.
 Routine referenceRoutine(bool isSingle);
 
+std::vector<Routine> allRoutines();
+
 }  // namespace unweave::cpu

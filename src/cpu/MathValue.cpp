@@ -2,6 +2,7 @@
 
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/MDBuilder.h>
+#include <llvm/IR/Module.h>
 
 namespace unweave::cpu {
 namespace {
@@ -43,9 +44,9 @@ class Caller {
     for (int tag : tags_) arguments.push_back(builder_.getInt32(tag));
     llvm::SmallVector<llvm::Type*> types;
     for (llvm::Value* argument : arguments) types.push_back(argument->getType());
-    llvm::Value* address = builder_.getInt64(reinterpret_cast<uintptr_t>(routine_.address));
-    llvm::CallInst* result = builder_.CreateCall(llvm::FunctionType::get(types[0], types, false),
-                                                 builder_.CreateIntToPtr(address, builder_.getPtrTy()), arguments);
+    llvm::Module& module = *builder_.GetInsertBlock()->getModule();
+    auto* type = llvm::FunctionType::get(types[0], types, false);
+    llvm::CallInst* result = builder_.CreateCall(module.getOrInsertFunction(routine_.symbol, type), arguments);
     result->setDoesNotAccessMemory();
     result->setDoesNotThrow();
     result->addFnAttr(llvm::Attribute::WillReturn);

@@ -14,6 +14,7 @@ namespace unweave::cpu {
 /// A function in this process without side effects, which takes and returns vectors of `lanes`, or scalars if that
 /// is 1.
 struct Routine {
+  const char* symbol;  ///< By which machine code knows it, in whatever process it is loaded.
   void (*address)();
   unsigned lanes;
 };

@@ -38,6 +38,12 @@ bool canBeCopied(const Function& kernel, const Value* parameter, const analysis:
          collect(kernel.body(), [&](const Op& op) { return revealsAddress(op, parameter, origins); }).empty();
 }
 
+/// Integers give the same sum or maximum in any order.
+bool commutes(const Op& atomic) {
+  bool replaces = atomic.is(Opcode::AtomicExchange) || atomic.is(Opcode::AtomicCas);
+  return !replaces && atomic.result()->isUnused() && !isFloat(atomic.result()->type());
+}
+
 }  // namespace
 
 double frequencyOf(const Op& op) {
@@ -50,6 +56,9 @@ double frequencyOf(const Op& op) {
 Sharing analyseSharing(const Function& kernel, const analysis::Origins& origins) {
   Sharing sharing;
   auto atomics = collect(kernel.body(), [](const Op& op) { return op.isAtomic(); });
+  walk(kernel.body(), [&](const Op& op) {
+    sharing.dependsOnOrder |= op.hasFlag(flag::Volatile) && !staysInBlock(origins.of(op.operand(0)));
+  });
   if (atomics.empty()) return sharing;
   for (const Op* atomic : atomics)
     if (isExclusive(*atomic) || staysInBlock(origins.of(atomic->operand(0)))) sharing.withinWorker.insert(atomic);
@@ -68,6 +77,9 @@ Sharing analyseSharing(const Function& kernel, const analysis::Origins& origins)
     }
     if (buffer.additions != 0) sharing.summed.push_back(buffer);
   }
+  for (const Op* atomic : atomics)
+    sharing.dependsOnOrder |=
+        !sharing.withinWorker.contains(atomic) && !sharing.summedInto.contains(atomic) && !commutes(*atomic);
   return sharing;
 }
 

@@ -22,6 +22,8 @@ struct Sharing {
   std::vector<SummedBuffer> summed;
   /// The additions that go to one of those buffers, and its parameter.
   std::unordered_map<const ir::Op*, unsigned> summedInto;
+  /// Whether the order in which blocks run can show in a result, even if each worker has a copy of those buffers.
+  bool dependsOnOrder = false;
 };
 
 Sharing analyseSharing(const ir::Function& kernel, const analysis::Origins& origins);

@@ -1,5 +1,6 @@
 #include "driver/LaunchSite.h"
 
+#include "driver/Remember.h"
 #include "ir/Clone.h"
 #include "ir/Text.h"
 
@@ -27,7 +28,7 @@ transform::KernelVariant LaunchSite::variantFor(const runtime::LaunchRecord& rec
 }
 
 FunctionPtr LaunchSite::kernelFor(const runtime::LaunchRecord& record, Backend backend) const {
-  return finishKernel(*outlined_.function, variantFor(record), backend);
+  return remember("kernel", finishKernel, *outlined_.function, variantFor(record), backend);
 }
 
 void LaunchSite::launch(const runtime::LaunchRecord& record, Backend backend) const {

@@ -16,8 +16,6 @@
 namespace unweave::runtime {
 namespace {
 
-constexpr unsigned kMaxWorkers = 1024;
-
 unsigned findWorkerCount() {
   if (const char* text = std::getenv("UNWEAVE_NUM_THREADS")) {
     unsigned count = 0;
@@ -31,7 +29,7 @@ unsigned findWorkerCount() {
 
 /// Never destroyed, because another thread may be using it while the process exits.
 struct Pool {
-  std::atomic<unsigned> workers = 0;
+  std::atomic<unsigned> workers = 0, chosenWorkers = 0;
   std::atomic<bool> isBusy = false;
   pthreadpool_t threads = nullptr;  ///< Belongs to whoever set isBusy.
 };
@@ -40,7 +38,7 @@ Pool pool;
 
 /// The threads did not survive, so they can be neither used nor joined.
 void forgetPoolAfterFork() {
-  pool.workers = 0;
+  pool.workers = pool.chosenWorkers.load();
   pool.isBusy = false;
   pool.threads = nullptr;
 }
@@ -70,14 +68,19 @@ void runWorker(void* context, size_t worker) {
 }  // namespace
 
 unsigned workerCount() {
-  if (pool.workers == 0) pool.workers = findWorkerCount();
-  return pool.workers;
+  unsigned count = pool.workers;
+  return count != 0 ? count : pool.workers = findWorkerCount();
 }
+
+void setWorkerCount(unsigned count) { pool.workers = pool.chosenWorkers = count; }
 
 void runOnWorkers(unsigned count, const std::function<void(unsigned worker)>& work) {
   Job job{work};
   bool usesPool = count > 1 && workerCount() > 1 && !pool.isBusy.exchange(true);
-  if (usesPool && !pool.threads) pool.threads = pthreadpool_create(workerCount());
+  if (usesPool && pthreadpool_get_threads_count(pool.threads) != workerCount()) {
+    pthreadpool_destroy(pool.threads);
+    pool.threads = pthreadpool_create(workerCount());
+  }
   // Given no threads, this is a plain loop.
   pthreadpool_parallelize_1d(usesPool ? pool.threads : nullptr, runWorker, &job, count, 0);
   if (usesPool) pool.isBusy = false;

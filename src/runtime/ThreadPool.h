@@ -4,9 +4,13 @@
 
 namespace unweave::runtime {
 
-/// How many threads work at once: UNWEAVE_NUM_THREADS if that is a number from 1 to 1024, or else the number of cores
-/// that this process may run on. It is found once in each process.
+constexpr unsigned kMaxWorkers = 1024;
+
+/// How many threads work at once. Unless it has been set, it is found once in each process: UNWEAVE_NUM_THREADS if that
+/// is a number from 1 to kMaxWorkers, or else the number of cores that the process may run on.
 unsigned workerCount();
+/// Zero has it found again. A forked child keeps what was set.
+void setWorkerCount(unsigned count);
 
 /// Calls `work` once for each worker from 0 to `count` - 1, and returns when all have finished, throwing what the first
 /// to fail threw. Each call sees the default floating-point environment, with denormals.

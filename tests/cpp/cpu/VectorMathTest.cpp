@@ -54,7 +54,7 @@ class Compiled {
     }
     at.CreateRetVoid();
     optimise(module);
-    code_ = loadFunction(module, "run");
+    code_ = loadFunction(compileFunction(module, "run"));
   }
 
   Results run(const Float* x, const Float* y) const {
