@@ -13,6 +13,9 @@ namespace driver {
 class CompiledEntry;
 class ForwardRun;
 }  // namespace driver
+namespace detail {
+struct Operation;
+}
 
 /// What stands in <<<...>>>.
 struct LaunchShape {
@@ -110,6 +113,7 @@ class Entry {
 
  private:
   friend class Module;
+  friend struct detail::Operation;
   explicit Entry(std::shared_ptr<const driver::CompiledEntry> compiled) : compiled_(std::move(compiled)) {}
 
   std::shared_ptr<const driver::CompiledEntry> compiled_;

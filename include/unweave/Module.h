@@ -33,6 +33,7 @@ class Module {
   /// `path` names the text in diagnostics, and quoted includes are looked for beside it.
   static Module compile(std::string text, const std::string& path, const Options& options = {});
 
+  const std::string& text() const;
   std::vector<Declaration> kernels() const;
   /// `name` is written as in C++, such as "ns::scale<float, 4>".
   Entry operator[](const std::string& name) const;

@@ -8,8 +8,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "Arrays.h"
+#include "Frameworks.h"
 #include "Values.h"
 #include "unweave/Module.h"
+#include "unweave/Settings.h"
 
 namespace nb = nanobind;
 
@@ -88,6 +90,7 @@ void bindModule(nb::module_& core) {
                     std::string text(source.c_str(), source.size());
                     return withoutGil([&] { return Module::compile(std::move(text), path, options); });
                   })
+      .def("text", [](const Module& module) { return nb::bytes(module.text().data(), module.text().size()); })
       .def("kernels", &Module::kernels, WithoutGil())
       .def("entry", &Module::operator[], WithoutGil())
       .def("symbol", [](const Module& module, const std::string& name) {
@@ -188,6 +191,13 @@ void bindEntry(nb::module_& core) {
       .def("listing", &listing, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
+void bindSettings(nb::module_& core) {
+  core.def("thread_count", &threadCount);
+  core.def("set_thread_count", &setThreadCount);
+  core.def("is_deterministic", &isDeterministic);
+  core.def("set_deterministic", &setDeterministic);
+}
+
 void bindReports(nb::module_& core) {
   auto diagnosticOf = [](const Finding& finding) { return exportText(finding.diagnostic); };
   nb::class_<Finding>(core, "Finding")
@@ -240,4 +250,7 @@ NB_MODULE(_core, core) {
   bindReports(core);
   bindEntry(core);
   bindModule(core);
+  bindSettings(core);
+  bindOperations(core);
+  bindXla(core);
 }

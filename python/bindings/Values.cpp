@@ -71,6 +71,8 @@ nb::object exportValue(const Value& value) {
 
 }  // namespace
 
+Value importValue(nb::handle object) { return importNested(object, 0); }
+
 Record importRecord(const nb::dict& dict) { return importItems(dict, 0); }
 
 Arguments importArguments(const nb::tuple& positional, const nb::dict& named) {

@@ -8,6 +8,7 @@
 namespace unweave::python {
 
 /// What no parameter takes becomes Unusable, to be refused under the parameter's name.
+Value importValue(nanobind::handle object);
 Record importRecord(const nanobind::dict& dict);
 Arguments importArguments(const nanobind::tuple& positional, const nanobind::dict& named);
 

@@ -7,6 +7,10 @@ pullback = uw.vjp(run, (x, gamma, out, n), wrt=["x", "gamma"])
 gradients = pullback({"out": d_out})
 """
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from unweave._check import check
 from unweave._core import Finding, KernelPlan, Plan
 from unweave._core import version as __version__
@@ -14,6 +18,8 @@ from unweave._derivatives import Pullback, explain, hvp, jvp, vjp
 from unweave._emit import emit_cuda
 from unweave._errors import ArgumentError, CompileError, Error, InternalError, LaunchError
 from unweave._module import Entry, Module, compile, load
+from unweave._pure import Output
+from unweave._settings import get_num_threads, is_deterministic, set_deterministic, set_num_threads
 
 __all__ = [
     "ArgumentError",
@@ -25,6 +31,7 @@ __all__ = [
     "KernelPlan",
     "LaunchError",
     "Module",
+    "Output",
     "Plan",
     "Pullback",
     "__version__",
@@ -32,8 +39,23 @@ __all__ = [
     "compile",
     "emit_cuda",
     "explain",
+    "get_num_threads",
     "hvp",
+    "is_deterministic",
     "jvp",
     "load",
+    "set_deterministic",
+    "set_num_threads",
     "vjp",
 ]
+
+if TYPE_CHECKING:
+    from unweave import jax as jax
+    from unweave import torch as torch
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """Each adapter imports its framework, so it is loaded only when it is used."""
+        if name not in ("jax", "torch"):
+            raise AttributeError(f"module 'unweave' has no attribute {name!r}")
+        return importlib.import_module(f"unweave.{name}")

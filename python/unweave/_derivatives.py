@@ -71,9 +71,13 @@ def explain(run: Entry, args: Arguments, wrt: Names = None) -> _core.Plan:
     return native_entry(run).explain(*split_arguments(args), name_list(wrt))
 
 
-def native_entry(run: Entry) -> _core.Entry:
+def require_entry(run: Entry) -> None:
     if not isinstance(run, Entry):
         raise ArgumentError(f"the first argument must be an entry, such as kernel[grid, block], but is {run!r}")
+
+
+def native_entry(run: Entry) -> _core.Entry:
+    require_entry(run)
     return run._native
 
 

@@ -1,9 +1,11 @@
 """Source files and their entries."""
 
+import itertools
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, SupportsIndex
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, SupportsIndex, TypeVar
 
 from numpy.typing import NDArray
 
@@ -12,13 +14,34 @@ from unweave._errors import ArgumentError, CompileError, LaunchError
 
 FilePath = str | os.PathLike[str]
 Extents = SupportsIndex | Sequence[SupportsIndex]
+_Options = tuple[Any, ...]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_numbers = itertools.count()
+
+
+def constant_when_compiled(function: _Function) -> _Function:
+    """What torch.compiler.assume_constant_result does, without importing PyTorch."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 class Entry:
-    """A kernel or a host function. `kernel[grid, block]` or `kernel[grid, block, shared_bytes]` gives a launch shape."""
+    """A kernel or a host function. `kernel[grid, block]` or `kernel[grid, block, shared_bytes]` gives a shape."""
 
-    def __init__(self, native: _core.Entry) -> None:
-        self._native = native
+    def __init__(self, module: "Module", name: str, shape: tuple[int, ...] = ()) -> None:
+        """The shape is plain Python until a call needs it, so that torch.compile can trace its sizes."""
+        self._module, self._name, self._shape = module, name, shape
+        self._shaped: _core.Entry | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Entry, (self._module, self._name, self._shape)
+
+    @property
+    def _native(self) -> _core.Entry:
+        if self._shaped is None:
+            self._shaped = self._module._shaped(self._name, self._shape)
+        return self._shaped
 
     @property
     def name(self) -> str:
@@ -27,7 +50,7 @@ class Entry:
     @property
     def is_kernel(self) -> bool:
         """A kernel needs a launch shape, and a host function takes none."""
-        return self._native.is_kernel()
+        return _is_kernel(self._module, self._name)
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -38,11 +61,14 @@ class Entry:
         if not isinstance(shape, tuple | list) or len(shape) not in (2, 3):
             raise LaunchError(f"a launch shape is [grid, block] or [grid, block, shared_bytes], not [{shape!r}]")
         shared_bytes = _size("the size of shared memory", shape[2]) if len(shape) == 3 else 0
-        return Entry(self._native.with_shape(extents("grid", shape[0]), extents("block", shape[1]), shared_bytes))
+        sizes = (*extents("grid", shape[0]), *extents("block", shape[1]), shared_bytes)
+        if not _is_kernel(self._module, self._name):
+            self._module._shaped(self._name, sizes)  # which refuses
+        return Entry(self._module, self._name, sizes)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Runs it, writing its buffers in place. Arguments go by position or by their C++ names."""
-        self._native.run(args, kwargs)
+        (self._shaped or self._native).run(args, kwargs)
 
     def __repr__(self) -> str:
         parameters = ", ".join(f"{name}: {spelling}" for name, spelling in self.parameters.items())
@@ -51,15 +77,17 @@ class Entry:
 
 def _size(what: str, value: Any) -> int:
     try:
-        size = operator.index(value)
+        size = value if isinstance(value, int) else operator.index(value)
     except TypeError:
         raise LaunchError(f"{what} must be an integer, but is {value!r}") from None
-    if size.bit_length() > 63:
+    if not -(2**63) < size < 2**63:
         raise LaunchError(f"{what} is {size}, which is past every limit")
     return size
 
 
 def extents(what: str, value: Any) -> list[int]:
+    if isinstance(value, int):
+        return [_size(f"the {what}'s size", value), 1, 1]
     sizes = list(value) if isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1 else [value]
     if not 1 <= len(sizes) <= 3:
         raise LaunchError(f"the {what} must have one, two or three sizes, but is {value!r}")
@@ -73,12 +101,33 @@ class _NoSuchEntryError(CompileError, AttributeError):
 class Module:
     """One CUDA source file. `module["name"]` and `module.name` give its entries."""
 
-    def __init__(self, native: _core.Module) -> None:
-        self._native = native
+    def __init__(self, native: _core.Module, path: FilePath, options: _Options) -> None:
+        self._native, self._path = native, os.path.abspath(path)
+        self._options = ([os.path.abspath(folder) for folder in options[0]], *options[1:])
+        self._number = next(_numbers)
+        self._entries: dict[str, _core.Entry] = {}
+        self._symbols: dict[str, NDArray[Any]] = {}
+        self._patterns: dict[object, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        values = {name: view for name, view in self._symbols.items() if view.flags.writeable}
+        return _restore, (self._native.text(), self._path, self._options, values)
+
+    @property
+    def _key(self) -> str:
+        """Names it in a compiled graph. It is the same in each run of a script, since frameworks cache those."""
+        return f"{self._number}-{zlib.crc32(self._native.text()):x}"
+
+    def _shaped(self, name: str, shape: Sequence[int]) -> _core.Entry:
+        entry = self._entries.get(name) or self._entries.setdefault(name, self._native.entry(_text("a name", name)))
+        return entry.with_shape(shape[:3], shape[3:6], shape[6]) if shape else entry
 
     def __getitem__(self, name: str) -> Entry:
         """`name` is written as in C++, such as "ns::scale<float, 4>"."""
-        return Entry(self._native.entry(_text("an entry's name", name)))
+        if not isinstance(name, str):
+            raise ArgumentError(f"an entry's name must be a string, but is {name!r}")
+        _is_kernel(self, name)
+        return Entry(self, name)
 
     def __getattr__(self, name: str) -> Entry:
         if name == "_native" or name.startswith("__"):
@@ -100,7 +149,22 @@ class Module:
 
     def symbol(self, name: str) -> NDArray[Any]:
         """A NumPy view of a __device__ or __constant__ variable, through which it can be set and read."""
-        return self._native.symbol(_text("a variable's name", name))
+        view = self._native.symbol(_text("a variable's name", name))
+        self._symbols[name] = view.view()
+        return view
+
+
+def _restore(text: bytes, path: str, options: _Options, values: dict[str, NDArray[Any]]) -> Module:
+    module = Module(_core.Module.compile(text, path, _core.Options(*options)), path, options)
+    for name, value in values.items():
+        module.symbol(name)[...] = value
+    return module
+
+
+@constant_when_compiled
+def _is_kernel(module: Module, name: str) -> bool:
+    """Also compiles the entry as far as it can be without arguments, and raises what is wrong with it."""
+    return module._shaped(name, ()).is_kernel()
 
 
 def _text(what: str, value: object) -> str:
@@ -115,16 +179,14 @@ def _path(value: object) -> FilePath:
     return value
 
 
-def _options(
-    include_dirs: Iterable[FilePath], defines: Mapping[str, object] | None, backend: str | None
-) -> _core.Options:
+def _options(include_dirs: Iterable[FilePath], defines: Mapping[str, object] | None, backend: str | None) -> _Options:
     if isinstance(include_dirs, str | os.PathLike):
         include_dirs = [include_dirs]
     if not isinstance(defines, Mapping | None):
         raise ArgumentError(f"defines must be a dict from the names of macros to their values, but is {defines!r}")
     macros = [(_text("a macro's name", name), _macro_body(value)) for name, value in (defines or {}).items()]
     folders = [_path(folder) for folder in include_dirs or ()]
-    return _core.Options(folders, macros, None if backend is None else _text("backend", backend))
+    return folders, macros, None if backend is None else _text("backend", backend)
 
 
 def _macro_body(value: object) -> str:
@@ -141,7 +203,8 @@ def load(
     backend: str | None = None,
 ) -> Module:
     """Reads a CUDA source file. `backend` is "cpu", "cuda" or "interpreter"; by default it follows the arrays."""
-    return Module(_core.Module.load(_path(path), _options(include_dirs, defines, backend)))
+    options = _options(include_dirs, defines, backend)
+    return Module(_core.Module.load(_path(path), _core.Options(*options)), path, options)
 
 
 def compile(
@@ -154,4 +217,5 @@ def compile(
 ) -> Module:
     """As `load`, from text. `path` names it in diagnostics, and quoted includes are looked for beside that."""
     text = source if isinstance(source, bytes) else _text("the source", source).encode()
-    return Module(_core.Module.compile(text, _path(path), _options(include_dirs, defines, backend)))
+    options = _options(include_dirs, defines, backend)
+    return Module(_core.Module.compile(text, _path(path), _core.Options(*options)), path, options)

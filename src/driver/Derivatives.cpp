@@ -72,6 +72,25 @@ Record jvp(const Call& call, const Record& tangents, const Launcher& launcher) {
   return shadows.results(selectOutputs(call));
 }
 
+Record jvpOfJvp(const Call& call, const Record& first, const Record& second, const Launcher& launcher) {
+  Seeds innerSeeds = checkTangents(call, first), outerSeeds = checkTangents(call, second);
+  autodiff::Request inner = requestFor(call, innerSeeds), outer = requestFor(call, outerSeeds);
+  Shadows alongFirst(call, call.device()), alongSecond(call, call.device()), alongBoth(call, call.device());
+  addTangents(alongFirst, call, innerSeeds, inner);
+  alongSecond.arguments = alongFirst.arguments;
+  addTangents(alongSecond, call, outerSeeds, outer);
+  alongBoth.arguments = alongSecond.arguments;
+  for (unsigned next = call.arguments().size(); unsigned index : autodiff::shadowedParameters(inner)) {
+    if (contains(inner.outputs, index)) {
+      outer.outputs.push_back(next);
+      alongBoth.ownSeeded(index, {});
+    }
+    ++next;
+  }
+  call.run(call.specialization().withTangents(inner).forwardMode(outer), alongBoth.arguments, launcher);
+  return alongBoth.results(selectOutputs(call));
+}
+
 Record hvp(Call call, const Record& cotangents, const Record& tangents, VjpOptions options, const Launcher& launcher) {
   Placement placement = call.placement().withAnyStream();
   checkCotangents(call, cotangents, placement);
@@ -91,7 +110,7 @@ Record hvp(Call call, const Record& cotangents, const Record& tangents, VjpOptio
 }
 
 ForwardRun::ForwardRun(Call call, const VjpOptions& options, const Launcher& launcher,
-                       const std::optional<Seeds>& tangents)
+                       const std::optional<Seeds>& tangents, Outputs outputs)
     : call_(std::move(call)),
       inputs_(selectInputs(call_, options.wrt)),
       request_(requestFor(call_, indicesOf(call_, inputs_))),
@@ -101,6 +120,7 @@ ForwardRun::ForwardRun(Call call, const VjpOptions& options, const Launcher& lau
     argumentError(fmt::format("memory_budget must be a positive number of bytes, but is {}", *options.memoryBudget));
   const Specialization& function = tangents ? switchToTangents(*tangents) : call_.specialization();
   programs_ = &function.reverseMode(request_, call_.backend());
+  if (outputs == Outputs::Unwanted && !programs_->recording) return;
   takeSnapshots(options.copy);
   if (programs_->recording) {
     record(launcher);
@@ -168,7 +188,8 @@ void ForwardRun::record(const Launcher& launcher) {
   }
 }
 
-Record ForwardRun::pullback(const Record& cotangents, const Launcher& launcher) const {
+Record ForwardRun::pullback(const Record& cotangents, const Launcher& launcher,
+                            const Destinations& destinations) const {
   Placement placement = call_.placement().withAnyStream();
   Seeds seeds = checkCotangents(call_, cotangents, placement);
   for (auto [output, tangent] : tangentOf_) {
@@ -182,6 +203,10 @@ Record ForwardRun::pullback(const Record& cotangents, const Launcher& launcher) 
   for (unsigned index : autodiff::shadowedParameters(request_)) {
     if (!isBuffer(index)) {
       shadows.own(index, Scratch::zeroed(*device, ScalarGradient));
+    } else if (!contains(request_.outputs, index) && destinations.contains(index)) {
+      Buffer destination = run_.arguments[index].buffer;
+      destination.data = destinations.at(index);
+      shadows.own(index, {nullptr, destination});
     } else if (!contains(request_.outputs, index)) {
       shadows.own(index, Scratch::like(*device, run_.arguments[index].buffer));
     } else if (seeds.contains(index) && !contains(request_.inputs, index)) {

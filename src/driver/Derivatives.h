@@ -9,20 +9,28 @@ namespace unweave::driver {
 void relocate(const Call& call, const std::map<unsigned, Scratch>& copies);
 
 Record jvp(const Call& call, const Record& tangents, const Launcher& launcher);
+/// The tangents of the outputs' tangents: the second derivative along two directions.
+Record jvpOfJvp(const Call& call, const Record& first, const Record& second, const Launcher& launcher);
 /// The gradient of cotangents . jvp, which by the symmetry of the Hessian is the tangent of the gradient.
 Record hvp(Call call, const Record& cotangents, const Record& tangents, VjpOptions options, const Launcher& launcher);
 
 /// A call that has run, with all that its gradients need.
 class ForwardRun {
  public:
+  /// If they are unwanted the entry runs only to record its log. Then the caller must keep every argument as it is.
+  enum class Outputs : uint8_t { Wanted, Unwanted };
+  /// Memory that a gradient may be put in, by the index of its buffer.
+  using Destinations = std::map<unsigned, std::byte*>;
+
   /// Differentiates first, so that nothing runs unless the gradient can. With `tangents`, what is run and
   /// differentiated is the forward-mode derivative.
-  ForwardRun(Call call, const VjpOptions& options, const Launcher& launcher, const std::optional<Seeds>& tangents = {});
+  ForwardRun(Call call, const VjpOptions& options, const Launcher& launcher, const std::optional<Seeds>& tangents = {},
+             Outputs outputs = Outputs::Wanted);
   ForwardRun(const ForwardRun&) = delete;
   ForwardRun& operator=(const ForwardRun&) = delete;
 
   const Call& call() const { return call_; }
-  Record pullback(const Record& cotangents, const Launcher& launcher) const;
+  Record pullback(const Record& cotangents, const Launcher& launcher, const Destinations& destinations = {}) const;
 
  private:
   const Specialization& switchToTangents(const Seeds& tangents);

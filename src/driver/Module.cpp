@@ -40,9 +40,11 @@ std::string readFile(const std::filesystem::path& path) {
 }  // namespace
 
 struct Module::State {
-  State(std::optional<Backend> backend, frontend::Source source) : backend(backend), unit(std::move(source)) {}
+  State(std::optional<Backend> backend, frontend::Source source)
+      : backend(backend), text(source.text), unit(std::move(source)) {}
 
   std::optional<Backend> backend;
+  std::string text;
   frontend::TranslationUnit unit;
   std::shared_ptr<driver::Globals> globals = std::make_shared<driver::Globals>();
   driver::Cache<std::string, std::shared_ptr<const driver::CompiledEntry>> entries;
@@ -59,6 +61,8 @@ Module Module::compile(std::string text, const std::string& path, const Options&
                                    frontend::Source{path, std::move(text), options.includeDirs, options.defines});
   }));
 }
+
+const std::string& Module::text() const { return state_->text; }
 
 std::vector<Module::Declaration> Module::kernels() const {
   return withPublicErrors([&] {

@@ -1,0 +1,112 @@
+// The foreign function that compiled JAX programs call. It runs on XLA's threads, and never needs Python.
+#include <nanobind/stl/string.h>
+
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "Frameworks.h"
+#include "XlaInterface.h"
+#include "unweave/Error.h"
+#include "unweave/detail/Operation.h"
+
+namespace nb = nanobind;
+
+namespace unweave::python {
+namespace {
+
+using detail::Operation;
+using Kind = DataType::Kind;
+
+/// The operations that programs refer to by key. XLA does not say when a program is gone, so they all stay.
+class Registry {
+ public:
+  static Registry& instance() {
+    static auto* registry = new Registry;
+    return *registry;
+  }
+
+  void add(const std::string& key, const Operation& operation) {
+    std::scoped_lock lock(mutex_);
+    operations_.try_emplace(key, operation);
+  }
+
+  const Operation& find(std::string_view key) {
+    std::scoped_lock lock(mutex_);
+    auto found = operations_.find(key);
+    if (found == operations_.end())
+      throw ArgumentError("this program calls an entry that was not traced in this process\nhelp: trace it again here");
+    return found->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, Operation, std::less<>> operations_;
+};
+
+DataType typeNumbered(int number) {
+  constexpr std::pair<int, DataType> Types[] = {
+      {1, {Kind::Bool, 1}},     {2, {Kind::Signed, 1}},    {3, {Kind::Signed, 2}},     {4, {Kind::Signed, 4}},
+      {5, {Kind::Signed, 8}},   {6, {Kind::Unsigned, 1}},  {7, {Kind::Unsigned, 2}},   {8, {Kind::Unsigned, 4}},
+      {9, {Kind::Unsigned, 8}}, {10, {Kind::Float, 2}},    {11, {Kind::Float, 4}},     {12, {Kind::Float, 8}},
+      {15, {Kind::Complex, 8}}, {18, {Kind::Complex, 16}}, {16, {Kind::BrainFloat, 2}}};
+  for (auto [known, type] : Types)
+    if (known == number) return type;
+  return {};
+}
+
+/// `home` has the device and the stream.
+std::vector<Array> arraysOf(const xla::Buffers& buffers, const Array& home) {
+  std::vector<Array> arrays;
+  for (const xla::Buffer* buffer : std::span(buffers.items, buffers.count)) {
+    Array& array = arrays.emplace_back(home);
+    array.data = buffer->data;
+    array.type = typeNumbered(buffer->type);
+    array.shape.assign(buffer->extents, buffer->extents + buffer->rank);
+  }
+  return arrays;
+}
+
+xla::Error* findGpu(const xla::CallFrame& frame, Array& home) {
+  xla::Question<uintptr_t> stream{.context = frame.context};
+  xla::Question<int32_t> ordinal{.context = frame.context};
+  if (xla::Error* error = frame.api->getStream(&stream)) return error;
+  if (xla::Error* error = frame.api->getDeviceOrdinal(&ordinal)) return error;
+  home.device = "cuda:" + std::to_string(ordinal.answer);
+  home.stream = stream.answer;
+  return nullptr;
+}
+
+template <bool IsOnGpu>
+xla::Error* handle(xla::CallFrame* frame) noexcept try {
+  if (frame->extension && frame->extension->kind == xla::Extension::AsksForMetadata) {
+    xla::Metadata& metadata = *frame->extension->metadata;
+    metadata.version = {};
+    if (frame->api) metadata.version.minor = frame->api->version.minor;
+    metadata.traits = 0;
+    return nullptr;
+  }
+  Array home;
+  if (xla::Error* error = IsOnGpu ? findGpu(*frame, home) : nullptr) return error;
+  const auto* key = static_cast<const xla::Text*>(frame->attributes.values[0]);
+  Registry::instance()
+      .find({key->data, key->size})
+      .run(arraysOf(frame->operands, home), arraysOf(frame->results, home));
+  return nullptr;
+} catch (const std::exception& error) {
+  xla::ErrorRequest request{.message = error.what()};
+  return frame->api->createError(&request);
+}
+
+}  // namespace
+
+void bindXla(nb::module_& core) {
+  core.def("register_for_xla",
+           [](const std::string& key, const Operation& operation) { Registry::instance().add(key, operation); });
+  auto handler = [](bool isOnGpu) {
+    return nb::capsule(reinterpret_cast<void*>(isOnGpu ? handle<true> : handle<false>));
+  };
+  core.def("xla_handler", handler, nb::arg("on_gpu"));
+}
+
+}  // namespace unweave::python

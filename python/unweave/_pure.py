@@ -1,0 +1,207 @@
+"""Calls as pure functions of arrays: what the adapters to PyTorch and JAX share.
+
+include/unweave/detail/Operation.h explains operations and their groups. The rules of differentiation are here, once
+for both frameworks. Whatever `torch.compile` has to trace is kept to plain Python.
+"""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from unweave import _arrays, _core
+from unweave._derivatives import Arguments, split_arguments
+from unweave._errors import ArgumentError, CompileError
+from unweave._module import Entry
+
+Array = TypeVar("Array")
+Path = tuple[int | str, ...]
+Group = tuple[int, ...]
+
+ARRAY, DECLARED, NUMBER, NULL, EMPTY = "array", "declared", "number", "null", "empty"
+"""The kinds of leaf that arguments have."""
+
+
+class Output:
+    """Stands for a buffer that starts as zeros, in `uw.torch.call` and `uw.jax.call`. Nothing is copied for it."""
+
+    def __init__(self, shape: int | Sequence[int], dtype: Any) -> None:
+        self.shape = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+        self.dtype = dtype
+
+    def __repr__(self) -> str:
+        return f"unweave.Output({self.shape}, {self.dtype})"
+
+
+def flatten(args: Arguments) -> list[tuple[Path, Any]]:
+    """Every leaf of the arguments, with its path."""
+    positional, named = split_arguments(args)
+    return [leaf for key, item in [*enumerate(positional), *named.items()] for leaf in _leaves((key,), item)]
+
+
+def _leaves(path: Path, value: Any) -> list[tuple[Path, Any]]:
+    if isinstance(value, Mapping) and len(value) > 0:
+        return [leaf for key, item in value.items() for leaf in _leaves((*path, str(key)), item)]
+    if isinstance(value, tuple | list) and len(value) > 0:
+        return [leaf for index, item in enumerate(value) for leaf in _leaves((*path, index), item)]
+    if type(value).__module__ == "numpy" and (plain := _arrays.as_builtin(value)) is not value:
+        return _leaves(path, plain)
+    return [(path, value)]
+
+
+def kind_of_constant(path: Path, value: Any, arrays: str) -> str:
+    if value is None:
+        return NULL
+    if isinstance(value, numbers.Real):
+        return NUMBER
+    if isinstance(value, tuple | list | Mapping):
+        return EMPTY
+    where = "".join(f"[{step!r}]" for step in path)
+    raise ArgumentError(
+        f"args{where} is a {type(value).__name__}\nhelp: give {arrays}, numbers, None, or tuples and dicts of them"
+    )
+
+
+class Pattern:
+    """An entry, and the kinds of leaf that it is called with. `arrays` lists the paths of the arrays among them."""
+
+    def __init__(self, entry: Entry, leaves: tuple[tuple[Path, str], ...]) -> None:
+        self.entry, self.leaves = entry, leaves
+        self.arrays = [(path, kind == DECLARED) for path, kind in leaves if kind in (ARRAY, DECLARED)]
+        self.receivers = [_core.receiver_at(entry._native, path) for path, _ in self.arrays]
+        self.state_bytes, self.is_ordered = _core.influences_on(entry._native)
+        self.key = f"{entry._module._key} {entry._name} {leaves}"
+        self.written = tuple(receiver.name for receiver in self.receivers if receiver.is_written)
+        for (_, is_declared), receiver in zip(self.arrays, self.receivers, strict=True):
+            if is_declared and receiver.name and not receiver.is_written:
+                raise ArgumentError(
+                    f"'{receiver.name}' was declared as an output, but '{entry.name}' does not write it\n"
+                    "help: give an array for it"
+                )
+
+    def call(self, slots: tuple[Group, ...]) -> "Operation":
+        """The operation that runs the entry. Each slot lists the arrays that are one buffer."""
+        written = [index for index, slot in enumerate(slots) if any(self.receivers[i].is_written for i in slot)]
+        return Operation(self, slots, (tuple(written),), 0)
+
+
+def pattern_of(entry: Entry, leaves: tuple[tuple[Path, str], ...]) -> Pattern:
+    patterns = entry._module._patterns
+    return patterns.get((entry._name, leaves)) or patterns.setdefault((entry._name, leaves), Pattern(entry, leaves))
+
+
+class Term(NamedTuple):
+    """One summand of a derivative. Its results belong to `positions`, among the results or the operands."""
+
+    operation: "Operation"
+    operands: list[Any]
+    positions: Sequence[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    pattern: Pattern
+    slots: tuple[Group, ...]
+    groups: tuple[Group, ...]
+    open: int
+
+    def __post_init__(self) -> None:
+        if len(self.groups) > 3:
+            raise CompileError(
+                f"cannot differentiate '{self.pattern.entry.name}' three times\n"
+                "help: derivatives go up to the second order"
+            )
+
+    def __repr__(self) -> str:
+        return f"{self.pattern.entry.name}{self.groups}:{self.open}"
+
+    @functools.cached_property
+    def key(self) -> str:
+        return f"{self.pattern.key} {self.slots} {self.groups} {self.open}"
+
+    @property
+    def is_call(self) -> bool:
+        return len(self.groups) == 1
+
+    @property
+    def num_primals(self) -> int:
+        """The operands that a derivative is not linear in."""
+        return len(self.slots) + bool(self.pattern.state_bytes)
+
+    def is_declared(self, slot: int) -> bool:
+        return self.pattern.arrays[self.slots[slot][0]][1]
+
+    def results_like(self, operands: Sequence[Any]) -> Iterator[tuple[tuple[int, ...], Any]]:
+        """The shape of each result but the state, and the operand that has its type."""
+        for slot in self.groups[self.open]:
+            yield tuple(operands[slot].shape)[self.is_declared(slot) :], operands[slot]
+
+    def primals(self, operands: Sequence[Array], results: Sequence[Array]) -> list[Array]:
+        """What the derivatives of this operation are taken at."""
+        return [*operands, *results[len(self.groups[0]) :]] if self.is_call else list(operands)
+
+    def bind(self, shape: Sequence[int], values: Sequence[Any], is_deterministic: bool = False) -> _core.Operation:
+        """`values` are the numbers among the leaves, and `shape` is a launch shape of seven integers or none."""
+        pattern, remaining = self.pattern, iter(values)
+        constants = [
+            (path, next(remaining) if kind == NUMBER else None if kind == NULL else ())
+            for path, kind in pattern.leaves
+            if kind in (NUMBER, NULL, EMPTY)
+        ]
+        slots = [([pattern.arrays[i][0] for i in slot], pattern.arrays[slot[0]][1]) for slot in self.slots]
+        entry = pattern.entry._module._shaped(pattern.entry._name, shape)
+        influences = pattern.state_bytes, pattern.is_ordered
+        return _core.Operation(entry, constants, slots, self.groups, self.open, influences, is_deterministic)
+
+    def push_forward(self, operands: Sequence[Any], tangents: Sequence[Any], is_float: Sequence[bool]) -> list[Term]:
+        """The summands of the results' tangents. A tangent that is zero is None. `operands` are as `primals` gives."""
+        positions = [i for i in range(len(self.groups[self.open])) if is_float[i]]
+        opened = [self.groups[self.open][i] for i in positions]
+        primals, closed = list(operands[: self.num_primals]), self._split(operands)
+        terms = []
+        if moved := _given(range(len(self.slots)), tangents):
+            terms.append(self._term(primals, {**closed, len(self.groups): moved}, self.open, opened, positions))
+        for index, group in self._split(tangents).items():
+            if moved := _given(group.keys(), group.values()):
+                terms.append(self._term(primals, {**closed, index: moved}, self.open, opened, positions))
+        return terms if positions else []
+
+    def pull_back(self, operands: Sequence[Any], cotangents: Sequence[Any], is_wanted: Sequence[bool]) -> list[Term]:
+        """The cotangents of the operands that are wanted. A cotangent that is zero is None."""
+        primals = list(operands[: self.num_primals])
+        closed = {**self._split(operands), self.open: _given(self.groups[self.open], cotangents)}
+        places = {len(self.groups): {slot: slot for slot in range(len(self.slots))}}
+        terms = []
+        for index, place in (places | self._split(range(len(operands)))).items():
+            wanted = {slot: position for slot, position in place.items() if is_wanted[position]}
+            if wanted and closed[self.open]:
+                terms.append(self._term(primals, closed, index, list(wanted), list(wanted.values())))
+        return terms
+
+    def _split(self, operands: Sequence[Array]) -> dict[int, dict[int, Array]]:
+        """For each closed group, its operands by slot."""
+        remaining = iter(operands[self.num_primals :])
+        closed = [(index, group) for index, group in enumerate(self.groups) if index != self.open]
+        return {index: {slot: next(remaining) for slot in group} for index, group in closed}
+
+    def _term(
+        self, primals: list[Any], closed: dict[int, dict[int, Any]], open: int, opened: list[int], positions: list[int]
+    ) -> Term:
+        groups = closed | {open: dict.fromkeys(opened)}
+        operation = Operation(self.pattern, self.slots, tuple(tuple(groups[i]) for i in sorted(groups)), open)
+        seeds = [seed for index in sorted(closed) if index != open for seed in closed[index].values()]
+        return Term(operation, primals + seeds, positions)
+
+
+def _given(slots: Any, arrays: Any) -> dict[int, Any]:
+    return {slot: array for slot, array in zip(slots, arrays, strict=False) if array is not None}
+
+
+def total(terms: list[Term], count: int, apply: Callable[[Operation, list[Array]], Sequence[Array]]) -> list[Any]:
+    """Applies the terms and adds them up, into `count` arrays of which those that get nothing are None."""
+    sums: list[Any] = [None] * count
+    for operation, operands, positions in terms:
+        for position, array in zip(positions, apply(operation, operands), strict=True):
+            sums[position] = array if sums[position] is None else sums[position] + array
+    return sums

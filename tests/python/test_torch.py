@@ -1,0 +1,160 @@
+import numpy as np
+import pytest
+import torch
+from kernels import module, raises
+from tiers import SHAPES, N, entries, tier
+from torch.testing import assert_close
+
+import unweave as uw
+
+
+def random(*shape, dtype=torch.float32, seed=0):
+    return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(seed)).requires_grad_()
+
+
+def scale(x, a=3.0):
+    n = x.numel()
+    return uw.torch.call(MODULE.scale[(n + 31) // 32, 32], (x, a, uw.Output(x.shape, x.dtype), n))["y"]
+
+
+MODULE = module()
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_gradcheck_and_gradgradcheck(name):
+    def f(x, a, y):
+        return uw.torch.call(tier(name), (x, a, y, N))["y"]
+
+    point = [random(*shape, dtype=torch.float64, seed=seed) for seed, shape in enumerate([(N,), (), (N + 1,)])]
+    assert torch.autograd.gradcheck(f, point, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(f, point, check_fwd_over_rev=True)
+
+
+def test_no_argument_is_written_and_the_rest_of_a_declared_output_is_zero():
+    x, y = random(4), torch.full((6,), 7.0)
+    given = uw.torch.call(MODULE.scale[1, 4], {"y": y, "x": x, "n": 4, "a": 2})["y"]
+    declared = uw.torch.call(MODULE.scale[1, 4], (x, 2, uw.Output(6, torch.float32), 4))["y"]
+    assert_close(given, torch.cat([2 * x * x, y[4:]]))
+    assert_close(declared, torch.cat([2 * x * x, torch.zeros(2)]))
+    assert (y == 7).all()
+
+
+def test_only_what_requires_a_gradient_is_differentiated():
+    kernel = module("""__global__ void f(const float* a, const float* b, float* y) {
+      *y = *a * __int_as_float(__float_as_int(*b) * 3);
+    }""").f[1, 1]
+    a, b = random(1), torch.ones(1)
+    y = uw.torch.call(kernel, (a, b, torch.zeros(1)))["y"]
+    assert_close(torch.autograd.grad(y, a)[0], y.detach() / a.detach())
+    with raises(uw.CompileError, "source.cu:2"):
+        uw.torch.call(kernel, (a, b.requires_grad_(), torch.zeros(1)))["y"].backward()
+
+
+def test_strided_and_misaligned_tensors():
+    x = random(3, 4)
+    (gradient,) = torch.autograd.grad(scale(x.T)[::2].sum(), x)
+    assert_close(gradient, 6 * x * torch.tensor([1, 0, 1, 0]))
+
+    x = random(9)
+    y = uw.torch.call(entries().packets[1, 2], (x[1:], uw.Output(8, x.dtype)))["y"]
+    (gradient,) = torch.autograd.grad(y, x, torch.ones(9)[1:])
+    assert_close(
+        gradient, torch.stack([0 * x[0], x[2], x[1] + 1, x[3] / x[3], x[4] / x[4], x[6], x[5] + 1, *torch.ones(2)])
+    )
+
+
+def test_one_tensor_is_one_buffer_but_two_on_the_same_memory_are_not():
+    x = random(4)
+    for args, slope in [((x, x, torch.zeros(4)), 2), ((x, x.detach(), torch.zeros(4)), 1), ((x, x, x), 2)]:
+        out = uw.torch.call(MODULE.multiply[1, 4], args)["out"]
+        assert_close(out, x * x)
+        assert_close(torch.autograd.grad(out.sum(), x)[0], slope * x)
+
+
+def test_structs_and_integer_outputs():
+    x, weights, shift = random(3), random(3, seed=1), random(2, seed=2)
+    p = {"weights": weights, "shift": shift, "count": np.int32(3)}
+    results = uw.torch.call(entries().affine[1, 4], (x, p, uw.Output(3, torch.float32), np.zeros(3, np.int32)))
+    assert_close(results["signs"], x.sign().int())
+    leaves = x, weights, shift
+    assert_close(torch.autograd.grad(results["y"].sum(), leaves), (weights, x, 3 * shift.flip(0)))
+
+
+def test_an_input_that_was_modified_is_noticed():
+    x = random(4).clone()
+    y = scale(x)
+    x.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_no_grad_inference_mode_and_autocast():
+    x = random(2, 4)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert not scale(x).requires_grad
+    with torch.autocast("cpu"):
+        lowered = x @ torch.eye(4)
+        y = scale(lowered)
+    assert (lowered.dtype, y.dtype) == (torch.bfloat16, torch.float32)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], 6 * x, rtol=0.02, atol=0)
+    with raises(uw.ArgumentError, "'x'", "float32", "bfloat16"):
+        scale(lowered)
+
+
+def test_function_transforms_up_to_the_second_order():
+    x, func = random(3).detach(), torch.func
+    assert_close(func.vmap(scale)(torch.stack([x, 2 * x])), torch.stack([3 * x * x, 12 * x * x]))
+    for outer in (func.jacfwd, func.jacrev):
+        for inner in (func.jacfwd, func.jacrev):
+            assert_close(outer(inner(lambda x: scale(x).sum()))(x), 6 * torch.eye(3))
+    with raises(uw.CompileError, "three times"):
+        func.jacrev(func.hessian(lambda x: scale(x).sum()))(x)
+
+
+def test_a_gradient_finds_the_threads_in_the_order_of_the_run(many_threads):
+    x = random(1 << 16)
+    args = x, uw.Output(2 << 16, torch.float32), uw.Output(1, torch.int32)
+    kept = uw.torch.call(entries().compact[256, 256], args)["kept"]
+    assert_close(torch.autograd.grad(kept, x, kept)[0], 10 * x.relu() ** 3)
+    kept, tangent = torch.func.jvp(
+        lambda x: uw.torch.call(entries().compact[256, 256], (x, *args[1:]))["kept"], (x,), (x,)
+    )
+    assert_close(tangent, 2 * kept)
+
+
+def test_a_gradient_sees_the_variables_of_the_run_and_leaves_them_alone():
+    x, runs = random(2), entries().symbol("runs").item()
+    entries().symbol("gain")[...] = 2
+    y = uw.torch.call(entries().amplify[1, 2], (x, torch.zeros(2)))["y"]
+    entries().symbol("gain")[...] = 5
+    assert_close(torch.autograd.grad(y.sum(), x)[0], torch.full((2,), 2.0))
+    assert (entries().symbol("gain"), entries().symbol("runs")) == (5, runs + 1)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_compile_gives_one_graph_for_all_sizes(backend):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, a: scale(x.cos(), a).sum(), fullgraph=True, dynamic=True, backend=backend)
+    for size, stance in [(5, "default"), (70, "fail_on_recompile")]:
+        x, a = random(size), random(seed=1)
+        with torch.compiler.set_stance(stance):
+            got = torch.autograd.grad(compiled(x, a), (x, a))
+        assert_close(got, torch.autograd.grad((a * x.cos() ** 2).sum(), (x, a)))
+
+
+@pytest.mark.parametrize(
+    ("args", "phrases"),
+    [
+        ((torch.ones(4), 1.0, torch.ones(4)), ["takes 4 values", "'n' is missing"]),
+        ({"z": torch.ones(4)}, ["no parameter 'z'"]),
+        ((torch.ones(4), 1.0, torch.ones(4), 2**70), ["'n'"]),
+        ((torch.ones(4), "1", torch.ones(4), 4), ["args[1] is a str"]),
+        ((uw.Output(4, torch.float32), 1.0, torch.ones(4), 4), ["'x' was declared as an output"]),
+        ((torch.ones(4), 1.0, uw.Output(4, np.float32), 4), ["a dtype of PyTorch"]),
+        ((torch.ones(4), 1.0, uw.Output(4, torch.float64), 4), ["'y'", "float32", "float64"]),
+    ],
+)
+def test_bad_arguments(args, phrases):
+    with raises(uw.ArgumentError, *phrases):
+        uw.torch.call(MODULE.scale[1, 4], args)
