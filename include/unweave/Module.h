@@ -17,6 +17,10 @@ struct Options {
   std::vector<std::pair<std::string, std::string>> defines;
   /// "cpu", "cuda" or "interpreter". By default it follows where the arrays live.
   std::optional<std::string> backend;
+  /// The loops of kernels that start on these lines of the file run from the host, with one launch for each iteration.
+  std::vector<unsigned> evaluatedLoops;
+  /// The __syncthreads() on these lines of the file wait for the whole grid.
+  std::vector<unsigned> gridBarriers;
 };
 
 /// One CUDA source file, with its global variables. Copies share both, and may be used from several threads.

@@ -35,6 +35,11 @@ def _source_options(parser: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", help="a CUDA source file")
     add("-I", dest="include_dirs", action="append", default=[], metavar="DIR", help="look for includes here too")
     add("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
+    for option, meaning in [
+        ("--grid-barrier", "have the __syncthreads() on this line wait for the whole grid"),
+        ("--evaluated-loop", "run the loop that starts on this line from the host"),
+    ]:
+        add(option, type=int, action="append", default=[], metavar="LINE", help=meaning)
 
 
 def _entry_option(parser: argparse.ArgumentParser) -> None:

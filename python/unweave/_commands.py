@@ -118,7 +118,14 @@ def _try_gradient(backend: str) -> tuple[bool, str]:
 
 def _load(options: Namespace) -> unweave.Module:
     defines = {name: body if equals else None for name, equals, body in (d.partition("=") for d in options.defines)}
-    return unweave.load(options.file, options.include_dirs, defines, getattr(options, "backend", None))
+    return unweave.load(
+        options.file,
+        options.include_dirs,
+        defines,
+        getattr(options, "backend", None),
+        evaluated_loops=options.evaluated_loop,
+        grid_barriers=options.grid_barrier,
+    )
 
 
 def _entry(module: unweave.Module, options: Namespace) -> unweave.Entry:

@@ -14,7 +14,15 @@ _Positional = tuple[Any, ...]
 version: str
 
 class Options:
-    def __init__(self, include_dirs: list[_Path], defines: list[tuple[str, str]], backend: str | None, /) -> None: ...
+    def __init__(
+        self,
+        include_dirs: list[_Path],
+        defines: list[tuple[str, str]],
+        backend: str | None,
+        evaluated_loops: list[int],
+        grid_barriers: list[int],
+        /,
+    ) -> None: ...
 
 class Declaration:
     name: str

@@ -179,14 +179,36 @@ def _path(value: object) -> FilePath:
     return value
 
 
-def _options(include_dirs: Iterable[FilePath], defines: Mapping[str, object] | None, backend: str | None) -> _Options:
+def _lines(what: str, value: Any) -> list[int]:
+    try:
+        lines = [operator.index(line) for line in value]
+    except TypeError:
+        raise ArgumentError(f"{what} must be a list of line numbers, but is {value!r}") from None
+    if not all(0 < line < 2**32 for line in lines):
+        raise ArgumentError(f"{what} must be lines of the file, counted from 1, but is {lines}")
+    return lines
+
+
+def _options(
+    include_dirs: Iterable[FilePath],
+    defines: Mapping[str, object] | None,
+    backend: str | None,
+    evaluated_loops: Iterable[int],
+    grid_barriers: Iterable[int],
+) -> _Options:
     if isinstance(include_dirs, str | os.PathLike):
         include_dirs = [include_dirs]
     if not isinstance(defines, Mapping | None):
         raise ArgumentError(f"defines must be a dict from the names of macros to their values, but is {defines!r}")
     macros = [(_text("a macro's name", name), _macro_body(value)) for name, value in (defines or {}).items()]
     folders = [_path(folder) for folder in include_dirs or ()]
-    return folders, macros, None if backend is None else _text("backend", backend)
+    return (
+        folders,
+        macros,
+        None if backend is None else _text("backend", backend),
+        _lines("evaluated_loops", evaluated_loops),
+        _lines("grid_barriers", grid_barriers),
+    )
 
 
 def _macro_body(value: object) -> str:
@@ -201,9 +223,16 @@ def load(
     include_dirs: Iterable[FilePath] = (),
     defines: Mapping[str, object] | None = None,
     backend: str | None = None,
+    *,
+    evaluated_loops: Iterable[int] = (),
+    grid_barriers: Iterable[int] = (),
 ) -> Module:
-    """Reads a CUDA source file. `backend` is "cpu", "cuda" or "interpreter"; by default it follows the arrays."""
-    options = _options(include_dirs, defines, backend)
+    """Reads a CUDA source file. `backend` is "cpu", "cuda" or "interpreter"; by default it follows the arrays.
+
+    The loops that start on the lines `evaluated_loops` run from the host, with one launch for each iteration. The
+    `__syncthreads()` on the lines `grid_barriers` wait for the whole grid.
+    """
+    options = _options(include_dirs, defines, backend, evaluated_loops, grid_barriers)
     return Module(_core.Module.load(_path(path), _core.Options(*options)), path, options)
 
 
@@ -214,8 +243,10 @@ def compile(
     backend: str | None = None,
     *,
     path: FilePath = "source.cu",
+    evaluated_loops: Iterable[int] = (),
+    grid_barriers: Iterable[int] = (),
 ) -> Module:
     """As `load`, from text. `path` names it in diagnostics, and quoted includes are looked for beside that."""
     text = source if isinstance(source, bytes) else _text("the source", source).encode()
-    options = _options(include_dirs, defines, backend)
+    options = _options(include_dirs, defines, backend, evaluated_loops, grid_barriers)
     return Module(_core.Module.compile(text, _path(path), _core.Options(*options)), path, options)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analysis/LoopGuard.h"
 #include "analysis/Origins.h"
 #include "ir/Clone.h"
 #include "ir/Evaluate.h"
@@ -62,27 +63,6 @@ void exemptLocalArrays(Function& kernel) {
       }
     }
   }
-}
-
-/// if c { loop true {...} } becomes loop c {...}, if the other side yields what a loop without iterations would.
-void absorbGuard(Op& loop) {
-  Op* guard = loop.parentOp();
-  if (!guard || !guard->is(If) || &loop.parent() != &guard->region(0) || !guard->region(1).isEmpty()) return;
-  std::vector<Op*> ops = loop.parent().ops();
-  auto isCheap = [&](const Op* op) { return op == &loop || (op->isPure() && op->info().cost <= 1); };
-  if (!loop.operand(0)->is(1) || ops.back() != &loop || !std::ranges::all_of(ops, isCheap)) return;
-  const Values &results = guard->region(0).yield().operands(), &skipped = guard->region(1).yield().operands();
-  Values initial = loop.operands();
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (results[i]->op() != &loop) return;
-    Value*& start = initial[results[i]->index() + 1];
-    if (start->isUndefined()) start = skipped[i];
-    if (start != skipped[i] && !skipped[i]->isUndefined()) return;
-  }
-  initial[0] = guard->operand(0);
-  for (size_t i = 0; i < initial.size(); ++i) loop.setOperand(i, initial[i]);
-  for (Op* op : ops) op->moveBefore(*guard);
-  guard->replaceWith(Values(results));
 }
 
 /// Looks for one function of the carried values that gives both the first `go` and every later one.
@@ -181,7 +161,7 @@ void convertToPrintForm(Function& function) {
     fuseVectorAccesses(function);
   }
   for (Op* loop : collect(body, Loop)) {
-    absorbGuard(*loop);
+    analysis::absorbGuard(*loop);
     testFirst(*loop);
   }
   eraseUnused(body);

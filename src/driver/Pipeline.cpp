@@ -25,6 +25,7 @@
 #include "transform/PlainProducts.h"
 #include "transform/Simplify.h"
 #include "transform/UniformBarriers.h"
+#include "transform/grid/SplitGrid.h"
 
 namespace unweave::driver {
 namespace {
@@ -94,6 +95,10 @@ FunctionPtr prepare(const ir::Function& lowered, const Aliasing& aliasing) {
   FunctionPtr entry = ir::clone(lowered);
   run("specialize-aliasing", specializeOnAliasing, *entry, aliasing);
   run("simplify", transform::simplify, *entry);
+  if (transform::hasPhases(*entry)) {
+    run("split-grid", transform::splitAtGridBarriers, *entry);
+    run("simplify", transform::simplify, *entry);
+  }
   // Before differentiation, so that a replay rounds as the forward run did.
   run("contract", transform::contractMultiplyAdds, *entry);
   // A thread that has exited going forward is alive in the reverse sweep.
@@ -138,6 +143,7 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, const auto
 FunctionPtr finishForChecking(const ir::Function& lowered, const Aliasing& aliasing) {
   FunctionPtr entry = ir::clone(lowered);
   run("specialize-aliasing", specializeOnAliasing, *entry, aliasing);
+  run("split-grid", transform::splitOnlyAtGridBarriers, *entry);
   run("merge-shared", mergeShared, *entry);
   return entry;
 }

@@ -8,6 +8,7 @@
 #include "frontend/Generate.h"
 #include "frontend/Globals.h"
 #include "frontend/Limits.h"
+#include "frontend/NamedLines.h"
 #include "frontend/Normalize.h"
 #include "frontend/Structure.h"
 #include "frontend/host/Lowering.h"
@@ -82,7 +83,9 @@ const std::vector<Declaration>& TranslationUnit::kernels() const { return state_
 Entry TranslationUnit::lower(const std::string& name) const {
   EntryName entryName(name);
   std::scoped_lock lock(state_->mutex);
-  return onLargeStack([&] { return state_->lower(entryName); });
+  Entry entry = onLargeStack([&] { return state_->lower(entryName); });
+  applyNamedLines(state_->ast.source, *entry.function);
+  return entry;
 }
 
 Global TranslationUnit::variable(const std::string& name) const {

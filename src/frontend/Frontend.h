@@ -15,6 +15,8 @@ struct Source {
   std::string text;  ///< The bytes as saved.
   std::vector<std::string> includeDirs;
   std::vector<std::pair<std::string, std::string>> defines;
+  std::vector<unsigned> evaluatedLoops;  ///< The lines on which loops start that get flag::Evaluated.
+  std::vector<unsigned> gridBarriers;    ///< The lines whose block barriers become grid barriers.
   bool isForHost = false;  ///< Whether to read it as the host's compiler does, without __CUDA_ARCH__.
 };
 

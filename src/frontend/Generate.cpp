@@ -9,6 +9,8 @@
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/Module.h>
 
+#include "frontend/NamedLines.h"
+
 namespace unweave::frontend {
 namespace {
 
@@ -120,6 +122,7 @@ Program generateFrom(const Ast& ast, clang::GlobalDecl root) {
 }  // namespace
 
 void prepareForGeneration(Ast& ast) {
+  findNamedLines(ast);
   ReturnMarker marker(ast.context());
   for (clang::Decl* declaration : ast.declarations) {
     marker.mark(*declaration);

@@ -34,7 +34,6 @@ constexpr Unsupported UnsupportedFunctions[] = {
     {"clock", "reading the clock", ClockRemedy},
     {"clock64", "reading the clock", ClockRemedy},
     {"llvm.stacksave.p0", "a local array whose size is not a constant", "declare it with its largest size"},
-    {"__uw_unsupported_grid_sync", "a grid-wide sync", "split the kernel into two launches here"},
     {"__uw_unsupported_texture", "a texture fetch", "read from a buffer, and interpolate in the kernel"},
 };
 

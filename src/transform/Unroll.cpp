@@ -22,7 +22,7 @@ bool isWorthUnrolling(const Op& loop) {
   auto mustStaySingle = [](const Op* op) {
     return op->is(Opcode::Push) || op->is(Opcode::Pop) || op->is(Opcode::Loop) || op->is(Opcode::Launch);
   };
-  return ops.size() <= kLargestBody && std::ranges::any_of(ops, movesWithTheLoop) &&
+  return !loop.hasFlag(flag::Evaluated) && ops.size() <= kLargestBody && std::ranges::any_of(ops, movesWithTheLoop) &&
          std::ranges::none_of(ops, mustStaySingle);
 }
 

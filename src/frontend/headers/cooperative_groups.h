@@ -3,7 +3,7 @@
 
 #include <cuda_runtime.h>
 
-UNWEAVE_BUILTIN void __uw_unsupported_grid_sync();
+UNWEAVE_BUILTIN void __uw_grid_barrier();
 
 namespace __uw {
 
@@ -68,7 +68,7 @@ class grid_group {
   using Count = unsigned long long;
 
  public:
-  static UNWEAVE_DEVICE void sync() { __uw_unsupported_grid_sync(); }
+  static UNWEAVE_DEVICE void sync() { __uw_grid_barrier(); }
   static UNWEAVE_DEVICE bool is_valid() { return true; }
   static UNWEAVE_DEVICE Count block_rank() {
     return blockIdx.x + gridDim.x * Count(blockIdx.y + gridDim.y * blockIdx.z);
@@ -80,6 +80,13 @@ class grid_group {
   static UNWEAVE_DEVICE Count num_threads() { return num_blocks() * thread_block::size(); }
   static UNWEAVE_DEVICE Count size() { return num_threads(); }
   static UNWEAVE_DEVICE dim3 block_index() { return blockIdx; }
+  static UNWEAVE_DEVICE dim3 thread_index() {
+    return {blockIdx.x * blockDim.x + threadIdx.x, blockIdx.y * blockDim.y + threadIdx.y,
+            blockIdx.z * blockDim.z + threadIdx.z};
+  }
+  static UNWEAVE_DEVICE dim3 dim_threads() {
+    return {gridDim.x * blockDim.x, gridDim.y * blockDim.y, gridDim.z * blockDim.z};
+  }
   static UNWEAVE_DEVICE dim3 dim_blocks() { return gridDim; }
   static UNWEAVE_DEVICE dim3 group_dim() { return gridDim; }
 };
@@ -154,6 +161,14 @@ UNWEAVE_DEVICE thread_group tiled_partition(const thread_group&, unsigned size) 
   return thread_group(size);
 }
 
+template <class Group>
+UNWEAVE_DEVICE auto thread_rank(const Group& group) {
+  return group.thread_rank();
+}
+template <class Group>
+UNWEAVE_DEVICE auto group_size(const Group& group) {
+  return group.size();
+}
 template <class Group>
 UNWEAVE_DEVICE void sync(const Group& group) {
   group.sync();

@@ -51,7 +51,6 @@ TEST(Refusals, NameTheThingAndItsLineOnlyWhereItIsReached) {
       {"*x = elsewhere;", "'elsewhere' is declared but not defined"},
       {"*x = *(float*)malloc(n);", "malloc or new in device code"},
       {"*(float**)x = new float[n];", "malloc or new in device code"},
-      {"cooperative_groups::this_grid().sync();", "a grid-wide sync is not supported"},
       {"*x = *(__int128*)x;", "an integer of 128 bits is not supported"},
       {"float big[1 << 20]; big[n] = 1; *x = big[n + 1];", "local variables take more than"},
       {"(*(void (**)(double))x)(1);", "reaches no function that it could hold"},
