@@ -26,7 +26,10 @@ Call::Call(std::shared_ptr<const CompiledEntry> entry, const std::optional<Launc
     launchError(fmt::format("the kernel '{}' has no launch shape", entry_->name()),
                 "call it as kernel[grid, block](...)");
   }
-  if (shape) bindShape(*shape);
+  if (shape) {
+    bindShape(*shape);
+    checkLaunchBounds(entry_->name(), *shape, entry_->limits());
+  }
   Destructuring bind{.onLeaf = [&](const Parameter& leaf, const Value& value) { bindLeaf(leaf, value); },
                      .onSequence = [&](const Parameter& aggregate) { givenInOrder_.push_back(&aggregate); }};
   std::vector<const Value*> values = entry_->signature().match(arguments);

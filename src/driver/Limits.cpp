@@ -54,6 +54,13 @@ void checkShape(std::string_view kernel, const LaunchShape& shape, ir::Location 
   }
 }
 
+void checkLaunchBounds(std::string_view kernel, const LaunchShape& shape, ir::LaunchLimits limits) {
+  auto [x, y, z] = shape.block;
+  if (limits.mostThreads != 0 && x * y * z > limits.mostThreads)
+    Launch{kernel}.refuse(
+        fmt::format("the block has more than the {} threads of its __launch_bounds__", limits.mostThreads));
+}
+
 LaunchShape withinLimits(LaunchShape shape) {
   int64_t threadsLeft = MaxThreadsPerBlock;
   for (size_t axis = 0; axis < 3; ++axis) {

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ir/Diagnostic.h"
+#include "ir/SourceType.h"
 #include "unweave/Entry.h"
 
 namespace unweave::driver {
@@ -15,6 +16,9 @@ void checkShape(std::string_view kernel, const LaunchShape& shape, ir::Location 
 
 /// The same for the shared memory that the source asks for. A derivative may use more.
 void checkSharedMemory(std::string_view kernel, int64_t staticBytes, int64_t dynamicBytes);
+
+/// The same for the kernel's own __launch_bounds__.
+void checkLaunchBounds(std::string_view kernel, const LaunchShape& shape, ir::LaunchLimits limits);
 
 /// A shape near this one that may be launched.
 LaunchShape withinLimits(LaunchShape shape);

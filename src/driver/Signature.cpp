@@ -53,7 +53,10 @@ struct Receivers {
   }
 
   std::vector<const Value*> match(const Sequence& positional, const Record& named, bool isPartial) const {
-    if (positional.size() > all.size() || (named.empty() && positional.size() < all.size() && !isPartial)) {
+    // A stream at the end may be left out, as it mostly may in C++.
+    static const Value Null = nullptr;
+    size_t needed = all.size() - (!all.empty() && all.back().isHandle() && !isPartial);
+    if (positional.size() > all.size() || (named.empty() && positional.size() < needed && !isPartial)) {
       std::string missing =
           positional.size() < all.size() ? ", so '" + all[positional.size()].name + "' is missing" : "";
       refuse(fmt::format("'{}' takes {} value{}, but was given {}{}", owner, all.size(), all.size() == 1 ? "" : "s",
@@ -66,6 +69,7 @@ struct Receivers {
       if (found == all.end()) refuse(fmt::format("'{}' has no {} '{}'", owner, noun, name));
       if (std::exchange(values[found - all.begin()], &value)) refuse(fmt::format("'{}' was given twice", found->name));
     }
+    if (needed < all.size() && !values.back()) values.back() = &Null;
     for (size_t i = 0; i < all.size() && !isPartial; ++i)
       if (!values[i]) refuse(fmt::format("'{}' is missing", all[i].name));
     return values;

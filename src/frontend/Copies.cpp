@@ -207,7 +207,10 @@ std::vector<MemIntrinsic*> revealCopies(llvm::Function& function) {
   return copies;
 }
 
-bool isHiddenCopy(const llvm::Function& callee) { return callee.getName().starts_with(HiddenPrefix); }
+bool isHiddenCopy(const llvm::Instruction& instruction) {
+  const auto* call = dyn_cast<llvm::CallInst>(&instruction);
+  return call && call->getCalledOperand()->getName().starts_with(HiddenPrefix);
+}
 
 bool expandTypedCopies(Program& program, CopyFilter wanted) {
   bool changed = false;

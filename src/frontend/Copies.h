@@ -15,7 +15,7 @@ bool expandTypedCopies(Program& program, CopyFilter wanted = nullptr);
 /// Gives back to LLVM those that are hidden, and returns all.
 std::vector<llvm::MemIntrinsic*> revealCopies(llvm::Function& function);
 
-bool isHiddenCopy(const llvm::Function& callee);
+bool isHiddenCopy(const llvm::Instruction& instruction);
 
 /// Expands the rest too, as integers.
 void expandAllCopies(Program& program);

@@ -78,7 +78,8 @@ void expandToChain(CallBase& call, const std::vector<Function*>& callees) {
     finish(direct);
     builder.SetInsertPoint(rest);
   }
-  builder.CreateCall(call.getModule()->getOrInsertFunction("__uw_fail", builder.getVoidTy(), builder.getPtrTy()),
+  // The suffix keeps it apart from the headers' __uw_fail, which has another type.
+  builder.CreateCall(call.getModule()->getOrInsertFunction("__uw_fail_ptr", builder.getVoidTy(), builder.getPtrTy()),
                      builder.CreateGlobalString("call through a pointer that holds no function of this type"));
   finish(result ? llvm::UndefValue::get(call.getType()) : nullptr);
   if (result) call.replaceAllUsesWith(result);

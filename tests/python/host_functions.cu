@@ -61,6 +61,42 @@ void levels(const double* x, double* y, double a, int n) {
   }
 }
 
+struct State {
+  double *values, *spare;
+};
+
+void swapped(const double* x, double* y, double a, int n) {
+  State first, *now = &first, *next = new State;
+  for (State* state : {now, next}) {
+    cudaMalloc(&state->values, n * sizeof(double));
+    state->spare = y;
+  }
+  cudaMemcpy(now->values, x, n * sizeof(double), cudaMemcpyDefault);
+  for (int step = 0; step < n; ++step) {
+    wave<<<1, 32>>>(now->values, next->values, a, n);
+    std::swap(now, next);
+  }
+  wave<<<1, 32>>>(now->values, now->spare, a, n);
+}
+
+struct Layer {
+  virtual ~Layer() = default;
+  virtual void run(const double* x, double* y, int n) const { square<<<1, 32>>>(x, y, a, n); }
+  double a;
+};
+
+struct WaveLayer : Layer {
+  void run(const double* x, double* y, int n) const override { wave<<<1, 32>>>(x, y, a, n); }
+};
+
+void layers(const double* x, double* y, double a, int n) {
+  Layer plain;
+  auto wavy = std::make_unique<WaveLayer>();
+  Layer* layer = n % 2 ? wavy.get() : &plain;
+  layer->a = a;
+  layer->run(x, y, n);
+}
+
 void read_back(const double* x, double* y, double a, int n) {
   double *total, sum = a;
   cudaMalloc(&total, sizeof sum);
@@ -243,7 +279,7 @@ void talk(const double* x, int n) {
   double first;
   cudaMemcpy(&first, x, sizeof first, cudaMemcpyDeviceToHost);
   printf("%d values from %.1f: %s\n", n, first, cudaGetErrorString(cudaGetLastError()));
-  fprintf(stderr, "warning %d\n", n);
+  fprintf(stderr, "warning: %s\n", n % 2 ? "odd" : "even");
   puts("done");
 }
 

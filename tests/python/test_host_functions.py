@@ -60,6 +60,8 @@ PROGRAMS = {
     "managed": lambda x, a: square(wave(x, a), wave(x, a).max()),
     "symbols": lambda x, a: wave(a * a * x * x + a * x + 1 + x.sum(), a * a),
     "pitched": wave,
+    "swapped": lambda x, a: wave(two_buffers(x, a), a),
+    "layers": lambda x, a: (wave if len(x) % 2 else square)(x, a),
     "tuned::run<double, 2>": wave,
 }
 INPUTS = [(np.linspace(0.1, 1.1, 6), 0.9), (np.linspace(-1.3, 0.2, 7), 0.7)]
@@ -89,7 +91,7 @@ def test_derivatives_match_finite_differences(name):
         np.testing.assert_allclose([gradients["a"], *gradients["x"]], cotangent @ jacobian, rtol=1e-6, atol=1e-8)
 
 
-@pytest.mark.parametrize("name", ["two_buffers", "levels", "chosen", "owned", "symbols"])
+@pytest.mark.parametrize("name", ["two_buffers", "levels", "chosen", "owned", "symbols", "swapped"])
 def test_pointers_stay_out_of_memory(name):
     listing = load()[name]._native.listing(None, uw._core.Mode.primal, uw._core.Stage.lowered, None)
     assert not re.search(r"= load .*: ptr", listing)
@@ -100,17 +102,17 @@ def test_allocations_have_the_name_and_the_element_size_of_their_variable():
     assert len(re.findall(r"%buffer\S* = alloc \S+ stride=8", listing)) == 2
 
 
-@pytest.mark.parametrize("stream", [None, 0])
+@pytest.mark.parametrize("stream", [[None], [0], []])
 def test_structs_by_value_and_by_const_reference(stream):
     x, y = np.arange(5.0), np.zeros(4)
-    arguments = ({"weights": (2, 6), "shift": 1, "gain": 0.5, "x": x}, y, (4, 1, 1), stream)
+    arguments = ({"weights": (2, 6), "shift": 1, "gain": 0.5, "x": x}, y, (4, 1, 1), *stream)
     gradient = uw.vjp(load().by_value, arguments, ["mix.weights"])({"y": np.ones(4)})["mix.weights"]
     np.testing.assert_array_equal(y, -0.5 * (x[:4] + 3 * x[1:]))
     assert tuple(gradient) == (-1.5, -2.5)
 
 
 def test_a_stream_of_the_caller_is_refused():
-    with pytest.raises(uw.ArgumentError, match="'stream' .* takes None or 0"):
+    with pytest.raises(uw.ArgumentError, match=r"'stream' .* takes None or 0"):
         load().by_value(((2, 6), 1, 0.5, np.zeros(5)), np.zeros(4), (4, 1, 1), 1234)
 
 
@@ -135,7 +137,7 @@ def test_pointers_may_go_through_memory_in_a_plain_run(backend):
 
 def test_printing(capfd):
     load().talk(np.full(1, 2.5), 7)
-    assert capfd.readouterr() == ("7 values from 2.5: no error\ndone\n", "warning 7\n")
+    assert capfd.readouterr() == ("7 values from 2.5: no error\ndone\n", "warning: odd\n")
 
 
 def test_a_host_function_takes_no_shape():
@@ -160,6 +162,11 @@ def test_each_site_checks_its_shape(blocks, rows, threads, shared, message):
     line = line_of("bounded<<<dim3" if rows else "bounded<<<blocks")
     with pytest.raises(uw.LaunchError, match=rf"cu:{line}:\d+: error: cannot launch 'bounded': .*{message}"):
         load().shaped(np.zeros(128), blocks, rows, threads, shared)
+
+
+def test_a_kernel_entry_has_its_launch_bounds_too():
+    with pytest.raises(uw.LaunchError, match="more than the 64 threads of its __launch_bounds__"):
+        load().bounded[1, (8, 9), 1024](np.zeros(128))
 
 
 def test_a_cast_of_the_source_stays_as_written():

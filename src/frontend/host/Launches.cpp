@@ -9,6 +9,7 @@
 
 #include "frontend/Callees.h"
 #include "frontend/host/Failures.h"
+#include "frontend/host/Library.h"
 
 namespace unweave::frontend {
 namespace {
@@ -17,14 +18,9 @@ using llvm::CallInst;
 using llvm::Value;
 using Values = std::vector<Value*>;
 
-constexpr llvm::StringLiteral LaunchPrefix = "unweave.launch.", Configure = "__uw_configure",
-                              LaunchPacked = "__uw_launch_packed";
+constexpr llvm::StringLiteral LaunchPrefix = "unweave.launch.";
+constexpr const char *Configure = "__uw_configure", *LaunchPacked = "__uw_launch_packed";
 constexpr unsigned ShapeOperands = ir::launch_operand::Count;
-
-CallInst* asCallOf(llvm::Instruction& instruction, llvm::StringRef name) {
-  auto* call = llvm::dyn_cast<CallInst>(&instruction);
-  return call && call->getCalledOperand()->getName() == name ? call : nullptr;
-}
 
 /// `addresses` say where the arguments are.
 void emitLaunch(llvm::IRBuilder<>& builder, llvm::Function& stub, const std::vector<SourceType>& parameters,
@@ -90,7 +86,7 @@ void bindShapesFrom(llvm::BasicBlock& block, std::vector<CallInst*> waiting, llv
     auto* call = llvm::dyn_cast<CallInst>(&instruction);
     if (!call) continue;
     if (isFailure(*call)) return;
-    if (asCallOf(*call, Configure)) waiting.push_back(call);
+    if (isCallOf(*call, Configure)) waiting.push_back(call);
     const llvm::Function* callee = call->getCalledFunction();
     bool isOpen = callee && kernelLaunchedBy(*callee) && llvm::isa<llvm::PoisonValue>(call->getArgOperand(0));
     if (!isOpen || waiting.empty()) continue;
@@ -112,7 +108,7 @@ void defineStubs(HostCode& code) {
 bool unpackLaunches(HostCode& code) {
   std::vector<CallInst*> calls;
   for (llvm::Instruction& instruction : llvm::instructions(code.program.kernel()))
-    if (CallInst* packed = asCallOf(instruction, LaunchPacked)) calls.push_back(packed);
+    if (isCallOf(instruction, LaunchPacked)) calls.push_back(llvm::cast<CallInst>(&instruction));
   for (CallInst* packed : calls) unpack(*packed, code);
   return !calls.empty();
 }
@@ -122,7 +118,7 @@ void bindShapes(HostCode& code) {
   llvm::DenseSet<llvm::BasicBlock*> seen;
   bindShapesFrom(root.getEntryBlock(), {}, seen);
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(root)))
-    if (asCallOf(instruction, Configure)) instruction.eraseFromParent();
+    if (isCallOf(instruction, Configure)) instruction.eraseFromParent();
 }
 
 llvm::Function* kernelLaunchedBy(const llvm::Function& callee) {

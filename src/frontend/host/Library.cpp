@@ -5,6 +5,7 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Module.h>
+#include <llvm/Transforms/Utils/BasicBlockUtils.h>
 
 namespace unweave::frontend {
 namespace {
@@ -14,12 +15,13 @@ using llvm::dyn_cast;
 using llvm::Value;
 using Builder = llvm::IRBuilder<>;
 
-constexpr llvm::StringLiteral Allocate = "__uw_alloc";
+/// Each doubles the calls.
+constexpr int MostChoicesInPrint = 4;
 
 Value* allocate(Builder& builder, Value* bytes) {
   llvm::Module& module = *builder.GetInsertBlock()->getModule();
   CallInst* call =
-      builder.CreateCall(module.getOrInsertFunction(Allocate, builder.getPtrTy(), bytes->getType()), bytes);
+      builder.CreateCall(module.getOrInsertFunction(AllocateBuiltin, builder.getPtrTy(), bytes->getType()), bytes);
   call->addRetAttr(llvm::Attribute::NonNull);
   call->addRetAttr(llvm::Attribute::NoAlias);
   return call;
@@ -37,7 +39,7 @@ Value* allocateZeroed(Builder& builder, CallInst& call) {
 }
 
 Value* release(Builder& builder, CallInst& call) {
-  return builder.CreateCall(call.getModule()->getOrInsertFunction("__uw_free", builder.getVoidTy(), builder.getPtrTy()),
+  return builder.CreateCall(call.getModule()->getOrInsertFunction(FreeBuiltin, builder.getVoidTy(), builder.getPtrTy()),
                             call.getArgOperand(0));
 }
 
@@ -85,6 +87,25 @@ constexpr Binding Bindings[] = {
     {"fflush", [](Builder& builder, CallInst&) -> Value* { return builder.getInt32(0); }},
 };
 
+void splitPrint(CallInst& call) {
+  auto isChoice = [](const llvm::Use& argument) {
+    const auto* choice = dyn_cast<llvm::SelectInst>(argument);
+    return choice && llvm::isa<llvm::GlobalVariable>(choice->getTrueValue());
+  };
+  llvm::Use* argument = llvm::find_if(call.args(), isChoice);
+  if (!call.use_empty() || argument == call.arg_end() || llvm::count_if(call.args(), isChoice) > MostChoicesInPrint)
+    return;
+  auto& choice = llvm::cast<llvm::SelectInst>(*argument->get());
+  std::array<llvm::Instruction*, 2> ends{};
+  llvm::SplitBlockAndInsertIfThenElse(choice.getCondition(), &call, &ends[0], &ends[1]);
+  for (unsigned arm : {0, 1}) {
+    CallInst* copy = Builder(ends[arm]).Insert(llvm::cast<CallInst>(call.clone()));
+    copy->setArgOperand(argument->getOperandNo(), choice.getOperand(1 + arm));
+    splitPrint(*copy);
+  }
+  call.eraseFromParent();
+}
+
 struct Foreign {
   std::string_view prefix, what, remedy;
 };
@@ -111,6 +132,11 @@ constexpr Foreign ForeignFunctions[] = {
 
 }  // namespace
 
+bool isCallOf(const Value& value, std::string_view function) {
+  const auto* call = dyn_cast<CallInst>(&value);
+  return call && std::string_view(call->getCalledOperand()->getName()) == function;
+}
+
 bool bindLibraryCalls(llvm::Function& function) {
   bool changed = false;
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
@@ -129,12 +155,18 @@ bool bindLibraryCalls(llvm::Function& function) {
   return changed;
 }
 
+void splitPrints(llvm::Function& function) {
+  std::vector<CallInst*> calls;
+  for (llvm::Instruction& instruction : llvm::instructions(function))
+    if (isCallOf(instruction, "printf")) calls.push_back(llvm::cast<CallInst>(&instruction));
+  for (CallInst* call : calls) splitPrint(*call);
+}
+
 void nameAllocations(llvm::Function& function) {
   for (llvm::Instruction& instruction : llvm::instructions(function)) {
     auto* store = dyn_cast<llvm::StoreInst>(&instruction);
-    auto* call = store ? dyn_cast<CallInst>(store->getValueOperand()) : nullptr;
-    if (call && call->getCalledOperand()->getName() == Allocate)
-      setSourceName(*call, sourceName(*llvm::getUnderlyingObject(store->getPointerOperand())));
+    if (store && isCallOf(*store->getValueOperand(), AllocateBuiltin))
+      setSourceName(*store->getValueOperand(), sourceName(*llvm::getUnderlyingObject(store->getPointerOperand())));
   }
 }
 

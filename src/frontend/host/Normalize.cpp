@@ -29,6 +29,12 @@ void dropLibraryBodies(llvm::Module& module) {
   for (llvm::Function& function : module)
     if (function.hasAvailableExternallyLinkage() && !function.hasFnAttribute(llvm::Attribute::AlwaysInline))
       function.deleteBody();
+  // Every vtable leads to these, and only the library reads them.
+  for (llvm::GlobalVariable& variable : module.globals())
+    if (variable.getName().starts_with("_ZTVN10__cxxabiv1")) {
+      variable.setInitializer(llvm::Constant::getNullValue(variable.getValueType()));
+      variable.setConstant(true);
+    }
 }
 
 llvm::Type* typeHolding(const SourceType& parameter, llvm::LLVMContext& context) {
@@ -106,7 +112,7 @@ void settle(HostCode& code, Passes& passes) {
   do {
     passes.run("lower-expect,lower-constant-intrinsics");
     passes.simplify();
-  } while (step() || unpackLaunches(code) || failInsteadOfUnknownCalls(root));
+  } while (step() || unpackLaunches(code) || failInsteadOfUnknownCalls(root) || moveToStack(root));
 }
 
 }  // namespace
@@ -132,12 +138,15 @@ void normalize(HostCode& code) {
   passes.run("lower-switch");
   rejoinFailures(root);
   passes.shapeControl();
+  // The loops in which a std::vector clears and copies its elements become single operations.
+  passes.run("loop-mssa(loop-idiom)");
   // After unrolling, which makes most indices constants.
   settle(code, passes);
   while (selectAmongElements(root)) {
     passes.run("adce");
     settle(code, passes);
   }
+  splitPrints(root);
   passes.run("lower-switch,dce");
   unifyLatches(root);
   revealCopies(root);
