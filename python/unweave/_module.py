@@ -144,7 +144,7 @@ class Module:
 
     @property
     def entries(self) -> list[str]:
-        """The names of the kernels that the file defines, in order."""
+        """The names of the file's kernels and of the host functions that launch any, in order."""
         return [kernel.name for kernel in self._native.kernels()]
 
     def symbol(self, name: str) -> NDArray[Any]:

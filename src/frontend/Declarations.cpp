@@ -11,6 +11,7 @@
 #include <llvm/Support/Regex.h>
 
 #include "frontend/Limits.h"
+#include "frontend/host/Launchers.h"
 
 namespace unweave::frontend {
 namespace {
@@ -203,7 +204,8 @@ bool isOneArgumentList(std::string_view text) {
 std::vector<Declaration> listKernels(const Ast& ast) {
   std::vector<Declaration> kernels;
   for (const clang::FunctionDecl* function : userFunctions(ast)) {
-    if (!isKernel(function)) continue;
+    if (!isKernel(function) && !(isHostFunction(function) && !function->isMain() && launchesKernels(*function)))
+      continue;
     kernels.push_back({qualifiedName(*function), signatureOf(*function), ast.locationOf(function->getLocation()),
                        function->isTemplated()});
   }

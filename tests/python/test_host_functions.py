@@ -140,6 +140,11 @@ def test_printing(capfd):
     assert capfd.readouterr() == ("7 values from 2.5: no error\ndone\n", "warning: odd\n")
 
 
+def test_the_entries_are_the_kernels_and_what_launches_them():
+    assert {"wave", "levels", "chosen", "owned", "layers", "tuned::run"} <= set(load().entries)
+    assert not {"halved", "require", "talk", "side"} & set(load().entries)
+
+
 def test_a_host_function_takes_no_shape():
     assert (load().wave.is_kernel, load().levels.is_kernel) == (True, False)
     with pytest.raises(uw.LaunchError, match="'levels' is a host function"):

@@ -106,7 +106,7 @@ TEST(Names, FindKernelsAsCppDoes) {
   for (const char* name : {"ns::scale<float, 4>", "ns::scale<Tag>", "::ns::scale<unsigned char, (3 > 2)>", "hidden",
                            "plain", "both", "both<int*>", "host"})
     EXPECT_NO_THROW(unit.lower(name)) << name;
-  ASSERT_EQ(unit.kernels().size(), 7u);
+  ASSERT_EQ(unit.kernels().size(), 8u);
   EXPECT_EQ(unit.kernels()[0].signature, "template <class T, int N = 2> ns::scale(T* x, const float* y)");
   EXPECT_TRUE(unit.kernels()[0].isTemplate);
   EXPECT_EQ(unit.kernels()[1].location.line, 3u);
