@@ -43,7 +43,7 @@ def _source_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _entry_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--entry", metavar="NAME", help="the kernel, as C++ names it; not needed if it is the only one")
+    parser.add_argument("--entry", metavar="NAME", help="a kernel or a host function; not needed if there is only one")
 
 
 def _call_options(parser: argparse.ArgumentParser) -> None:
@@ -104,7 +104,7 @@ _COMMANDS = [
     _Command(
         "run",
         _commands.run,
-        "run a kernel, and sum up the arrays that it changed",
+        "run an entry, and sum up the arrays that it changed",
         f"{_CALL} --save results",
         [_call_options, _save_option, _json_option],
     ),

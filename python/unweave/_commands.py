@@ -131,7 +131,7 @@ def _load(options: Namespace) -> unweave.Module:
 def _entry(module: unweave.Module, options: Namespace) -> unweave.Entry:
     if options.entry is None and len(module.entries) != 1:
         raise ArgumentError(
-            f"choose a kernel with --entry\nhelp: {options.file} has: {', '.join(module.entries) or 'none'}"
+            f"choose an entry with --entry\nhelp: {options.file} has: {', '.join(module.entries) or 'none'}"
         )
     return module[module.entries[0] if options.entry is None else options.entry]
 

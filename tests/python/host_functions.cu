@@ -199,8 +199,7 @@ void pitched(const double* x, double* y, double a, int n) {
 
 namespace tuned {
 
-template <class T, int PerThread>
-static cudaError_t run(const T* x, T* y, T a, int n) {
+static cudaError_t run(const double* x, double* y, double a, int n) {
   int device, processors, blocks, threads;
   cudaDeviceProp properties{};
   cudaStream_t streams[2];
@@ -213,7 +212,7 @@ static cudaError_t run(const T* x, T* y, T a, int n) {
   CHECK(cudaFuncSetAttribute(wave, cudaFuncAttributeMaxDynamicSharedMemorySize, 65536));
   for (cudaStream_t& stream : streams) CHECK(cudaStreamCreate(&stream));
   CHECK(cudaEventCreate(&done));
-  wave<<<std::min(blocks, n / PerThread), threads, 0, streams[n % 2]>>>(x, y, a, n);
+  wave<<<std::min(blocks, n / 2), threads, 0, streams[n % 2]>>>(x, y, a, n);
   CHECK(cudaEventRecord(done, streams[n % 2]));
   return cudaEventSynchronize(done);
 }

@@ -106,13 +106,26 @@ def test_doctor_as_a_program():
     assert report["cpu"]["ok"] and "22" in report["clang"]["detail"]
 
 
+def test_a_host_function_needs_no_launch_shape(unweave):
+    Path("h.cu").write_text(
+        SOURCE
+        + "void twice(float* x, int n, cudaStream_t s) { for (int k = 0; k < 2; ++k) scale<<<1, n, 0, s>>>(x, 2, x, n); }"
+    )
+    assert "twice(float* x, int n" in unweave("list h.cu")
+    call = "h.cu --entry twice x=ones:4 n=4 s=0"
+    assert json.loads(unweave(f"run {call} --json"))["changed"]["x"]["max"] == 8
+    assert [k["in_host_loop"] for k in json.loads(unweave(f"explain {call} --json"))["kernels"]] == [True]
+    assert unweave("ir h.cu --entry twice --stage kernel").count("kernel @scale") == 1
+    assert "'twice' is a host function" in unweave(f"run {call} --grid 2", status=2)
+
+
 @pytest.mark.parametrize(
     ("line", "wording"),
     [
         ("", "required"),
         ("list absent.cu", "cannot read 'absent.cu'"),
         ("list k.cu n=1", "unrecognized arguments: n=1"),
-        ("run k.cu", "choose a kernel with --entry"),
+        ("run k.cu", "choose an entry with --entry"),
         ("run k.cu --entry scale", "give --grid and --block"),
         ("run k.cu --entry scale --grid many", "'many' is not a size"),
         (f"run {SCALE} --block 2048 x=zeros:1 a=1 y=zeros:1 n=1", "1024"),

@@ -16,8 +16,12 @@ SOURCE = Path(__file__).with_name("host_functions.cu")
 
 
 @functools.cache
-def load(backend="interpreter"):
+def load_for(backend):
     return uw.load(SOURCE, backend=backend)
+
+
+def load(backend="interpreter"):
+    return load_for(backend)
 
 
 def line_of(text):
@@ -62,7 +66,7 @@ PROGRAMS = {
     "pitched": wave,
     "swapped": lambda x, a: wave(two_buffers(x, a), a),
     "layers": lambda x, a: (wave if len(x) % 2 else square)(x, a),
-    "tuned::run<double, 2>": wave,
+    "tuned::run": wave,
 }
 INPUTS = [(np.linspace(0.1, 1.1, 6), 0.9), (np.linspace(-1.3, 0.2, 7), 0.7)]
 
@@ -109,6 +113,15 @@ def test_structs_by_value_and_by_const_reference(stream):
     gradient = uw.vjp(load().by_value, arguments, ["mix.weights"])({"y": np.ones(4)})["mix.weights"]
     np.testing.assert_array_equal(y, -0.5 * (x[:4] + 3 * x[1:]))
     assert tuple(gradient) == (-1.5, -2.5)
+
+
+def test_an_entry_may_be_a_template():
+    source = """template <class T> __global__ void add(T* y, T amount) { *y += amount; }
+    template <class T, int Times> void repeat(T* y) { for (int k = 1; k <= Times; ++k) add<<<1, 1>>>(y, T(k)); }"""
+    entry, y = uw.compile(source, backend="interpreter")["repeat<short, 3>"], np.zeros(1, np.int16)
+    entry(y)
+    assert y[0] == 6
+    assert [(k.name, k.in_host_loop) for k in uw.explain(entry, (y,)).kernels] == [("add<short>", True)]
 
 
 def test_a_stream_of_the_caller_is_refused():

@@ -29,12 +29,15 @@ void dropLibraryBodies(llvm::Module& module) {
   for (llvm::Function& function : module)
     if (function.hasAvailableExternallyLinkage() && !function.hasFnAttribute(llvm::Attribute::AlwaysInline))
       function.deleteBody();
-  // Every vtable leads to these, and only the library reads them.
-  for (llvm::GlobalVariable& variable : module.globals())
-    if (variable.getName().starts_with("_ZTVN10__cxxabiv1")) {
-      variable.setInitializer(llvm::Constant::getNullValue(variable.getValueType()));
-      variable.setConstant(true);
-    }
+}
+
+/// Without the descriptions of their classes, which lead into the library, vtables hold nothing but functions.
+void dropTypeInformation(llvm::Module& module) {
+  for (llvm::GlobalVariable& variable : module.globals()) {
+    if (!variable.getName().starts_with("_ZTI")) continue;
+    variable.replaceUsesWithIf(llvm::Constant::getNullValue(variable.getType()),
+                               [](llvm::Use& use) { return llvm::isa<llvm::ConstantArray>(use.getUser()); });
+  }
 }
 
 llvm::Type* typeHolding(const SourceType& parameter, llvm::LLVMContext& context) {
@@ -120,6 +123,7 @@ void settle(HostCode& code, Passes& passes) {
 void normalize(HostCode& code) {
   Program& program = code.program;
   dropLibraryBodies(*program.module);
+  dropTypeInformation(*program.module);
   defineStubs(code);
   wrapRoot(code);
   flattenParameters(program);
