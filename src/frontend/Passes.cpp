@@ -6,6 +6,7 @@
 #include <llvm/Passes/PassBuilder.h>
 
 #include "frontend/Loops.h"
+#include "frontend/Overruns.h"
 
 namespace unweave::frontend {
 
@@ -47,7 +48,10 @@ void Passes::run(std::string_view pipeline) {
   analyses_->functions.clear();
 }
 
-void Passes::promote() { run("sroa,early-cse<memssa>,instsimplify"); }
+void Passes::promote() {
+  if (function_.getParent()->getTargetTriple().isNVPTX()) preserveOverruns(function_);
+  run("sroa,early-cse<memssa>,instsimplify");
+}
 
 void Passes::simplify() {
   promote();
