@@ -12,10 +12,14 @@ namespace unweave {
 namespace driver {
 class CompiledEntry;
 class ForwardRun;
+struct SourceText;
 }  // namespace driver
 namespace detail {
 struct Operation;
 }
+
+struct GradcheckOptions;
+struct GradcheckReport;
 
 /// What stands in <<<...>>>.
 struct LaunchShape {
@@ -34,6 +38,15 @@ struct VjpOptions {
   bool copy = true;
   /// The most bytes that a host loop may store.
   std::optional<int64_t> memoryBudget;
+};
+
+struct CheckOptions {
+  /// If the entry itself is clean, check its derivatives by these too.
+  std::optional<Names> wrt;
+  /// Also name the first operation that makes a NaN or an infinity which reaches global memory.
+  bool nonFinite = false;
+  /// Draw a progress bar on stderr, if that is a terminal.
+  bool showsProgress = false;
 };
 
 struct ListingOptions {
@@ -102,8 +115,10 @@ class Entry {
   Record hvp(const Arguments& arguments, const Record& cotangents, const Record& tangents,
              const VjpOptions& options = {}) const;
 
-  /// Its races and other faults or, if it has none, those of its derivatives by `wrt`. No buffer is changed.
-  std::vector<Finding> check(const Arguments& arguments, const std::optional<Names>& wrt = {}) const;
+  /// Its races and other faults. No buffer is changed.
+  std::vector<Finding> check(const Arguments& arguments, const CheckOptions& options = {}) const;
+  /// Compares its derivatives with central differences; see unweave/Gradcheck.h. No buffer is changed.
+  GradcheckReport gradcheck(const Arguments& arguments, const GradcheckOptions& options) const;
   /// How it would run, or with `wrt` how its gradient would. Nothing is run.
   Plan explain(const Arguments& arguments, const std::optional<Names>& wrt = {}) const;
   /// The program at one stage of its compilation, for people to read. Without arguments, buffers are distinct.
@@ -114,9 +129,11 @@ class Entry {
  private:
   friend class Module;
   friend struct detail::Operation;
-  explicit Entry(std::shared_ptr<const driver::CompiledEntry> compiled) : compiled_(std::move(compiled)) {}
+  Entry(std::shared_ptr<const driver::CompiledEntry> compiled, std::shared_ptr<const driver::SourceText> source)
+      : compiled_(std::move(compiled)), source_(std::move(source)) {}
 
   std::shared_ptr<const driver::CompiledEntry> compiled_;
+  std::shared_ptr<const driver::SourceText> source_;
   std::optional<LaunchShape> shape_;
 };
 

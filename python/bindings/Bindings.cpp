@@ -9,6 +9,7 @@
 
 #include "Arrays.h"
 #include "Frameworks.h"
+#include "Gradcheck.h"
 #include "Values.h"
 #include "unweave/Module.h"
 #include "unweave/Settings.h"
@@ -134,9 +135,9 @@ nb::dict pull(const Pullback& pullback, const nb::dict& cotangents) {
 }
 
 std::vector<Finding> check(const Entry& entry, const nb::tuple& positional, const nb::dict& named,
-                           const std::optional<Names>& wrt) {
+                           const std::optional<Names>& wrt, bool nonFinite) {
   Arguments arguments = importArguments(positional, named);
-  return withoutGil([&] { return entry.check(arguments, wrt); });
+  return withoutGil([&] { return entry.check(arguments, {wrt, nonFinite, true}); });
 }
 
 Plan explain(const Entry& entry, const nb::tuple& positional, const nb::dict& named, const std::optional<Names>& wrt) {
@@ -189,7 +190,7 @@ void bindEntry(nb::module_& core) {
       .def("jvp", &jvp)
       .def("vjp", &vjp, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
       .def("hvp", &hvp, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
-      .def("check", &check, nb::arg(), nb::arg(), nb::arg().none())
+      .def("check", &check, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("explain", &explain, nb::arg(), nb::arg(), nb::arg().none())
       .def("emit_cuda", &emitCuda, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),
            nb::arg().none())
@@ -207,7 +208,15 @@ void bindReports(nb::module_& core) {
   auto diagnosticOf = [](const Finding& finding) { return exportText(finding.diagnostic); };
   nb::class_<Finding>(core, "Finding")
       .def_ro("kind", &Finding::kind)
+      .def_prop_ro("file", [](const Finding& finding) { return exportText(finding.file); })
       .def_ro("lines", &Finding::lines)
+      .def_ro("message", &Finding::message)
+      .def_prop_ro("diagnostic", diagnosticOf)
+      .def_ro("buffer", &Finding::buffer)
+      .def_ro("index", &Finding::index)
+      .def_ro("blocks", &Finding::blocks)
+      .def_ro("threads", &Finding::threads)
+      .def_ro("grid_barriers", &Finding::gridBarriers)
       .def("__str__", diagnosticOf)
       .def("__repr__", diagnosticOf);
   nb::class_<SourceValue>(core, "SourceValue").def_ro("name", &SourceValue::name).def_ro("line", &SourceValue::line);
@@ -258,4 +267,5 @@ NB_MODULE(_core, core) {
   bindSettings(core);
   bindOperations(core);
   bindXla(core);
+  bindGradcheck(core);
 }

@@ -17,6 +17,7 @@ from unweave._core import version as __version__
 from unweave._derivatives import Pullback, explain, hvp, jvp, vjp
 from unweave._emit import emit_cuda
 from unweave._errors import ArgumentError, CompileError, Error, InternalError, LaunchError
+from unweave._gradcheck import GradcheckReport, gradcheck
 from unweave._module import Entry, Module, compile, load
 from unweave._pure import Output
 from unweave._settings import get_num_threads, is_deterministic, set_deterministic, set_num_threads
@@ -27,6 +28,7 @@ __all__ = [
     "Entry",
     "Error",
     "Finding",
+    "GradcheckReport",
     "InternalError",
     "KernelPlan",
     "LaunchError",
@@ -40,6 +42,7 @@ __all__ = [
     "emit_cuda",
     "explain",
     "get_num_threads",
+    "gradcheck",
     "hvp",
     "is_deterministic",
     "jvp",

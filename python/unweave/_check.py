@@ -5,9 +5,10 @@ from unweave._derivatives import Arguments, Names, name_list, native_entry, spli
 from unweave._module import Entry
 
 
-def check(run: Entry, args: Arguments, wrt: Names = None) -> list[Finding]:
+def check(run: Entry, args: Arguments, wrt: Names = None, *, non_finite: bool = False) -> list[Finding]:
     """Runs the entry on the interpreter, and returns its races, divergent barriers, bad accesses and undefined reads.
 
-    If there are none, `wrt` has both derivatives by those parameters checked too. No buffer is changed.
+    If there are none, `wrt` has both derivatives by those parameters checked too. `non_finite` also names the
+    first operation that makes a NaN or an infinity which reaches global memory. No buffer is changed.
     """
-    return native_entry(run).check(*split_arguments(args), name_list(wrt))
+    return native_entry(run).check(*split_arguments(args), name_list(wrt), bool(non_finite))

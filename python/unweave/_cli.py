@@ -1,6 +1,7 @@
 """The `unweave` command: its options and its exit status. _commands.py does the work."""
 
 import argparse
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -18,6 +19,17 @@ def _extents(text: str) -> tuple[int, ...]:
         return tuple(int(size) for size in text.replace("x", ",").split(","))
     except ValueError:
         raise argparse.ArgumentTypeError(f"'{text}' is not a size such as 256, 16x16 or 8,8,4") from None
+
+
+def _formulas(text: str) -> tuple[str, ...]:
+    return tuple(text.replace("x", ",").split(","))
+
+
+def _size(text: str) -> tuple[str, int | range]:
+    if not (match := re.fullmatch(r"(\w+)=(\d+)(?:\.\.(\d+)(?::([1-9]\d*))?)?", text)):
+        raise argparse.ArgumentTypeError(f"'{text}' is not such as N=64, N=1..500 or, in steps of 4, N=4..500:4")
+    name, least, most, step = match.groups()
+    return name, int(least) if most is None else range(int(least), int(most) + 1, int(step or 1))
 
 
 def _names(text: str) -> list[str]:
@@ -46,17 +58,35 @@ def _entry_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--entry", metavar="NAME", help="a kernel or a host function; not needed if there is only one")
 
 
-def _call_options(parser: argparse.ArgumentParser) -> None:
+def _call_options(parser: argparse.ArgumentParser, with_sizes: bool = False) -> None:
     _source_options(parser)
     add = parser.add_argument
     add("arguments", nargs="*", default=[], metavar="name=value", help="one for each parameter")
     _entry_option(parser)
-    add("--grid", type=_extents, metavar="SIZE", help="such as 64 or 8x8")
-    add("--block", type=_extents, metavar="SIZE", help="such as 256 or 16x16")
-    add("--shared", type=int, default=0, metavar="BYTES", help="dynamic shared memory")
+    extents = _formulas if with_sizes else _extents
+    add("--grid", type=extents, metavar="SIZE", help="such as 64 or 8x8")
+    add("--block", type=extents, metavar="SIZE", help="such as 256 or 16x16")
+    add("--shared", type=str if with_sizes else int, default=0, metavar="BYTES", help="dynamic shared memory")
     add("--symbol", action="append", default=[], metavar="NAME=VALUE", help="set a __constant__ or __device__ variable")
     add("--seed", type=_seed, default=0, help="of the random generators (default: 0)")
     add("--backend", help="cpu (the default) or interpreter")
+
+
+def _gradcheck_options(parser: argparse.ArgumentParser) -> None:
+    _call_options(parser, with_sizes=True)
+    add = parser.add_argument
+    add("--size", type=_size, action="append", default=[], metavar="N=SIZE", help="fix a size, or bound it: N=1..500")
+    add("--trials", type=int, metavar="COUNT", help="by default, enough to make each size wide and each 1")
+    add("--tolerance", type=float, help="the relative error allowed to what runs in the kernel's own precision")
+    add("--no-check", dest="check", action="store_false", help="do not look for races and other faults first")
+    add = parser.add_argument_group("auditing a hand-written backward pass").add_argument
+    add("--backward", metavar="NAME", help="a kernel or host function; it gets x as x, and its derivative as d_x")
+    add("--backward-file", metavar="FILE", help="where it is defined, if not in FILE")
+    add("--backward-arg", action="append", default=[], metavar="name=value", help="a value, or a name such as d_out")
+    add("--backward-grid", type=_formulas, metavar="SIZE", help="default: as --grid")
+    add("--backward-block", type=_formulas, metavar="SIZE", help="default: as --block")
+    add("--backward-shared", metavar="BYTES", help="default: as --shared")
+    add("--backward-writes", choices=["adds", "overwrites"], help="what it must do to the gradients (default: either)")
 
 
 def _json_option(parser: argparse.ArgumentParser) -> None:
@@ -65,6 +95,12 @@ def _json_option(parser: argparse.ArgumentParser) -> None:
 
 def _wrt_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--wrt", type=_names, metavar="NAME,...", help="differentiate by these parameters")
+
+
+def _non_finite_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--non-finite", action="store_true", help="also name the first operation that makes a NaN or an infinity"
+    )
 
 
 def _save_option(parser: argparse.ArgumentParser) -> None:
@@ -113,7 +149,14 @@ _COMMANDS = [
         _commands.check,
         "look for races, divergent barriers and bad accesses; with --wrt, in the derivatives too",
         _CALL,
-        [_call_options, _wrt_option, _json_option],
+        [_call_options, _wrt_option, _non_finite_option, _json_option],
+    ),
+    _Command(
+        "gradcheck",
+        _commands.gradcheck,
+        "compare derivatives with central differences, or a hand-written backward pass with them",
+        "norm.cu --entry rms_norm --grid ROWS --block 128 x=ROWSxCOLS gamma=0.5..2:COLS out=ROWSxCOLS cols=COLS",
+        [_gradcheck_options, _wrt_option, _json_option],
     ),
     _Command(
         "grad",
@@ -152,6 +195,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
         values = f"{_cli_values.HELP}\n\n" if _call_options in command.options else ""
+        if _gradcheck_options in command.options:
+            values = f"{_cli_values.HELP}\n{_cli_values.SIZES_HELP}\n\n"
         subparser = commands.add_parser(
             command.name,
             help=command.summary,

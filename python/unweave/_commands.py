@@ -1,6 +1,7 @@
 """What each command does. They print their reports, and return the exit status."""
 
 import json
+import math
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 import unweave
 from unweave import _core
-from unweave._cli_values import parse_arguments, parse_value, split_assignment
+from unweave._cli_values import gather_arguments, parse_arguments, parse_value, split_assignment
 from unweave._errors import ArgumentError, Error
 
 FAILED_CHECK = 1
@@ -41,10 +42,49 @@ def run(options: Namespace) -> int:
 
 
 def check(options: Namespace) -> int:
-    findings = unweave.check(*_bind(options), options.wrt)
-    records = [{"kind": finding.kind, "lines": finding.lines, "diagnostic": str(finding)} for finding in findings]
-    _report(options, records, "\n\n".join(map(str, findings)) or "nothing was found")
+    findings = unweave.check(*_bind(options), options.wrt, non_finite=options.non_finite)
+    _report(options, findings, "\n\n".join(map(str, findings)) or "nothing was found")
     return FAILED_CHECK if findings else 0
+
+
+def gradcheck(options: Namespace) -> int:
+    module = _load(options)
+    entry = _entry(module, options)
+    _set_symbols(module, options, np.random.default_rng(options.seed))
+    report = unweave.gradcheck(
+        entry,
+        gather_arguments(options.arguments, lambda _, text: text),
+        options.wrt,
+        launch=_launch(entry, options.grid, options.block, options.shared),
+        sizes=dict(options.size),
+        trials=options.trials,
+        seed=options.seed,
+        tolerance=options.tolerance,
+        check=options.check,
+        **_audit_options(module, options),
+    )
+    _report(options, report, str(report))
+    return 0 if report.ok else FAILED_CHECK
+
+
+def _audit_options(module: unweave.Module, options: Namespace) -> dict[str, Any]:
+    if options.backward is None:
+        if given := [name for name, value in vars(options).items() if name.startswith("backward_") and value]:
+            raise ArgumentError(f"--{given[0].replace('_', '-')} needs --backward")
+        return {}
+    if options.backward_file is not None:
+        lines: dict[str, Any] = {"grid_barrier": [], "evaluated_loop": []}  # those are of the other file
+        module = _load(Namespace(**vars(options) | lines | {"file": options.backward_file}))
+    backward = module[options.backward]
+    shape = [options.backward_grid, options.backward_block, options.backward_shared]
+    if backward.is_kernel:
+        shape = [own or same for own, same in zip(shape, [options.grid, options.block, options.shared], strict=True)]
+    return {
+        "backward": backward,
+        "backward_launch": _launch(backward, *shape),
+        "backward_args": gather_arguments(options.backward_arg, lambda _, text: text),
+        "accumulates": options.backward_writes and options.backward_writes == "adds",
+    }
 
 
 def grad(options: Namespace) -> int:
@@ -140,18 +180,30 @@ def _bind(options: Namespace, grid: Any = None, block: Any = None) -> tuple[unwe
     """The entry with its launch shape, and its arguments. `grid` and `block` are a kernel's defaults."""
     module = _load(options)
     entry = _entry(module, options)
-    if entry.is_kernel:
-        grid, block = options.grid or grid, options.block or block
-        if grid is None or block is None:
-            raise ArgumentError(f"the kernel '{entry.name}' needs a launch shape\nhelp: give --grid and --block")
-        entry = entry[grid, block, options.shared]
-    elif options.grid or options.block or options.shared:
-        raise ArgumentError(f"'{entry.name}' is a host function\nhelp: leave out --grid, --block and --shared")
+    if not entry.is_kernel:
+        grid = block = None
+    if launch := _launch(entry, options.grid or grid, options.block or block, options.shared):
+        entry = entry[launch]
     rng = np.random.default_rng(options.seed)
-    for assignment in options.symbol:
-        _set_symbol(module, *split_assignment(assignment), rng)
+    _set_symbols(module, options, rng)
     dtypes = {parameter.name: parameter.pointee for parameter in entry._native.parameters()}
     return entry, parse_arguments(options.arguments, dtypes, rng)
+
+
+def _launch(entry: unweave.Entry, grid: Any, block: Any, shared: Any) -> tuple[Any, Any, Any] | None:
+    """None for a host function."""
+    if entry.is_kernel and grid and block:
+        return grid, block, shared
+    if entry.is_kernel:
+        raise ArgumentError(f"the kernel '{entry.name}' needs a launch shape\nhelp: give --grid and --block")
+    if grid or block or shared:
+        raise ArgumentError(f"'{entry.name}' is a host function\nhelp: leave out --grid, --block and --shared")
+    return None
+
+
+def _set_symbols(module: unweave.Module, options: Namespace, rng: np.random.Generator) -> None:
+    for assignment in options.symbol:
+        _set_symbol(module, *split_assignment(assignment), rng)
 
 
 def _set_symbol(module: unweave.Module, name: str, text: str, rng: np.random.Generator) -> None:
@@ -201,8 +253,17 @@ def _summary_line(name: str, array: NDArray[Any]) -> str:
 
 
 def _report(options: Namespace, data: object, text: str) -> None:
-    print(json.dumps(data, indent=2, default=_public_attributes) if options.json else text)
+    print(json.dumps(_plain(data), indent=2) if options.json else text)
 
 
-def _public_attributes(report: object) -> dict[str, Any]:
-    return {name: getattr(report, name) for name in dir(report) if not name.startswith("_")}
+def _plain(data: Any) -> Any:
+    """A report becomes a dict of its public attributes. JSON has no NaN or infinity, so those become texts."""
+    if isinstance(data, float) and not math.isfinite(data):
+        return str(data)
+    if isinstance(data, str | int | float | None):
+        return data
+    if isinstance(data, list | tuple):
+        return [_plain(item) for item in data]
+    if not isinstance(data, dict):
+        data = {name: getattr(data, name) for name in dir(data) if not name.startswith("_")}
+    return {name: _plain(value) for name, value in data.items()}

@@ -2,7 +2,7 @@
 
 import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -91,7 +91,9 @@ class Entry:
     def vjp(
         self, positional: _Positional, named: _Named, wrt: list[str] | None, copy: bool, memory_budget: int | None, /
     ) -> Pullback: ...
-    def check(self, positional: _Positional, named: _Named, wrt: list[str] | None, /) -> list[Finding]: ...
+    def check(
+        self, positional: _Positional, named: _Named, wrt: list[str] | None, non_finite: bool, /
+    ) -> list[Finding]: ...
     def explain(self, positional: _Positional, named: _Named, wrt: list[str] | None, /) -> Plan: ...
     def emit_cuda(
         self,
@@ -109,7 +111,64 @@ class Entry:
 
 class Finding:
     kind: str
+    file: str
     lines: list[int]
+    message: str
+    diagnostic: str
+    buffer: str | None
+    index: int | None
+    blocks: list[list[int]]
+    threads: list[list[int]]
+    grid_barriers: list[int]
+
+class Audit:
+    def __init__(
+        self,
+        backward: Entry | Callable[[_Named], _Named],
+        parameters: list[str],
+        names: dict[str, str],
+        values: _Named,
+        accumulates: bool | None,
+        /,
+    ) -> None: ...
+
+class Mismatch:
+    element: str
+    got: float
+    expected: float
+
+class Comparison:
+    input: str
+    derivative: str
+    precision: str
+    reference: str
+    agreed: int
+    kinks: int
+    errors: int
+    worst: list[Mismatch]
+    writes: str
+    verdict: str
+
+class GradcheckReport:
+    precision: str
+    note: str
+    findings: list[Finding]
+    comparisons: list[Comparison]
+    def ok(self) -> bool: ...
+    def failed(self) -> bool: ...
+    def table(self) -> str: ...
+
+def gradcheck(
+    entry: Entry,
+    positional: _Positional,
+    named: _Named,
+    wrt: list[str] | None,
+    audit: Audit | None,
+    seed: int,
+    tolerance: float | None,
+    check: bool,
+    /,
+) -> GradcheckReport: ...
 
 class SourceValue:
     name: str

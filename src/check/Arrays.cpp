@@ -13,13 +13,7 @@ using enum ir::Opcode;
 /// As a float this is a NaN, so that reading what was never written does not pass for right.
 constexpr int kUnwritten = 0xff;
 
-std::string_view nameOf(const Array& array) {
-  if (!array.buffer.name.empty()) return array.buffer.name;
-  return array.space == Space::Shared ? "shared memory" : array.space == Space::Local ? "a local array" : "a buffer";
-}
-
 ir::Diagnostic describeWildAccess(const Access& access, const std::string& action) {
-  constexpr uint64_t kNullPage = 1 << 16;
   if (access.address < kNullPage)
     return {access.op.location, action + " memory through a null pointer", "pass an array, or test the pointer first"};
   return {access.op.location, fmt::format("{} address {:#x}, which is in no array", action, access.address),
@@ -32,20 +26,44 @@ ir::Diagnostic describeOverrun(const Access& access, const std::string& action) 
   std::string size = fmt::format("{} element{}", count, count == 1 ? "" : "s");
   bool startsInside = array.holds(access.address, 1, access.thread);
   if (array.space == Space::Shared || startsInside) size += fmt::format(" ({} bytes)", array.buffer.bytes);
+  bool isRange = access.op.is(Copy) || access.op.is(Fill);
+  std::string_view remedy = isRange ? "check the count, which is in bytes" : "guard the index";
   return {access.op.location,
           fmt::format("{} {}{}, but '{}' has {}", action, startsInside ? fmt::format("{} bytes at ", access.size) : "",
-                      array.describeElement(access.address, access.thread), nameOf(array), size),
-          array.space == Space::Shared ? "guard the index, or make the array larger; a launch gives its size in bytes"
-                                       : "guard the index, or make the array larger"};
+                      array.describeElement(access.address, access.thread), array.name(), size),
+          fmt::format("{}, or make the array larger{}", remedy,
+                      array.space == Space::Shared ? "; a launch gives its size in bytes" : "")};
+}
+
+ir::Diagnostic describeUseAfterFree(const Access& access, const std::string& action) {
+  ir::Diagnostic diagnostic{
+      access.op.location,
+      fmt::format("{} {}, which has been freed", action, access.array->describeElement(access.address, access.thread))};
+  explainFreed(diagnostic, *access.array->lifetime);
+  return diagnostic;
 }
 
 }  // namespace
 
+std::string_view Array::name() const {
+  if (!buffer.name.empty()) return buffer.name;
+  return space == Space::Shared ? "shared memory" : space == Space::Local ? "a local array" : "a buffer";
+}
+
+Element Array::elementAt(uint64_t address, Thread thread) const {
+  auto offset = static_cast<int64_t>(address - start(thread)), size = static_cast<int64_t>(buffer.elementSize);
+  return {std::string(name()), offset / size - (offset % size < 0)};
+}
+
 std::string Array::describeElement(uint64_t address, Thread thread) const {
   bool isScalar = space != Space::Global && buffer.bytes == buffer.elementSize;
-  if (isScalar && holds(address, 1, thread)) return fmt::format("'{}'", nameOf(*this));
-  auto offset = static_cast<int64_t>(address - start(thread)), size = static_cast<int64_t>(buffer.elementSize);
-  return fmt::format("'{}[{}]'", nameOf(*this), offset / size - (offset % size < 0));
+  if (isScalar && holds(address, 1, thread)) return fmt::format("'{}'", name());
+  return fmt::format("'{}[{}]'", name(), elementAt(address, thread).index);
+}
+
+Hazard hazardOf(Fault fault) {
+  constexpr std::array kHazards = {Hazard::OutOfBounds, Hazard::Misaligned, Hazard::UseAfterFree};
+  return kHazards[static_cast<size_t>(fault)];
 }
 
 std::string_view verbOf(const ir::Op& access) {
@@ -56,9 +74,10 @@ unsigned alignmentOf(const Access& access) {
   return access.op.attributes.align != 0 ? access.op.attributes.align : access.size;
 }
 
-ir::Diagnostic describe(Fault fault, const Access& access, const std::string& who) {
-  std::string action = fmt::format("{} {}", who, verbOf(access.op));
+ir::Diagnostic describe(Fault fault, const Access& access, const std::string& who, std::string_view verb) {
+  std::string action = fmt::format("{} {}", who, verb);
   if (!access.array) return describeWildAccess(access, action);
+  if (fault == Fault::Freed) return describeUseAfterFree(access, action);
   if (fault == Fault::OutOfBounds) return describeOverrun(access, action);
   return {access.op.location,
           fmt::format("{} {} at a misaligned address: this access needs a multiple of {} bytes", action,
@@ -66,11 +85,14 @@ ir::Diagnostic describe(Fault fault, const Access& access, const std::string& wh
           "pad the array so that the offset is such a multiple, or access it through a narrower type"};
 }
 
-Arrays::Arrays(const runtime::LaunchRecord& launch)
+Arrays::Arrays(const runtime::LaunchRecord& launch, Heap* heap)
     : launch_(launch), sharedBytes_(runtime::allocate(launch.sharedBytes)) {
   for (const runtime::Argument& argument : launch.arguments) arrays_.push_back({Space::Global, argument.buffer});
   for (const runtime::Buffer& buffer : launch.reachable) arrays_.push_back({Space::Global, buffer});
-  for (Array& array : arrays_) array.buffer.elementSize = std::max<size_t>(array.buffer.elementSize, 1);
+  for (Array& array : arrays_) {
+    array.buffer.elementSize = std::max<size_t>(array.buffer.elementSize, 1);
+    if (heap) array.lifetime = heap->find(array.buffer.data);
+  }
 }
 
 Cell Arrays::argument(size_t index) const {

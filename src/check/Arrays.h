@@ -5,7 +5,8 @@
 #include <unordered_map>
 
 #include "check/Cell.h"
-#include "check/Threads.h"
+#include "check/Findings.h"
+#include "check/Heap.h"
 #include "runtime/Launch.h"
 #include "runtime/Memory.h"
 
@@ -15,14 +16,19 @@ enum class Space : uint8_t { Global, Shared, Local };
 
 struct Array {
   Space space = Space::Global;
-  runtime::Buffer buffer;   ///< Of thread 0, if it is local.
-  size_t threadStride = 0;  ///< From one thread's copy to the next.
+  runtime::Buffer buffer;        ///< Of thread 0, if it is local.
+  size_t threadStride = 0;       ///< From one thread's copy to the next.
+  Lifetime* lifetime = nullptr;  ///< If a heap follows it.
 
+  std::string_view name() const;
+  bool isFreed() const { return lifetime && lifetime->freedAt; }
   uint64_t start(Thread thread) const { return reinterpret_cast<uint64_t>(buffer.data) + thread * threadStride; }
   bool holds(uint64_t address, size_t size, Thread thread) const {
     return size <= buffer.bytes && address - start(thread) <= buffer.bytes - size;
   }
-  /// "'x[3]'", also for an address that is outside.
+  /// These also take an address that is outside.
+  Element elementAt(uint64_t address, Thread thread) const;
+  /// "'x[3]'".
   std::string describeElement(uint64_t address, Thread thread) const;
 };
 
@@ -31,22 +37,27 @@ struct Access {
   const ir::Op& op;
   Thread thread;
   uint64_t address;
-  unsigned size;
+  uint64_t size;
   const Array* array;  ///< Null if the address belongs to none.
 };
 
-enum class Fault : uint8_t { OutOfBounds, Misaligned };
+enum class Fault : uint8_t { OutOfBounds, Misaligned, Freed };
+Hazard hazardOf(Fault fault);
+
+/// An address below this is taken to come from a null pointer.
+constexpr uint64_t kNullPage = 1 << 16;
 
 /// "reads", "writes", "adds to" or "updates".
 std::string_view verbOf(const ir::Op& access);
 unsigned alignmentOf(const Access& access);
 /// `who` is the thread, in words.
-ir::Diagnostic describe(Fault fault, const Access& access, const std::string& who);
+ir::Diagnostic describe(Fault fault, const Access& access, const std::string& who, std::string_view verb);
 
 /// All the memory that a launch may touch. Addresses are the host's own.
 class Arrays {
  public:
-  explicit Arrays(const runtime::LaunchRecord& launch);
+  /// The heap may be null.
+  Arrays(const runtime::LaunchRecord& launch, Heap* heap);
 
   /// The value of a parameter.
   Cell argument(size_t index) const;

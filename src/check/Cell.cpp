@@ -49,7 +49,8 @@ Doubt doubtOf(const ir::Op& op, std::span<const Cell> operands) {
 Cell evaluate(const ir::Op& op, std::span<const Cell> operands) {
   if (op.is(Select)) {
     Cell chosen = operands[operands[0].bits ? 1 : 2];
-    if (operands[0].doubt) chosen.doubt = operands[0].doubt;
+    bool isMoot = operands[1].bits == operands[2].bits && !operands[1].doubt && !operands[2].doubt;
+    if (operands[0].doubt && !isMoot) chosen.doubt = operands[0].doubt;
     return chosen;
   }
   std::array<ir::Bits, 3> bits{};

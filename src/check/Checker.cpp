@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_set>
 
-#include "analysis/Effects.h"
 #include "analysis/Origins.h"
+#include "check/Doubts.h"
 #include "check/Machine.h"
-#include "check/Report.h"
 #include "ir/Builder.h"
 
 namespace unweave::check {
@@ -33,9 +31,9 @@ std::unordered_set<const ir::Value*> findGuesses(const ir::Function& kernel) {
 }
 
 /// A read of any other buffer cannot race, so it is not recorded.
-std::vector<runtime::Buffer> writtenBuffers(const ir::Function& kernel, const runtime::LaunchRecord& launch) {
+std::vector<runtime::Buffer> writtenBuffers(std::span<const analysis::BufferEffects> effects,
+                                            const runtime::LaunchRecord& launch) {
   std::vector<runtime::Buffer> written(launch.reachable.begin(), launch.reachable.end());
-  std::vector<analysis::BufferEffects> effects = analysis::bufferEffects(kernel);
   for (size_t i = 0; i < std::min(effects.size(), launch.arguments.size()); ++i)
     if (effects[i].isWritten) written.push_back(launch.arguments[i].buffer);
   return written;
@@ -89,28 +87,37 @@ class Attendance {
 
 class Checker final : public Observer {
  public:
-  Checker(const ir::Function& kernel, const runtime::LaunchRecord& launch, Report& report)
-      : report_(report),
-        guesses_(findGuesses(kernel)),
-        written_(writtenBuffers(kernel, launch)),
-        attendance_(volumeOf(launch.block), report),
+  Checker(const runtime::LaunchRecord& launch, Inspection& inspection,
+          const std::unordered_set<const ir::Value*>& guesses, std::vector<runtime::Buffer> written)
+      : inspection_(inspection),
+        report_(launch, inspection.findings),
+        guesses_(guesses),
+        written_(std::move(written)),
+        attendance_(volumeOf(launch.block), report_),
         ordering_(volumeOf(launch.block)),
-        lastWrite_(volumeOf(launch.block)) {}
+        lastWrite_(volumeOf(launch.block)),
+        blockCount_(volumeOf(launch.grid)) {}
+
+  Heap& heap() override { return inspection_.heap; }
+  bool watchesNumbers() const override { return inspection_.seeksNonFinite; }
 
   void beginBlock(uint64_t block) override {
+    block_ = block;
     report_.beginBlock(block);
     ordering_.beginBlock(block);
     shared_.clear();
-    initialized_.clear();
-    suspects_.clear();
+    sharedLifetimes_.clear();
     doubts_.clear();
   }
 
-  void endBlock() override { attendance_.endBlock(); }
+  void endBlock() override {
+    attendance_.endBlock();
+    if (inspection_.onProgress) inspection_.onProgress(block_ + 1, blockCount_);
+  }
 
   Doubt accesses(const Access& access, bool changes, bool isExclusive) override {
     bool isShared = access.array->space == Space::Shared;
-    if (!isShared && access.op.is(Load) && !mayBeWritten(access)) return 0;
+    if (!isShared && access.op.is(Load) && !mayBeWritten(access)) return trackInitialization(access);
     manner::Set manner = isExclusive ? manner::Writes : mannerOf(access);
     bool synchronises =
         (manner & (manner::Atomic | manner::Volatile)) && !ir::isFloat(analysis::accessedType(access.op));
@@ -119,7 +126,15 @@ class Checker final : public Observer {
     for (const Rival& rival : (isShared ? shared_ : global_).add(access, manner, changes)) report_.race(access, rival);
     if (synchronises && (manner & manner::Atomic)) ordering_.release(access.thread, access.address);
     if (access.op.is(Store)) lastWrite_[access.thread] = ordering_.now(access.thread).time;
-    return isShared ? trackInitialization(access) : 0;
+    return trackInitialization(access);
+  }
+
+  void leaves(Doubt doubt, const Access& store) override {
+    Lifetime* target = store.array->lifetime;
+    bool isCopy = store.op.operand(1)->definedBy(Load) && doubts_.isAboutUnwritten(doubt);
+    if (!isCopy || !target || !target->allocatedAt) return dependsOn(doubt, store.op);
+    target->setWritten(store.address, store.size, false);
+    target->spoiledAt = store.op.location;
   }
 
   void faults(Fault fault, const Access& access) override {
@@ -138,33 +153,16 @@ class Checker final : public Observer {
   void reachesWarpBarrier(unsigned warp, Lanes lanes) override { ordering_.warpBarrier(warp, lanes); }
 
   Doubt missesLane(const ir::Op& shuffle, Thread reader, unsigned lane) override {
-    return doubtAbout({&shuffle, reader, lane, nullptr});
+    return doubts_.aboutLane(shuffle, reader, lane);
   }
 
-  void dependsOn(Doubt doubt, const ir::Op& user) override {
-    auto [op, thread, source, array] = suspects_[doubt - 1];
-    if (array)
-      report_.uninitializedRead({*op, thread, source, 0, array}, user);
-    else
-      report_.inactiveLane(*op, thread, source, user);
+  Doubt computes(const ir::Op& op, Thread thread, std::span<const Cell> operands, const Cell& result) override {
+    return op.is(Select) ? result.doubt : doubts_.aboutNumber(op, thread, operands, result);
   }
+
+  void dependsOn(Doubt doubt, const ir::Op& user) override { doubts_.blame(doubt, user); }
 
  private:
-  /// A thread's read of an address in an array or, with no array, of a lane.
-  struct Suspect {
-    const ir::Op* op;
-    Thread thread;
-    uint64_t source;
-    const Array* array;
-    auto operator<=>(const Suspect&) const = default;
-  };
-
-  Doubt doubtAbout(const Suspect& suspect) {
-    auto [entry, isNew] = doubts_.try_emplace(suspect, suspects_.size() + 1);
-    if (isNew) suspects_.push_back(suspect);
-    return entry->second;
-  }
-
   bool mayBeWritten(const Access& access) const {
     return std::ranges::any_of(written_, [&](const runtime::Buffer& buffer) {
       auto start = reinterpret_cast<uint64_t>(buffer.data);
@@ -186,40 +184,40 @@ class Checker final : public Observer {
   }
 
   Doubt trackInitialization(const Access& access) {
-    std::vector<uint8_t>& isWritten = initialized_[access.array];
-    isWritten.resize(access.array->buffer.bytes);
-    std::span bytes = std::span(isWritten).subspan(access.address - access.array->start(0), access.size);
-    bool readsUnwritten = access.op.has(ir::trait::Reads) && std::ranges::count(bytes, 0) != 0;
-    if (access.op.has(ir::trait::Writes)) std::ranges::fill(bytes, 1);
-    return readsUnwritten ? doubtAbout({&access.op, access.thread, access.address, access.array}) : 0;
+    const Array& array = *access.array;
+    Lifetime* memory = array.space == Space::Shared
+                           ? &sharedLifetimes_.try_emplace(&array, array.buffer, false).first->second
+                           : array.lifetime;
+    if (!memory) return 0;
+    bool readsUnwritten = access.op.has(ir::trait::Reads) && memory->firstUnwritten(access.address, access.size);
+    if (access.op.has(ir::trait::Writes)) memory->setWritten(access.address, access.size, true);
+    return readsUnwritten ? doubts_.aboutUnwritten(access) : 0;
   }
 
-  Report& report_;
-  std::unordered_set<const ir::Value*> guesses_;
+  Inspection& inspection_;
+  Report report_;
+  Doubts doubts_{report_};
+  const std::unordered_set<const ir::Value*>& guesses_;
   std::vector<runtime::Buffer> written_;
   Attendance attendance_;
   Ordering ordering_;
   History global_{ordering_};
   History shared_{ordering_};  ///< Since the last barrier.
   std::vector<Time> lastWrite_;
-  std::map<const Array*, std::vector<uint8_t>> initialized_;
-  std::vector<Suspect> suspects_;  ///< A doubt is 1 + an index into these.
-  std::map<Suspect, Doubt> doubts_;
+  std::map<const Array*, Lifetime> sharedLifetimes_;
+  uint64_t blockCount_;
+  uint64_t block_ = 0;
   uint64_t faultCount_ = 0;
 };
 
 }  // namespace
 
-std::vector<Finding> findHazards(const ir::Function& kernel, const runtime::LaunchRecord& launch) {
-  Report report(kernel, launch);
-  Checker checker(kernel, launch, report);
-  try {
-    run(Program(kernel), launch, &checker);
-  } catch (const ir::Error& error) {
-    // It may well be a consequence of what was found.
-    if (error.kind() != ir::ErrorKind::Launch || report.findings.empty()) throw;
-  }
-  return std::move(report.findings);
+KernelChecker::KernelChecker(const ir::Function& kernel)
+    : program_(kernel), effects_(analysis::bufferEffects(kernel)), guesses_(findGuesses(kernel)) {}
+
+void KernelChecker::check(const runtime::LaunchRecord& launch, Inspection& inspection) const {
+  Checker checker(launch, inspection, guesses_, writtenBuffers(effects_, launch));
+  run(program_, launch, &checker);
 }
 
 }  // namespace unweave::check

@@ -1,37 +1,39 @@
 #pragma once
 
-#include <vector>
+#include <functional>
+#include <unordered_set>
 
-#include "ir/IR.h"
-#include "runtime/Launch.h"
+#include "analysis/Effects.h"
+#include "check/Findings.h"
+#include "check/Heap.h"
+#include "check/Program.h"
 
 namespace unweave::check {
 
-enum class Hazard : uint8_t {
-  GridRace,    ///< Between blocks.
-  GlobalRace,  ///< In global memory, within a block.
-  SharedRace,
-  DivergentBarrier,
-  OutOfBounds,
-  Misaligned,
-  UninitializedRead,  ///< Of shared memory.
-  InactiveLane,       ///< A shuffle reads a lane that does not take part.
+/// What the checks of all the launches of one run share.
+struct Inspection {
+  /// Whether to report the first operation that makes a NaN or an infinity which reaches global memory.
+  bool seeksNonFinite = false;
+  /// Is told, after each block, how many of its launch are done and how many there are.
+  std::function<void(uint64_t done, uint64_t total)> onProgress;
+  Findings findings;
+  Heap heap;
 };
 
-/// Such as "grid-race".
-std::string_view nameOf(Hazard kind);
+/// Looks for hazards in the launches of a kernel, which must outlive it. A divergent barrier can be seen only before
+/// barriers are made uniform.
+class KernelChecker {
+ public:
+  explicit KernelChecker(const ir::Function& kernel);
 
-struct Finding {
-  Hazard kind;
-  std::vector<unsigned> lines;  ///< One or two, in increasing order.
-  ir::Diagnostic diagnostic;
+  /// Runs a launch as the interpreter does, writing its buffers. A bad access is skipped. An undefined value is a
+  /// finding only if something comes to depend on it.
+  void check(const runtime::LaunchRecord& launch, Inspection& inspection) const;
+
+ private:
+  Program program_;
+  std::vector<analysis::BufferEffects> effects_;
+  std::unordered_set<const ir::Value*> guesses_;
 };
-
-/// Runs a launch as the interpreter does, writing its buffers, and returns one finding for each kind and pair of lines.
-/// A bad access is skipped. An undefined value is a finding only if something comes to depend on it. A launch error is
-/// thrown only if nothing was found before it.
-///
-/// A divergent barrier can be seen only before barriers are made uniform.
-std::vector<Finding> findHazards(const ir::Function& kernel, const runtime::LaunchRecord& launch);
 
 }  // namespace unweave::check

@@ -23,7 +23,7 @@ std::span<const Rival> History::add(const Access& access, manner::Set manner, bo
   unsigned wordSize = 1U << std::countr_zero(access.address | access.size);
   for (uint64_t address = access.address; address < access.address + access.size; address += wordSize) {
     Link& list = listAt(address, wordSize);
-    Entry present{&access.op, now.time, now.warp, false, manner, access.op.location.line, now.block, now.lanes, 0};
+    Entry present{&access.op, now.time, now.warp, false, manner, ordering_.phase(), now.block, now.lanes, 0};
     if (!(manner & manner::Writes) && followsOwnStore(list, present)) present.manner |= manner::HoldsValue;
     findRivals(list, present, access.thread, changes);
     insert(list, present, access.thread);
@@ -87,7 +87,8 @@ void History::findRivals(Link list, const Entry& present, Thread thread, bool ch
     bool holdSameValue = (past.manner & present.manner & manner::HoldsValue) && !past.isStale;
     if (holdSameValue || !conflict(past.manner, present.manner)) continue;
     if (Lanes lanes = ordering_.concurrent(past.event(), thread))
-      rivals_.push_back({past.op, past.block, threadAt(past.warp, std::countr_zero(lanes))});
+      rivals_.push_back(
+          {past.op, past.block, threadAt(past.warp, std::countr_zero(lanes)), past.phase == present.phase});
   }
 }
 
@@ -95,7 +96,7 @@ void History::insert(Link& list, const Entry& present, Thread thread) {
   bool hasStale = false, hasEarlierBlock = false, isMerged = false;
   uint32_t otherWarps = 0;
   auto isNeeded = [&](Entry& past) {
-    if (past.line != present.line || past.manner != present.manner) return true;
+    if (past.manner != present.manner || past.op->location.line != present.op->location.line) return true;
     if (past.isStale) return !std::exchange(hasStale, true);
     if (past.block != present.block) return !std::exchange(hasEarlierBlock, true);
     if (past.warp == present.warp && past.time == present.time) {

@@ -30,6 +30,7 @@ struct Rival {
   const ir::Op* op;
   uint32_t block;
   Thread thread;
+  bool isInSamePhase;  ///< Its block had passed as many barriers as this one has.
 };
 
 class History {
@@ -50,7 +51,7 @@ class History {
     Time warp : 7;
     Time isStale : 1;  ///< The value that it held has been overwritten.
     Time manner : 8;
-    uint32_t line;
+    uint32_t phase;
     uint32_t block;
     Lanes lanes;
     Link next;

@@ -30,10 +30,11 @@ Machine::Machine(const Program& program, const runtime::LaunchRecord& launch, Ob
     : program_(program),
       launch_(launch),
       observer_(observer),
+      watchesNumbers_(observer && observer->watchesNumbers()),
       threadCount_(volumeOf(launch.block)),
       cells_(runtime::allocate(program.registerCount * threadCount_ * sizeof(Cell))),
       registers_(program.registerCount),
-      arrays_(launch) {
+      arrays_(launch, observer ? &observer->heap() : nullptr) {
   for (size_t slot = 0; slot < registers_.size(); ++slot)
     registers_[slot].cells = reinterpret_cast<Cell*>(cells_.get()) + slot * threadCount_;
   for (size_t slot = 0; slot < program.literals.size(); ++slot) registers_[slot][0] = {program.literals[slot]};
@@ -149,9 +150,12 @@ void Machine::compute(const Instruction& instruction, Threads threads) {
   std::array<Cell, 3> operands;
   auto valueIn = [&](Thread thread) {
     for (size_t i = 0; i < count; ++i) operands[i] = sources[i][thread];
-    return evaluate(*instruction.op, std::span(operands).first(count));
+    Cell value = evaluate(*instruction.op, std::span(operands).first(count));
+    if (watchesNumbers_)
+      value.doubt = observer_->computes(*instruction.op, thread, std::span(operands).first(count), value);
+    return value;
   };
-  if (isUniform) return setUniform(instruction.results[0], valueIn(0), threads);
+  if (isUniform) return setUniform(instruction.results[0], valueIn(threads.front()), threads);
   Register result = varying(instruction.results[0]);
   for (Thread thread : threads) result[thread] = valueIn(thread);
 }

@@ -79,6 +79,7 @@ class Machine {
   const Program& program_;
   const runtime::LaunchRecord& launch_;
   Observer* observer_;
+  bool watchesNumbers_;
   size_t threadCount_;
   uint64_t block_ = 0;
   runtime::Allocation cells_;

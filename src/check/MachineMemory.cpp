@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "check/Machine.h"
 #include "ir/Evaluate.h"
 
@@ -26,11 +28,13 @@ std::optional<Access> Machine::resolve(const Instruction& instruction, Thread th
   Access access{*instruction.op, thread, decisive(pointer, *instruction.op), ir::byteSize(type),
                 arrays_.find(pointer, thread)};
   bool isInside = access.array && access.array->holds(access.address, access.size, thread);
-  if (isInside && (access.address & (alignmentOf(access) - 1)) == 0) return access;
+  bool isFreed = access.array && access.array->isFreed();
+  if (isInside && !isFreed && (access.address & (alignmentOf(access) - 1)) == 0) return access;
 
-  Fault fault = isInside ? Fault::Misaligned : Fault::OutOfBounds;
+  Fault fault = isFreed ? Fault::Freed : isInside ? Fault::Misaligned : Fault::OutOfBounds;
   if (!observer_)
-    throw ir::Error(ir::ErrorKind::Launch, describe(fault, access, describeThread(launch_, block_, thread)));
+    throw ir::Error(ir::ErrorKind::Launch,
+                    describe(fault, access, describeThread(launch_, block_, thread), verbOf(access.op)));
   observer_->faults(fault, access);
   return std::nullopt;
 }
@@ -56,8 +60,8 @@ void Machine::store(const Instruction& instruction, Threads threads) {
     std::optional<Access> access = resolve(instruction, thread, type);
     if (!access) continue;
     Cell value = operand(instruction, 1)[thread];
-    if (access->array->space == Space::Global) value = {decisive(value, *instruction.op), value.origin};
     announce(*access, arrays_.load(*access, type).bits != value.bits);
+    if (value.doubt && access->array->space == Space::Global) observer_->leaves(std::exchange(value.doubt, 0), *access);
     arrays_.store(*access, value);
   }
 }
@@ -82,6 +86,8 @@ void Machine::atomic(const Instruction& instruction, Threads threads) {
       updated.origin = operand(instruction, 1)[thread].origin;
     else
       decisive(old, op);
+    if (watchesNumbers_)
+      decisive({0, 0, observer_->computes(op, thread, std::array{old, Cell{values[0]}}, updated)}, op);
     arrays_.store(*access, updated);
   }
 }

@@ -9,13 +9,20 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
+  /// What is known of the memory from before the launch.
+  virtual Heap& heap() = 0;
+  /// Whether it wants to hear of every computation.
+  virtual bool watchesNumbers() const = 0;
+
   virtual void beginBlock(uint64_t block) = 0;
   virtual void endBlock() = 0;
 
   /// A good access to global or shared memory. `changes` is whether it leaves other bits there, and `isExclusive`
   /// whether it is an atomic that need not be one. Returns the doubt about what it reads.
   virtual Doubt accesses(const Access& access, bool changes, bool isExclusive) = 0;
-  /// A bad one, which is skipped.
+  /// After a store of a doubtful value to global memory.
+  virtual void leaves(Doubt doubt, const Access& store) = 0;
+  /// A bad access, which is skipped.
   virtual void faults(Fault fault, const Access& access) = 0;
 
   /// A barrier of the block, a fence or an exit.
@@ -24,7 +31,9 @@ class Observer {
 
   /// A shuffle reads a lane that does not take part. Returns the doubt about the result.
   virtual Doubt missesLane(const ir::Op& shuffle, Thread reader, unsigned lane) = 0;
-  /// A doubtful value decides a branch, an address or what the kernel leaves behind.
+  /// Arithmetic, or an atomic with the old value as its first operand. Returns the doubt about the result.
+  virtual Doubt computes(const ir::Op& op, Thread thread, std::span<const Cell> operands, const Cell& result) = 0;
+  /// A doubtful value decides a branch, an address or what an atomic leaves behind.
   virtual void dependsOn(Doubt doubt, const ir::Op& user) = 0;
 };
 

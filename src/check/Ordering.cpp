@@ -60,6 +60,7 @@ bool Ordering::isPublishedTo(Thread reader, const Event& event, Thread actor) co
 }
 
 void Ordering::beginBlock(uint32_t block) {
+  phase_ = 0;
   block_ = block;
   lastBarrier_ = ++now_;
   lastFence_ = fenceBeforeBarrier_ = 0;
@@ -71,6 +72,7 @@ void Ordering::beginBlock(uint32_t block) {
 }
 
 void Ordering::barrier() {
+  ++phase_;
   lastBarrier_ = ++now_;
   fenceBeforeBarrier_ = lastFence_;
   if (channels_.empty()) return;

@@ -37,6 +37,9 @@ class Ordering {
   /// When the thread last passed a fence in this block; 0 if it has not.
   Time lastFence(Thread thread) const { return threads_[thread].fence; }
 
+  /// How many barriers the block has passed.
+  uint32_t phase() const { return phase_; }
+
   void beginBlock(uint32_t block);
   void barrier();
   void warpBarrier(unsigned warp, Lanes lanes);
@@ -75,6 +78,7 @@ class Ordering {
 
   Time now_ = 0;
   uint32_t block_ = 0;
+  uint32_t phase_ = 0;
   Time lastBarrier_ = 0;
   Time lastFence_ = 0;           ///< By any thread of this block.
   Time fenceBeforeBarrier_ = 0;  ///< The same, as it was at the last barrier.

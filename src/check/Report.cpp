@@ -1,8 +1,10 @@
 #include "check/Report.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
-#include <algorithm>
+#include <cmath>
+
+#include "check/Repair.h"
 
 namespace unweave::check {
 namespace {
@@ -34,80 +36,125 @@ void noteUse(ir::Diagnostic& diagnostic, const ir::Op& user) {
     diagnostic.notes.push_back({user.location, "the value matters here"});
 }
 
+/// Names the barriers that the author may have trusted, and offers to make them do what was meant.
+void offerRepair(Finding& finding, const Access& access, const Rival& rival) {
+  std::string options;
+  bool canBeNamed = true;
+  for (const ir::Op* barrier : barriersBetween(access.op, *rival.op, rival.isInSamePhase)) {
+    ir::Location where = barrier->location;
+    if (!finding.gridBarriers.empty() && finding.gridBarriers.back() == where.line) continue;
+    finding.diagnostic.notes.push_back({where, "__syncthreads() orders only the threads of one block"});
+    finding.gridBarriers.push_back(where.line);
+    options += fmt::format(" --grid-barrier {}", where.line);
+    ir::Location kernel = access.op.function().location;
+    canBeNamed &= !kernel || where.file == kernel.file;
+  }
+  if (!canBeNamed) finding.gridBarriers.clear();
+  if (finding.gridBarriers.empty()) return;
+  finding.diagnostic.help =
+      fmt::format("use two launches, or pass{} (in Python, grid_barriers=[{}]) to have the kernel split there", options,
+                  fmt::join(finding.gridBarriers, ", "));
+}
+
+/// Such as "1 / 0" or "log(-2)".
+std::string describeOperation(const ir::Op& op, std::span<const double> operands) {
+  constexpr std::pair<ir::Opcode, std::string_view> kOperators[] = {{FAdd, " + "}, {AtomicAdd, " + "},   {FSub, " - "},
+                                                                    {FMul, " * "}, {ZeroWinsMul, " * "}, {FDiv, " / "}};
+  for (auto [opcode, symbol] : kOperators)
+    if (op.is(opcode)) return fmt::format("{:g}", fmt::join(operands, symbol));
+  if (op.is(FloatCast)) return fmt::format("{:g} as an {}", operands[0], ir::nameOf(op.result()->type()));
+  return fmt::format("{}({:g})", op.info().mnemonic, fmt::join(operands, ", "));
+}
+
 }  // namespace
 
-std::string_view nameOf(Hazard kind) {
-  constexpr std::array kNames = {"grid-race",     "global-race", "shared-race",        "divergent-barrier",
-                                 "out-of-bounds", "misaligned",  "uninitialized-read", "inactive-lane"};
-  return kNames[static_cast<size_t>(kind)];
+Participant Report::participant(uint64_t block, Thread thread) const {
+  Participant found;
+  for (size_t axis = 0; axis < 3; ++axis) {
+    found.block[axis] = coordinateOf(block, launch_.grid, axis);
+    found.thread[axis] = coordinateOf(thread, launch_.block, axis);
+  }
+  return found;
 }
 
-ir::Diagnostic* Report::add(Hazard kind, const ir::Op& op, const ir::Op& other) {
-  Line first{op.location.line, op.location.file.data()}, second{other.location.line, other.location.file.data()};
-  if (second < first) std::swap(first, second);
-  if (!seen_.insert({kind, first, second}).second) return nullptr;
-  Finding& finding = findings.emplace_back(Finding{kind, {first.first}, {op.location}});
-  if (second.first != first.first) finding.lines.push_back(second.first);
-  return &finding.diagnostic;
+Finding* Report::add(Hazard kind, const ir::Op& op, Thread thread, ir::Location other) {
+  Finding* finding = findings_.add(kind, op.location, other);
+  if (finding) finding->participants.push_back(participant(block_, thread));
+  return finding;
 }
 
-const ir::Op* Report::barrierBetween(ir::Location a, ir::Location b) const {
-  std::vector<ir::Op*> found = ir::collect(kernel_.body(), [&](const ir::Op& op) {
-    return (op.is(Barrier) || op.is(BarrierCount)) && op.location.file == a.file && a.file == b.file &&
-           std::min(a.line, b.line) < op.location.line && op.location.line < std::max(a.line, b.line);
-  });
-  return found.empty() ? nullptr : found.front();
+Finding* Report::add(Hazard kind, const Access& access, ir::Location other) {
+  Finding* finding = add(kind, access.op, access.thread, other);
+  if (finding && access.array) finding->element = access.array->elementAt(access.address, access.thread);
+  return finding;
 }
 
 void Report::race(const Access& access, const Rival& rival) {
   Hazard kind = rival.block != block_                  ? Hazard::GridRace
                 : access.array->space == Space::Shared ? Hazard::SharedRace
                                                        : Hazard::GlobalRace;
-  ir::Diagnostic* diagnostic = add(kind, access.op, *rival.op);
-  if (!diagnostic) return;
+  Finding* finding = add(kind, access, rival.op->location);
+  if (!finding) return;
+  finding->participants.push_back(participant(rival.block, rival.thread));
   std::string other = kind == Hazard::GridRace ? describeThread(launch_, rival.block, rival.thread)
                                                : "thread " + describeIndex(rival.thread, launch_.block);
   Participles doing = participlesOf(*rival.op);
-  diagnostic->message = fmt::format("{} {} {} while {} may still be {} it", who(access.thread), verbOf(access.op),
-                                    access.array->describeElement(access.address, access.thread), other, doing.present);
+  ir::Diagnostic& diagnostic = finding->diagnostic;
+  diagnostic.message = fmt::format("{} {} {} while {} may still be {} it", who(access.thread), verbOf(access.op),
+                                   access.array->describeElement(access.address, access.thread), other, doing.present);
   if (rival.op->location != access.op.location)
-    diagnostic->notes.push_back({rival.op->location, fmt::format("{} here", doing.past)});
-  const ir::Op* barrier = kind == Hazard::GridRace ? barrierBetween(access.op.location, rival.op->location) : nullptr;
-  if (barrier) diagnostic->notes.push_back({barrier->location, "__syncthreads() orders only the threads of one block"});
-  diagnostic->help = remedyForRace(access, rival, kind);
+    diagnostic.notes.push_back({rival.op->location, fmt::format("{} here", doing.past)});
+  diagnostic.help = remedyForRace(access, rival, kind);
+  if (kind == Hazard::GridRace) offerRepair(*finding, access, rival);
 }
 
 void Report::fault(Fault fault, const Access& access) {
-  Hazard kind = fault == Fault::OutOfBounds ? Hazard::OutOfBounds : Hazard::Misaligned;
-  if (ir::Diagnostic* diagnostic = add(kind, access.op, access.op))
-    *diagnostic = describe(fault, access, who(access.thread));
+  ir::Location other = fault == Fault::Freed ? *access.array->lifetime->freedAt : access.op.location;
+  if (Finding* finding = add(hazardOf(fault), access, other))
+    finding->diagnostic = describe(fault, access, who(access.thread), verbOf(access.op));
 }
 
 void Report::divergentBarrier(const ir::Op& barrier, Thread waiting, Thread absent, const ir::Op* instead) {
-  ir::Diagnostic* diagnostic = add(Hazard::DivergentBarrier, barrier, instead ? *instead : barrier);
-  if (!diagnostic) return;
-  diagnostic->message =
+  Finding* finding = add(Hazard::DivergentBarrier, barrier, waiting, (instead ? *instead : barrier).location);
+  if (!finding) return;
+  finding->participants.push_back(participant(block_, absent));
+  ir::Diagnostic& diagnostic = finding->diagnostic;
+  diagnostic.message =
       fmt::format("{} waits at a barrier that thread {} goes past", who(waiting), describeIndex(absent, launch_.block));
-  if (instead) diagnostic->notes.push_back({instead->location, "the next barrier that it reaches is here"});
-  diagnostic->help = "move the barrier to where every thread of the block reaches it, or have the others return";
+  if (instead) diagnostic.notes.push_back({instead->location, "the next barrier that it reaches is here"});
+  diagnostic.help = "move the barrier to where every thread of the block reaches it, or have the others return";
 }
 
 void Report::uninitializedRead(const Access& access, const ir::Op& user) {
-  ir::Diagnostic* diagnostic = add(Hazard::UninitializedRead, access.op, access.op);
-  if (!diagnostic) return;
-  diagnostic->message = fmt::format("{} {} {}, which no thread has written", who(access.thread), verbOf(access.op),
-                                    access.array->describeElement(access.address, access.thread));
-  noteUse(*diagnostic, user);
-  diagnostic->help = "shared memory does not start as zeros: write it, and then call __syncthreads()";
+  Finding* finding = add(Hazard::UninitializedRead, access, access.op.location);
+  if (!finding) return;
+  const Lifetime* allocation = access.array->lifetime;
+  ir::Diagnostic& diagnostic = finding->diagnostic;
+  diagnostic.message =
+      fmt::format("{} {} {}, which {} has written", who(access.thread), verbOf(access.op),
+                  access.array->describeElement(access.address, access.thread), allocation ? "nothing" : "no thread");
+  noteUse(diagnostic, user);
+  diagnostic.help = "shared memory does not start as zeros: write it, and then call __syncthreads()";
+  if (allocation) explainUnwritten(diagnostic, *allocation);
 }
 
 void Report::inactiveLane(const ir::Op& shuffle, Thread reader, unsigned lane, const ir::Op& user) {
-  ir::Diagnostic* diagnostic = add(Hazard::InactiveLane, shuffle, shuffle);
-  if (!diagnostic) return;
-  diagnostic->message =
+  Finding* finding = add(Hazard::InactiveLane, shuffle, reader, shuffle.location);
+  if (!finding) return;
+  finding->diagnostic.message =
       fmt::format("{} reads lane {} of its warp, which does not take part in this shuffle", who(reader), lane);
-  noteUse(*diagnostic, user);
-  diagnostic->help = "let spare lanes take part with a neutral value, or discard what is read from them";
+  noteUse(finding->diagnostic, user);
+  finding->diagnostic.help = "let spare lanes take part with a neutral value, or discard what is read from them";
+}
+
+void Report::notFinite(const ir::Op& op, Thread thread, std::span<const double> operands, double result,
+                       const ir::Op& user) {
+  if (findings_.has(Hazard::NotFinite)) return;
+  ir::Diagnostic& diagnostic = add(Hazard::NotFinite, op, thread, op.location)->diagnostic;
+  diagnostic.message = fmt::format("{} computes {}, which is {}", who(thread), describeOperation(op, operands),
+                                   std::isnan(result) ? "a NaN" : "infinite");
+  noteUse(diagnostic, user);
+  diagnostic.help = "keep the operands away from there, as with a small epsilon or a clamp";
 }
 
 }  // namespace unweave::check

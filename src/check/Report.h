@@ -1,17 +1,14 @@
 #pragma once
 
-#include <set>
-#include <tuple>
-
-#include "check/Checker.h"
+#include "check/Findings.h"
 #include "check/History.h"
 
 namespace unweave::check {
 
-/// Puts the hazards of one launch into words, the first of each kind for each pair of lines.
+/// Puts the hazards of one launch into words.
 class Report {
  public:
-  Report(const ir::Function& kernel, const runtime::LaunchRecord& launch) : kernel_(kernel), launch_(launch) {}
+  Report(const runtime::LaunchRecord& launch, Findings& findings) : launch_(launch), findings_(findings) {}
 
   /// All that follows happens in this block.
   void beginBlock(uint64_t block) { block_ = block; }
@@ -22,20 +19,19 @@ class Report {
   void divergentBarrier(const ir::Op& barrier, Thread waiting, Thread absent, const ir::Op* instead);
   void uninitializedRead(const Access& access, const ir::Op& user);
   void inactiveLane(const ir::Op& shuffle, Thread reader, unsigned lane, const ir::Op& user);
-
-  std::vector<Finding> findings;
+  /// Only the first of these is kept, since the others may well be its consequences.
+  void notFinite(const ir::Op& op, Thread thread, std::span<const double> operands, double result, const ir::Op& user);
 
  private:
-  /// The diagnostic to fill in, or null if there is such a finding already.
-  ir::Diagnostic* add(Hazard kind, const ir::Op& op, const ir::Op& other);
-  const ir::Op* barrierBetween(ir::Location a, ir::Location b) const;
+  /// The finding to fill in, with the thread as its first participant. Null if there is such a finding already.
+  Finding* add(Hazard kind, const ir::Op& op, Thread thread, ir::Location other);
+  Finding* add(Hazard kind, const Access& access, ir::Location other);
+  Participant participant(uint64_t block, Thread thread) const;
   std::string who(Thread thread) const { return describeThread(launch_, block_, thread); }
 
-  const ir::Function& kernel_;
   const runtime::LaunchRecord& launch_;
+  Findings& findings_;
   uint64_t block_ = 0;
-  using Line = std::pair<unsigned, const char*>;  ///< With its file's interned name.
-  std::set<std::tuple<Hazard, Line, Line>> seen_;
 };
 
 }  // namespace unweave::check

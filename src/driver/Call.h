@@ -32,6 +32,7 @@ class Call {
   void run(const HostProgram& program, std::span<const runtime::Argument> arguments, const Launcher& launcher) const;
   /// Has the call use other memory for a buffer, under all its names.
   void moveBuffer(unsigned index, std::byte* data);
+  void setScalar(unsigned index, ir::Bits bits) { arguments_[index].bits = bits; }
 
   /// What was given for a pointer; null for a null pointer and for a scalar.
   const Array* array(unsigned index) const;

@@ -5,29 +5,12 @@
 #include <random>
 #include <set>
 
-#include "check/Checker.h"
-#include "driver/Derivatives.h"
-#include "driver/Errors.h"
+#include "check/HostChecker.h"
+#include "driver/PrivateCall.h"
+#include "driver/ProgressBar.h"
 
 namespace unweave::driver {
 namespace {
-
-/// A call that writes to copies of its buffers and global variables.
-struct PrivateCall {
-  explicit PrivateCall(const Call& original) : call(original) {
-    for (unsigned index = 0; index < call.arguments().size(); ++index) {
-      const runtime::Buffer& buffer = call.arguments()[index].buffer;
-      bool holdsAddresses = !call.entry().lowered().buffer(index).pointsInto.empty();
-      if (buffer.data && call.bufferOf(index) == index && (call.isWritten(index) || holdsAddresses))
-        copies.emplace(index, Scratch::copyOf(call.device(), buffer));
-    }
-    relocate(original, copies);
-    for (const auto& [index, copy] : copies) call.moveBuffer(index, copy.buffer.data);
-  }
-
-  Call call;
-  std::map<unsigned, Scratch> copies;
-};
 
 /// An array like the argument whose floats all differ, because stores of one same value are no race.
 Array seedFor(const Call& call, const Parameter& pointer) {
@@ -57,48 +40,131 @@ Record seedsFor(const Call& call, const Selection& selection) {
   return seeds;
 }
 
-void addOnce(std::vector<Finding>& findings, const check::Finding& found) {
-  std::string kind(nameOf(found.kind));
-  auto isSame = [&](const Finding& other) { return other.kind == kind && other.lines == found.lines; };
-  if (std::ranges::none_of(findings, isSame)) findings.push_back({kind, found.lines, found.diagnostic.render()});
-}
+/// Stands in for a backend while the entry or one of its derivatives runs.
+class Inspector final : public HostObserver {
+ public:
+  /// `derivative` is such as "forward-mode", and empty for the entry as it was written.
+  Inspector(const CheckOptions& options, std::string derivative) : derivative_(std::move(derivative)) {
+    inspection_.seeksNonFinite = options.nonFinite;
+    if (options.showsProgress)
+      inspection_.onProgress = [this](uint64_t done, uint64_t total) { bar_.show(task_, done, total); };
+  }
 
-Launcher sourceChecker(std::vector<Finding>& findings) {
-  return [&findings](const LaunchSite& site, const runtime::LaunchRecord& record) {
-    for (const check::Finding& found : check::findHazards(site.outlined(), record)) addOnce(findings, found);
-  };
-}
+  /// Has unwritten bytes count as a finding if they are left in this buffer.
+  void watch(const runtime::Buffer& result) { inspection_.heap.watch(result); }
 
-/// Checks the kernels that would run, so that it sees every addition that was found to need no atomic.
-Launcher derivativeChecker(std::vector<Finding>& findings, const std::string& mode) {
-  return [&findings, mode](const LaunchSite& site, const runtime::LaunchRecord& record) {
-    for (check::Finding& found : check::findHazards(*site.kernelFor(record, Backend::Interpreter), record)) {
-      // The kernel discards what it reads from absent lanes, so its derivative multiplies that by zero.
-      if (found.kind == check::Hazard::InactiveLane) continue;
-      found.diagnostic.notes.push_back({{}, "this happens in the " + mode + " derivative"});
-      addOnce(findings, found);
+  /// A launch error is thrown only if nothing was found before it, since it may well be a consequence.
+  std::vector<check::Finding> inspect(const std::function<void(const Launcher&)>& run) {
+    Launcher launcher = [this](const LaunchSite& site, const runtime::LaunchRecord& record) { launch(site, record); };
+    launcher.observer = this;
+    try {
+      run(launcher);
+      host_.checkResults();
+    } catch (const ir::Error& error) {
+      if (error.kind() != ir::ErrorKind::Launch || findings().empty()) throw;
     }
+    return findings();
+  }
+
+  void allocates(const ir::Op& op, const runtime::Buffer& buffer, std::shared_ptr<std::byte> memory) override {
+    inspection_.heap.allocate(buffer, std::move(memory), op.hasFlag(ir::flag::Zeroed), op.location);
+  }
+
+  bool permits(const ir::Op& op, std::span<const runtime::Argument> operands) override {
+    return host_.permits(op, operands);
+  }
+
+ private:
+  struct Kernel {
+    FunctionPtr finished;
+    check::KernelChecker checker;
   };
+
+  /// A derivative is checked as it would run, so that every addition is seen that was found to need no atomic.
+  Kernel prepare(const LaunchSite& site, const runtime::LaunchRecord& record) const {
+    FunctionPtr finished = derivative_.empty() ? nullptr : site.kernelFor(record, Backend::Interpreter);
+    check::KernelChecker checker(finished ? *finished : site.outlined());
+    return {std::move(finished), std::move(checker)};
+  }
+
+  void launch(const LaunchSite& site, const runtime::LaunchRecord& record) {
+    task_ = derivative_.empty() ? site.name() : site.name() + ", " + derivative_;
+    const Kernel& kernel = kernels_.get({&site, site.variantFor(record)}, [&] { return prepare(site, record); });
+    kernel.checker.check(record, inspection_);
+  }
+
+  std::vector<check::Finding> findings() const {
+    std::vector<check::Finding> found = inspection_.findings.all();
+    if (derivative_.empty()) return found;
+    // The kernel discards what it reads from absent lanes, so its derivative multiplies that by zero.
+    std::erase_if(found, [](const check::Finding& finding) { return finding.kind == check::Hazard::InactiveLane; });
+    for (check::Finding& finding : found)
+      finding.diagnostic.notes.push_back({{}, "this happens in the " + derivative_ + " derivative"});
+    return found;
+  }
+
+  std::string derivative_;
+  check::Inspection inspection_;
+  check::HostChecker host_{inspection_};
+  Cache<std::pair<const LaunchSite*, transform::KernelVariant>, Kernel> kernels_;
+  ProgressBar bar_;
+  std::string task_;
+};
+
+std::vector<check::Finding> checkAsWritten(const Call& call, const CheckOptions& options) {
+  HostProgram program(finishForChecking(call.entry().lowered(), call.aliasing()));
+  PrivateCall copied(call);
+  Inspector inspector(options, "");
+  for (const auto& [index, copy] : copied.copies) inspector.watch(copy.buffer);
+  return inspector.inspect(
+      [&](const Launcher& launcher) { program.run(copied.call.arguments(), call.device(), launcher); });
+}
+
+std::vector<check::Finding> checkDerivatives(const Call& call, const Selection& inputs, const CheckOptions& options) {
+  std::vector<check::Finding> found = Inspector(options, "reverse-mode").inspect([&](const Launcher& launcher) {
+    PrivateCall copied(call);
+    ForwardRun(copied.call, {.wrt = options.wrt, .copy = false}, launcher)
+        .pullback(seedsFor(call, selectOutputs(call)), launcher);
+  });
+  auto runForward = [&](const Launcher& launcher) { jvp(PrivateCall(call).call, seedsFor(call, inputs), launcher); };
+  for (check::Finding& finding : Inspector(options, "forward-mode").inspect(runForward)) {
+    auto repeats = [&](const check::Finding& other) {
+      return other.kind == finding.kind && (other.lines == finding.lines || other.kind == check::Hazard::NotFinite);
+    };
+    if (std::ranges::none_of(found, repeats)) found.push_back(std::move(finding));
+  }
+  return found;
+}
+
+Finding publish(const check::Finding& found, const SourceText& source) {
+  Finding finding{.kind = std::string(nameOf(found.kind)),
+                  .file = std::string(found.diagnostic.location.file),
+                  .lines = found.lines,
+                  .message = found.diagnostic.message,
+                  .diagnostic = source.quote(found.diagnostic),
+                  .gridBarriers = found.gridBarriers};
+  if (found.element) {
+    finding.buffer = found.element->array;
+    finding.index = found.element->index;
+  }
+  for (const auto& [block, thread] : found.participants) {
+    finding.blocks.push_back(block);
+    finding.threads.push_back(thread);
+  }
+  return finding;
 }
 
 }  // namespace
 
-std::vector<Finding> findHazards(const Call& call, const std::optional<Names>& wrt) {
-  if (!call.device().isHost()) {
-    argumentError("check runs on the CPU, but was given arrays on the device " + call.device().name(),
-                  "pass copies in the host's memory, and leave the backend out");
-  }
-  Selection inputs = wrt ? selectInputs(call, wrt) : Selection();
-  std::vector<Finding> findings;
-  HostProgram asWritten(finishForChecking(call.entry().lowered(), call.aliasing()));
-  asWritten.run(PrivateCall(call).call.arguments(), call.device(), sourceChecker(findings));
-  if (!wrt || !findings.empty()) return findings;
+std::vector<Finding> findHazards(const Call& call, const SourceText& source, const CheckOptions& options) {
+  requireHostArrays(call, "check");
+  Selection inputs = options.wrt ? selectInputs(call, options.wrt) : Selection();
+  std::vector<check::Finding> found = checkAsWritten(call, options);
+  if (options.wrt && found.empty()) found = checkDerivatives(call, inputs, options);
 
-  jvp(PrivateCall(call).call, seedsFor(call, inputs), derivativeChecker(findings, "forward-mode"));
-  PrivateCall reversed(call);
-  Launcher launcher = derivativeChecker(findings, "reverse-mode");
-  ForwardRun(reversed.call, {.wrt = wrt, .copy = false}, launcher)
-      .pullback(seedsFor(call, selectOutputs(call)), launcher);
+  std::vector<Finding> findings;
+  findings.reserve(found.size());
+  for (const check::Finding& finding : found) findings.push_back(publish(finding, source));
   return findings;
 }
 

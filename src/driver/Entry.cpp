@@ -6,6 +6,7 @@
 #include "driver/Errors.h"
 #include "driver/Explain.h"
 #include "unweave/Error.h"
+#include "driver/gradcheck/Gradcheck.h"
 
 namespace unweave {
 
@@ -75,8 +76,12 @@ Record Entry::hvp(const Arguments& arguments, const Record& cotangents, const Re
   });
 }
 
-std::vector<Finding> Entry::check(const Arguments& arguments, const std::optional<Names>& wrt) const {
-  return withPublicErrors([&] { return driver::findHazards(Call(compiled_, shape_, arguments), wrt); });
+std::vector<Finding> Entry::check(const Arguments& arguments, const CheckOptions& options) const {
+  return withPublicErrors([&] { return driver::findHazards(Call(compiled_, shape_, arguments), *source_, options); });
+}
+
+GradcheckReport Entry::gradcheck(const Arguments& arguments, const GradcheckOptions& options) const {
+  return driver::gradcheck::run(compiled_, shape_, arguments, *source_, options);
 }
 
 Plan Entry::explain(const Arguments& arguments, const std::optional<Names>& wrt) const {

@@ -10,6 +10,7 @@
 #include "cuda/Backend.h"
 #include "driver/CompiledEntry.h"
 #include "driver/Errors.h"
+#include "driver/SourceText.h"
 
 namespace unweave {
 namespace {
@@ -41,10 +42,12 @@ std::string readFile(const std::filesystem::path& path) {
 
 struct Module::State {
   State(std::optional<Backend> backend, frontend::Source source)
-      : backend(backend), text(source.text), unit(std::move(source)) {}
+      : backend(backend),
+        text(std::make_shared<driver::SourceText>(source.path, source.text)),
+        unit(std::move(source)) {}
 
   std::optional<Backend> backend;
-  std::string text;
+  std::shared_ptr<const driver::SourceText> text;
   frontend::TranslationUnit unit;
   std::shared_ptr<driver::Globals> globals = std::make_shared<driver::Globals>();
   driver::Cache<std::string, std::shared_ptr<const driver::CompiledEntry>> entries;
@@ -63,7 +66,7 @@ Module Module::compile(std::string text, const std::string& path, const Options&
   }));
 }
 
-const std::string& Module::text() const { return state_->text; }
+const std::string& Module::text() const { return state_->text->text; }
 
 std::vector<Module::Declaration> Module::kernels() const {
   return withPublicErrors([&] {
@@ -78,7 +81,7 @@ Entry Module::operator[](const std::string& name) const {
   auto lower = [&] {
     return std::make_shared<driver::CompiledEntry>(driver::lower(state_->unit, name), state_->globals, state_->backend);
   };
-  return Entry(withPublicErrors([&] { return state_->entries.get(name, lower); }));
+  return {withPublicErrors([&] { return state_->entries.get(name, lower); }), state_->text};
 }
 
 Array Module::symbol(const std::string& name) const {

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conformance import run as conformance
+from kernels import floats, module, raises, zeros
 
 import unweave as uw
 from unweave._cli import execute
@@ -50,6 +51,7 @@ def found(body, threads=64, blocks=1, wrt=None):
         "for (int i = 0; i < 4; ++i) { if (t == i) { s[i] = x[i]; return; } __syncthreads(); y[t] += s[i]; }",
         "if (t < 2) s[t] = x[t]; __syncthreads(); float v = s[t]; if (t >= 2) v = 0; y[t] = v * v;",
         "if (t >= 20) return; float v = __shfl_down_sync(0xfffff, x[t], 4); y[t] = t < 16 ? v * x[t] : 0;",
+        "float own[3] = {x[0], x[1], x[2]}; for (int i = 0; i < 3; ++i) if (i + 1 < 3) y[t] += own[i + 1];",
         "if (t == 0) s[0] = x[0]; y[t] = t == 0 ? s[0] : 1;",
         "for (int i = 0; i < 3; ++i) if (t == 0) s[0] = x[i]; else if (t == 99) y[t] += s[0];",
     ],
@@ -65,6 +67,8 @@ def test_look_alikes_are_clean(body):
         ("for (int i = 0; i < t % 3; ++i) {\n__syncthreads(); y[t] += 1; }", ("divergent-barrier", 2)),
         ("y[t] =\nreinterpret_cast<float4*>(x + 1)[0].x;", ("misaligned", 2)),
         ("float own[4] = {x[0], x[1]};\ny[t] = own[t];", ("out-of-bounds", 2)),
+        ("float own[4]; for (int i = 0; i <= 4; ++i)\nown[i] = x[i];\ny[t] = own[1];", ("out-of-bounds", 2)),
+        ("float own[2] = {x[0], x[1]};\ny[t] = own[2];", ("out-of-bounds", 2)),
         ("volatile float* v = s; v[t] = x[t];\ny[t] = v[t ^ 1];", ("shared-race", 1, 2)),
         ("s[0] = x[t]; y[t] = s[0];", ("shared-race", 1)),
         ("s[t + 1] = x[t]; y[t] = s[t + 1];", ("out-of-bounds", 1)),
@@ -100,6 +104,39 @@ def test_it_changes_and_prints_nothing(capfd):
     x = np.full(1, 3, np.float32)
     assert uw.check(module.k[1, 1], (x, x)) == []
     assert (x[0], module.symbol("calls"), capfd.readouterr().out) == (3, 0, "")
+
+
+NOT_FINITE = """\
+__global__ void k(const float* x, float* y) {
+  float root = sqrtf(x[0]), masked = x[1] - INFINITY;
+  float discarded = logf(x[1] - 1);
+  y[0] = 2 * root + (x[1] > 1 ? discarded : expf(masked));
+  y[1] = 3 * (1 / x[2]) + 1 / (1 + expf(1000 * x[1]));
+}"""
+
+
+@pytest.mark.parametrize(
+    ("x", "lines", "phrases"),
+    [
+        ((4, 1, 1), None, []),
+        ((-4, 1, 0), [2], ["computes sqrt(-4), which is a NaN", "4:8: note: the value matters here"]),
+        ((4, 1, 0), [5], ["computes 1 / 0, which is infinite"]),
+        ((0, 1, 1), [2], ["which is infinite", "this happens in the reverse-mode derivative"]),
+    ],
+)
+def test_the_first_nan_or_infinity_that_matters_is_named(x, lines, phrases):
+    run, arguments = module(NOT_FINITE).k[1, 1], (floats(*x), zeros(2))
+    assert uw.check(run, arguments, wrt="x") == []
+    findings = uw.check(run, arguments, wrt="x", non_finite=True)
+    assert [(finding.kind, finding.lines) for finding in findings] == ([("not-finite", lines)] if lines else [])
+    for phrase in phrases:
+        assert phrase in str(findings[0])
+
+
+def test_a_failure_is_raised_unless_a_finding_may_have_caused_it():
+    assert found("y[t + 256] = 1;\nassert(t < 0);") == [("out-of-bounds", 1)]
+    with raises(uw.LaunchError, "t < 0"):
+        found("assert(t < 0);")
 
 
 def test_the_command_reports_findings_in_its_status(capsys):

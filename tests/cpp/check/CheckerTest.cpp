@@ -41,7 +41,9 @@ std::vector<Finding> findings(std::string_view body, runtime::LaunchRecord launc
   std::vector<int> x(128), flag(2);
   std::array arguments = {test::named("x", x), test::named("flag", flag)};
   launch.arguments = arguments;
-  return findHazards(*kernel, launch);
+  Inspection inspection;
+  KernelChecker(*kernel).check(launch, inspection);
+  return inspection.findings.all();
 }
 
 /// Such as "grid-race 1 2".
@@ -81,7 +83,8 @@ TEST(Checker, ExplainsThatABarrierCannotOrderBlocks) {
       "k.cu:14:5: error: thread (0,0,0) of block (1,0,0) adds to 'x[0]' while thread (0,0,0) of block (0,0,0) may "
       "still be writing it\nk.cu:9:19: note: written here\n"
       "k.cu:10:3: note: __syncthreads() orders only the threads of one block\n"
-      "help: use two launches: nothing orders the blocks of one launch");
+      "help: use two launches, or pass --grid-barrier 10 (in Python, grid_barriers=[10]) to have the kernel split "
+      "there");
 }
 
 TEST(Checker, ThreadsMayStoreOneValueAndReadItBack) {
@@ -185,12 +188,9 @@ TEST(Checker, AThreadMayReturnButNotSkipABarrier) {
 TEST(Checker, GoesOnAfterABadAccess) {
   EXPECT_THAT(found(R"(%p = ptr_add %flag, %t scale=4 : ptr
     store %p, %t @1:1
-    %v = load %xt align=8 : i32 @2:1
-    fail "a consequence")",
+    %v = load %xt align=8 : i32 @2:1)",
                     threads(8)),
               ElementsAre("out-of-bounds 1", "misaligned 2"));
-  EXPECT_THAT([] { found("fail \"by itself\"", threads(1)); },
-              testing::ThrowsMessage<ir::Error>(HasSubstr("by itself")));
 }
 
 TEST(Checker, AnUndefinedValueIsAFindingOnceItMatters) {

@@ -1,0 +1,59 @@
+#include "check/Doubts.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace unweave::check {
+
+Doubt Doubts::aboutUnwritten(const Access& read) {
+  return about({Cause::Unwritten, &read.op, read.thread, read.address, read.array});
+}
+
+Doubt Doubts::aboutLane(const ir::Op& shuffle, Thread reader, unsigned lane) {
+  return about({Cause::AbsentLane, &shuffle, reader, lane});
+}
+
+Doubt Doubts::aboutNumber(const ir::Op& op, Thread thread, std::span<const Cell> operands, const Cell& result) {
+  ir::Type type = op.result()->type();
+  double value = ir::isFloat(type) ? ir::asDouble(result.bits, type) : 0;
+  if (std::isfinite(value)) {
+    if (!isAboutNumber(result.doubt)) return result.doubt;
+    auto other = std::ranges::find_if(operands, [&](const Cell& c) { return c.doubt && !isAboutNumber(c.doubt); });
+    return other == operands.end() ? 0 : other->doubt;
+  }
+  // An atomic's first operand stands for what was in memory.
+  ir::Type from = op.isAtomic() ? type : op.operand(0)->type();
+  if (result.doubt || !ir::isFloat(from)) return result.doubt;
+
+  std::vector<double> numbers;
+  for (const Cell& operand : operands) numbers.push_back(ir::asDouble(operand.bits, from));
+  auto isAsBad = [&](double number) { return std::isnan(value) ? std::isnan(number) : !std::isfinite(number); };
+  if (std::ranges::any_of(numbers, isAsBad)) return 0;
+  Doubt doubt = about({Cause::NotFinite, &op, thread, result.bits});
+  operands_[doubt] = std::move(numbers);
+  return doubt;
+}
+
+Doubt Doubts::about(const Suspect& suspect) {
+  auto [entry, isNew] = doubts_.try_emplace(suspect, suspects_.size() + 1);
+  if (isNew) suspects_.push_back(suspect);
+  return entry->second;
+}
+
+void Doubts::blame(Doubt doubt, const ir::Op& user) {
+  auto [cause, op, thread, source, array] = suspects_[doubt - 1];
+  switch (cause) {
+    case Cause::Unwritten: return report_.uninitializedRead({*op, thread, source, 0, array}, user);
+    case Cause::AbsentLane: return report_.inactiveLane(*op, thread, source, user);
+    case Cause::NotFinite:
+      return report_.notFinite(*op, thread, operands_.at(doubt), ir::asDouble(source, op->result()->type()), user);
+  }
+}
+
+void Doubts::clear() {
+  suspects_.clear();
+  doubts_.clear();
+  operands_.clear();
+}
+
+}  // namespace unweave::check

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "driver/Call.h"
+#include "transform/Widen.h"
+
+namespace unweave::driver::gradcheck {
+
+/// A call of a widened function on widened copies of another call's arguments and global variables. The function must
+/// come from that call's prepared one. Its parameters keep their indices, and lose their names.
+Call widenCall(const Call& call, const std::optional<LaunchShape>& shape, transform::Widened widened);
+
+}  // namespace unweave::driver::gradcheck
