@@ -15,7 +15,7 @@ from unweave._check import check
 from unweave._core import Finding, KernelPlan, Plan
 from unweave._core import version as __version__
 from unweave._derivatives import Pullback, explain, hvp, jvp, vjp
-from unweave._emit import emit_cuda
+from unweave._emit import emit_cuda, include_dir
 from unweave._errors import ArgumentError, CompileError, Error, InternalError, LaunchError
 from unweave._gradcheck import GradcheckReport, gradcheck
 from unweave._module import Entry, Module, compile, load
@@ -44,6 +44,7 @@ __all__ = [
     "get_num_threads",
     "gradcheck",
     "hvp",
+    "include_dir",
     "is_deterministic",
     "jvp",
     "load",

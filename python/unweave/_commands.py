@@ -135,6 +135,7 @@ def doctor(options: Namespace) -> int:
         "clang": (True, found.clang_version),
         "clang headers": (bool(found.builtin_headers), found.builtin_headers or "missing: install clang-22"),
         "C++ headers": (bool(found.host_headers), found.host_headers or "missing: install g++"),
+        "rules header": (Path(unweave.include_dir(), "unweave", "rules.h").exists(), "-I" + unweave.include_dir()),
         "processor": (True, found.target),
         "cpu": _try_gradient("cpu"),
         "interpreter": _try_gradient("interpreter"),

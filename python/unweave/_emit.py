@@ -1,12 +1,18 @@
 """CUDA source for a kernel or its derivative."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from unweave import _core
 from unweave._derivatives import Names, name_list, native_entry, whole_number
 from unweave._errors import ArgumentError
 from unweave._module import Entry, Extents, extents
+
+
+def include_dir() -> str:
+    """The folder in which another compiler finds <unweave/rules.h>, as in `nvcc -I`."""
+    return str(Path(__file__).parent / "include")
 
 
 def emit_cuda(

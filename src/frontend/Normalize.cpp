@@ -6,6 +6,7 @@
 #include <llvm/IR/Verifier.h>
 
 #include "frontend/Copies.h"
+#include "frontend/CustomRules.h"
 #include "frontend/ExitPaths.h"
 #include "frontend/Inline.h"
 #include "frontend/Loops.h"
@@ -60,6 +61,7 @@ void selectValuesNotAddresses(llvm::Function& kernel) {
 void normalize(Program& program) {
   flattenParameters(program);
   describeBuiltins(*program.module);
+  attachCustomRules(program);
   mergeDynamicShared(*program.module);
   llvm::Function& kernel = program.kernel();
   // This keeps LLVM from making a conditional load unconditional, which could add a race.

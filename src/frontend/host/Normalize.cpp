@@ -8,6 +8,7 @@
 #include <llvm/IR/Verifier.h>
 
 #include "frontend/Copies.h"
+#include "frontend/CustomRules.h"
 #include "frontend/ExitPaths.h"
 #include "frontend/Inline.h"
 #include "frontend/Loops.h"
@@ -128,6 +129,7 @@ void normalize(HostCode& code) {
   wrapRoot(code);
   flattenParameters(program);
   describeBuiltins(*program.module);
+  attachCustomRules(program);
   llvm::Function& root = program.kernel();
   Passes passes(root);
 
