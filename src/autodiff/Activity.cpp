@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <set>
 
+#include "analysis/Moves.h"
 #include "autodiff/Rules.h"
-#include "ir/Builder.h"
 
 namespace unweave::autodiff {
 
@@ -20,7 +20,14 @@ using analysis::Target;
 
 namespace {
 
-constexpr std::array kFullFloats = {Type::F32, Type::F64};
+constexpr std::array<size_t, std::size(kFloatTypes)> kFormats = {0, 1, 2, 3};
+
+/// The position in kFloatTypes of the float that an active value of this type is, or carries.
+size_t formatOf(Type type) {
+  return std::ranges::find(kFloatTypes, isHalf(type) ? type : derivativeType(type)) - std::begin(kFloatTypes);
+}
+
+bool carries(Type type, Type format) { return type == format || (isFullFloat(format) && type == integerLike(format)); }
 
 /// A mask for a float's sign or exponent is far above any index or count that a program writes as a literal.
 bool hasFloatMask(const Op& op) {
@@ -44,8 +51,8 @@ class Activity::Solver {
     for (unsigned input : request.inputs) {
       const Value* parameter = function_.parameter(input);
       if (isFloat(parameter->type())) flow({Level::Active, {}}, parameter);
-      for (size_t width : {0, 1})
-        activity_.objects_[parameter].active[width] = origins_.declared(parameter, kFullFloats[width]);
+      for (size_t format : kFormats)
+        activity_.objects_[parameter].active[format] = origins_.declared(parameter, kFloatTypes[format]);
     }
     do {
       changed_ = false;
@@ -104,21 +111,32 @@ class Activity::Solver {
     if (op.has(trait::Reads)) read(op);
     if (op.has(trait::Writes)) write(op);
     if (op.is(Opcode::Copy)) copy(op);
-    if (op.isPure()) compute(op);
-    if (op.info().shape == Shape::Shuffle) flow(stateOf(op.operand(1)), op.result());
-    for (size_t i = 0; i < op.numResults() && !op.regions().empty(); ++i) {
-      if (op.is(Opcode::If)) {
-        for (const auto& region : op.regions()) flow(stateOf(region->yield().operand(i)), op.result(i));
-        continue;
-      }
-      Carried carried{op, i};
-      for (const Value* side : {carried.initial(), carried.next()}) flow(stateOf(side), carried.argument());
-      flow(stateOf(carried.argument()), carried.result());
-    }
+    if (op.isPure()) return compute(op);
+    for (auto [from, to] : analysis::movesOf(op)) flow(stateOf(from), to);
+  }
+
+  bool isActive(const Value* value) const { return stateOf(value).level == Level::Active; }
+
+  /// Whether an integer is an active float that was rounded and offset. Taken as bits, it approximates an exponential.
+  bool isScaledActive(const Value* integer) const {
+    const Op* op = integer->op();
+    while (op && (op->is(Opcode::Add) || op->is(Opcode::Sub))) op = op->operand(op->operand(0)->isLiteral())->op();
+    return op && (op->is(Opcode::FToS) || op->is(Opcode::FToU)) && isActive(op->operand(0));
+  }
+
+  /// The bytes that a parameter declares as floats, of any type but this.
+  ByteSet declaredFloats(const Value* object, std::optional<size_t> except = std::nullopt) const {
+    ByteSet bytes;
+    for (size_t format : kFormats)
+      if (format != except) bytes |= origins_.declared(object, kFloatTypes[format]);
+    return bytes;
   }
 
   void compute(const Op& op) {
     Type result = op.result()->type();
+    if (op.is(Opcode::Surrogate)) return flow(stateOf(op.operand(1)), op.result());
+    if (op.is(Opcode::Bitcast) && (isScaledActive(op.operand(0)) || (result == Type::I16 && isActive(op.operand(0)))))
+      return flow({Level::Inactive, {Cause::Bits, op.location}}, op.result());
     for (unsigned i = 0; i < op.operands().size(); ++i) {
       ValueState operand = stateOf(op.operand(i));
       if ((operand.level == Level::Inactive && !operand.loss) || result == Type::Bool || result == Type::Ptr) continue;
@@ -149,12 +167,14 @@ class Activity::Solver {
     bool isCarved = isCarvedFor(target.object, type);
     ValueState state;
     if ((object.lost & bytes).any()) state.loss = object.loss;
-    for (size_t width : {0, 1}) {
-      bool isActive = (object.active[width] & bytes).any();
-      if (!isActive && (object.possibly[width] & bytes).none()) continue;
-      if (bitWidth(kFullFloats[width]) == bitWidth(type)) {
+    for (size_t format : kFormats) {
+      bool isActive = (object.active[format] & bytes).any();
+      if (!isActive && (object.possibly[format] & bytes).none()) continue;
+      // An integer does not carry halves, so one that may hold some has lost them.
+      bool isElsewhere = isCarved && !(isInteger(type) && isHalf(kFloatTypes[format]));
+      if (carries(type, kFloatTypes[format])) {
         state.level = isFloat(type) || (isActive && !isCarved) ? Level::Active : Level::Possibly;
-      } else if (!isCarved && !state.loss && (isActive || isFloat(type))) {
+      } else if (!isElsewhere && !state.loss && (isActive || isFloat(type))) {
         state.loss = {Cause::Width, access.location};
       }
     }
@@ -184,8 +204,7 @@ class Activity::Solver {
       if (isActive || old.level == Level::Active || old.loss) return {Cause::AtomicUpdate, op.location};
     }
     if (isActive && scheduling_.isContended(op)) return {Cause::Handover, op.location};
-    Type otherWidth = bitWidth(type) == 64 ? Type::F32 : Type::F64;
-    if (value.level != Level::Inactive && (origins_.declared(target.object, otherWidth) & bytes).any())
+    if (value.level != Level::Inactive && (declaredFloats(target.object, formatOf(type)) & bytes).any())
       return {Cause::Width, op.location};
     return {};
   }
@@ -199,7 +218,7 @@ class Activity::Solver {
       ObjectState& object = activity_.objects_[target.object];
       if (loss) lose(object, bytes, loss);
       if (value.level == Level::Inactive || (op.isAtomic() && !isFloat(type))) continue;
-      include((value.level == Level::Active ? object.active : object.possibly)[bitWidth(type) == 64], bytes);
+      include((value.level == Level::Active ? object.active : object.possibly)[formatOf(type)], bytes);
     }
   }
 
@@ -219,19 +238,18 @@ class Activity::Solver {
     ObjectState source = activity_.objects_[from.object];
     ObjectState& object = activity_.objects_[to.object];
     if (source.loss) lose(object, moved(source.lost, {}), source.loss);
-    for (size_t width : {0, 1}) {
-      ByteSet floats = origins_.declared(to.object, kFullFloats[width]);
-      include(object.active[width], moved(source.active[width], floats));
-      include(object.possibly[width], moved(source.possibly[width], floats));
-      ByteSet misread = moved(source.active[width], floats) & origins_.declared(to.object, kFullFloats[1 - width]);
+    for (size_t format : kFormats) {
+      ByteSet floats = origins_.declared(to.object, kFloatTypes[format]);
+      include(object.active[format], moved(source.active[format], floats));
+      include(object.possibly[format], moved(source.possibly[format], floats));
+      ByteSet misread = moved(source.active[format], floats) & declaredFloats(to.object, format);
       if (misread.any()) lose(object, misread, {Cause::Width, op.location});
     }
   }
 
   void refuseIfLost(const Value* output) const {
     const ObjectState& object = activity_.objects_[output];
-    ByteSet floats = origins_.declared(output, Type::F32) | origins_.declared(output, Type::F64);
-    if ((object.lost & floats).none()) return;
+    if ((object.lost & declaredFloats(output)).none()) return;
     auto because = [&](std::string_view cause, std::string remedy) {
       refuse(object.loss.location, fmt::format("cannot differentiate '{}': it depends on {}", output->name, cause),
              std::move(remedy));
@@ -240,9 +258,9 @@ class Activity::Solver {
     switch (object.loss.cause) {
       case Cause::Bits:
         return because("integer arithmetic on the bits of a float",
-                       "use floating-point operations, such as fabsf, copysignf or ldexpf");
+                       "give the function a custom derivative with UNWEAVE_DERIVATIVE from <unweave/rules.h>, or use floating-point operations, such as ldexpf");
       case Cause::Width:
-        return because("floats that are read or written here as a type of another size",
+        return because("floats that are read or written here as a type of another size or format",
                        "move them as floats, or as a vector of them such as float4");
       case Cause::AtomicResult:
         return because("the result of this atomic operation, which changes with the order in which threads run",
@@ -271,6 +289,12 @@ Activity::Activity(const Function& function, const Request& request, const analy
   Solver(*this, function, scheduling).solve(request);
 }
 
+ByteSet Activity::ObjectState::all() const {
+  ByteSet bytes;
+  for (size_t format : kFormats) bytes |= active[format] | possibly[format];
+  return bytes;
+}
+
 bool Activity::isActive(const Value* value) const {
   auto found = values_.find(value);
   return found != values_.end() && found->second.level != Level::Inactive;
@@ -293,17 +317,20 @@ Layout Activity::activeLayout(const Values& objects) const {
   // Elements of different sizes, or too small for a float, tell nothing about where the floats lie.
   unsigned period = origins_.periodOf(objects.front());
   bool isRaw = std::ranges::any_of(objects, [&](const Value* object) { return origins_.periodOf(object) != period; });
-  std::array<ByteSet, 2> bytes;
-  for (size_t width : {0, 1}) {
+  std::array<ByteSet, kFormats.size()> bytes;
+  unsigned widest = byteSize(Type::F16);
+  for (size_t format : kFormats) {
     for (const Value* object : objects)
       if (auto found = objects_.find(object); found != objects_.end())
-        bytes[width] |= found->second.active[width] | found->second.possibly[width];
-    isRaw |= bytes[width].any() && period % byteSize(kFullFloats[width]) != 0;
+        bytes[format] |= found->second.active[format] | found->second.possibly[format];
+    if (bytes[format].none()) continue;
+    widest = byteSize(kFloatTypes[format]);
+    isRaw |= period % widest != 0;
   }
-  Layout layout{.size = isRaw ? byteSize(kFullFloats[bytes[1].any()]) : period};
-  for (size_t width : {0, 1})
-    for (uint64_t offset = 0; offset < layout.size; offset += byteSize(kFullFloats[width]))
-      if (isRaw ? bytes[width].any() : bytes[width][offset]) layout.fields.push_back({offset, kFullFloats[width]});
+  Layout layout{.size = isRaw ? widest : period};
+  for (size_t format : kFormats)
+    for (uint64_t offset = 0; offset < layout.size; offset += byteSize(kFloatTypes[format]))
+      if (isRaw ? bytes[format].any() : bytes[format][offset]) layout.fields.push_back({offset, kFloatTypes[format]});
   return layout;
 }
 

@@ -6,7 +6,7 @@
 
 namespace unweave::autodiff {
 
-/// The type of a value's derivative. An integer has one when it carries the bits of a float.
+/// The type of a value's derivative. An integer has one when it carries the bits of a float or a double.
 constexpr ir::Type derivativeType(ir::Type type) { return bitWidth(type) == 64 ? ir::Type::F64 : ir::Type::F32; }
 
 /// Which values and which bytes of memory depend on the inputs.
@@ -44,11 +44,11 @@ class Activity {
   };
 
   struct ObjectState {
-    std::array<analysis::ByteSet, 2> active, possibly;  ///< As floats of 32 and of 64 bits.
+    std::array<analysis::ByteSet, std::size(ir::kFloatTypes)> active, possibly;  ///< By type.
     analysis::ByteSet lost;
     Loss loss;
 
-    analysis::ByteSet all() const { return active[0] | active[1] | possibly[0] | possibly[1]; }
+    analysis::ByteSet all() const;
   };
 
   const analysis::Origins& origins_;

@@ -24,7 +24,8 @@ Value* emitPartial(Op& op, unsigned operand) {
 }  // namespace
 
 Value* chain(const Builder& at, Op& op, unsigned operand, Value* derivative, Type wanted) {
-  if (op.is(Opcode::Bitcast)) return derivative;
+  if (op.is(Opcode::Surrogate)) return operand == 1 ? derivative : nullptr;
+  if (op.is(Opcode::Bitcast) || (op.is(Opcode::FloatCast) && isHalf(op.result()->type()))) return derivative;
   if (op.is(Opcode::Select) && isInteger(op.result()->type())) {
     Value* zero = at.zero(wanted);
     return at.select(op.operand(0), operand == 1 ? derivative : zero, operand == 1 ? zero : derivative);

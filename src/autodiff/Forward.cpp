@@ -30,7 +30,9 @@ class Tangents {
  private:
   Value* of(Value* primal, const Builder& at) const {
     auto found = tangents_.find(primal);
-    return found == tangents_.end() ? at.zero(derivativeType(primal->type())) : found->second;
+    if (found == tangents_.end()) return at.zero(derivativeType(primal->type()));
+    // The tangent of a parameter has the parameter's type.
+    return isHalf(found->second->type()) ? at.cast(Opcode::FloatCast, found->second, Type::F32) : found->second;
   }
 
   void emit(Op& op) {
@@ -45,7 +47,7 @@ class Tangents {
     Value* tangent = nullptr;
     if (op.is(Opcode::Load)) {
       tangent = shadows_.readWhereShadowed(at, op.operand(0), [&](const Builder& inside) {
-        return inside.create(Opcode::Load, {shadows_.of(op.operand(0))}, {type}, op.attributes).result();
+        return accessShadow(inside, Opcode::Load, {shadows_.of(op.operand(0))}, shadowType(op.result()->type()), op.attributes);
       });
     } else if (op.info().shape == Shape::Shuffle) {
       Values operands = op.operands();
@@ -63,10 +65,10 @@ class Tangents {
     Value *address = op.operand(0), *value = op.operand(1);
     bool isActive = activity_.isActive(value);
     if (op.is(Opcode::AtomicAdd) && isActive && isFloat(value->type()))
-      at.emit(Opcode::AtomicAdd, {shadows_.of(address), of(value, at)});
+      accessShadow(at, Opcode::AtomicAdd, {shadows_.of(address), of(value, at)}, value->type());
     if (!op.is(Opcode::Store) || value->type() == Type::Ptr || !activity_.touchesActive(op)) return;
     Value* tangent = isActive ? of(value, at) : at.zero(value->type());
-    shadows_.whereShadowed(at, address).create(Opcode::Store, {shadows_.of(address), tangent}, {}, op.attributes);
+    accessShadow(shadows_.whereShadowed(at, address), Opcode::Store, {shadows_.of(address), tangent}, isActive ? shadowType(value->type()) : value->type(), op.attributes);
   }
 
   void emitForBuffer(const Op& op, const Builder& at) const {

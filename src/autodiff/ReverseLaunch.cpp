@@ -10,12 +10,19 @@
 #include "autodiff/Entry.h"
 #include "autodiff/Overwrite.h"
 #include "autodiff/Sweep.h"
+#include "ir/Expr.h"
 
 namespace unweave::autodiff {
 
 using namespace ir;
 
 namespace {
+
+/// An array may end in a half.
+Value* inWholeWords(const Builder& at, Value* bytes) {
+  if (bytes->isConstant()) return at.integer(Type::I64, (bytes->asInteger() + 2) & -4);
+  return (Expr(at, bytes) + 2).apply(Opcode::And, -4);
+}
 
 class BackwardBuilder {
  public:
@@ -71,7 +78,7 @@ class BackwardBuilder {
   Value* shadowOf(Value* buffer) {
     analysis::Ownership& ownership = context_.ownership[buffer] = emitOwnershipTests(launch_, buffer, origins_);
     Value* never = function_.boolean(false);
-    Value* isTouchedOnce = touchedOnce_[buffer] = std::exchange(ownership.isTouchedOnce, never);
+    Value* isTouchedOnce = context_.touchedOnce[buffer] = std::exchange(ownership.isTouchedOnce, never);
     if (ownership.isExclusive->op() && ownership.isExclusive->name.empty())
       ownership.isExclusive->name = "owns_" + buffer->name;
     Value* given = derivatives_[buffer->index()];
@@ -156,8 +163,8 @@ class BackwardBuilder {
       Value* input = function_.parameter(index);
       if (!shadows_.isShadowed(input) || !hasFixedReads(launch_, input, origins_)) return false;
       for (const Op* load : accesses_)
-        if (origins_.of(load->operand(0)).contains(input)) context_.storingLoads[load] = touchedOnce_.at(input);
-      areAllStored = host.emit(Opcode::And, {areAllStored, touchedOnce_.at(input)});
+        if (origins_.of(load->operand(0)).contains(input)) context_.storingLoads[load] = context_.touchedOnce.at(input);
+      areAllStored = host.emit(Opcode::And, {areAllStored, context_.touchedOnce.at(input)});
       gradients.emplace_back(input, derivatives_[index]);
       return true;
     });
@@ -187,7 +194,9 @@ class BackwardBuilder {
       Value* shadow = shadows_.of(array->result());
       bool isUsedInReplay = shadows_.holdsPointers(array->result());
       Builder at = (isUsedInReplay ? Builder::after(*shadow->op()) : end).at(array->location);
-      Value* words = at.resize(at.emit(Opcode::LShr, {array->operand(0), at.integer(Type::I64, 2)}), Type::I32, false);
+      Value* bytes = inWholeWords(Builder(*shadow->op()), array->operand(0));
+      shadow->op()->setOperand(0, bytes);
+      Value* words = at.resize(at.emit(Opcode::LShr, {bytes, at.integer(Type::I64, 2)}), Type::I32, false);
       shadow->op()->attributes.align = std::max<int64_t>(shadow->op()->attributes.align, 4);
       at.forRange(at.linearIndex(Opcode::ThreadIdx), words, at.threadsPerBlock(), [&](const Builder& inside, Value* i) {
         inside.store(inside.ptrAdd(shadow, i, 4), inside.zero(Type::F32));
@@ -207,7 +216,6 @@ class BackwardBuilder {
   Shadows shadows_;
   Replay replay_;
   SweepContext context_;
-  std::unordered_map<const Value*, Value*> touchedOnce_;  ///< By buffer, whatever is made of it.
   std::vector<Op*> accesses_;                             ///< Those of the forward kernel.
 };
 

@@ -171,8 +171,9 @@ Partial ruleFor(const Op& op, unsigned operand) {
 /// Whether two values are equal whatever the program's input, as `x` and `(double)x` are.
 bool sameNumber(Value* a, Value* b) {
   auto unwidened = [](Value* value) {
-    Op* cast = value->definedBy(FloatCast);
-    return cast && value->type() == ir::Type::F64 ? cast->operand(0) : value;
+    while (value->definedBy(FloatCast) && bitWidth(value->type()) > bitWidth(value->op()->operand(0)->type()))
+      value = value->op()->operand(0);
+    return value;
   };
   a = unwidened(a);
   b = unwidened(b);
@@ -202,7 +203,7 @@ std::optional<Extremum> asExtremum(const Op& choice) {
 
 /// 1 where the arm is chosen. A maximum or minimum treats a tie as `share` does.
 Expr selectPartial(const ir::Builder& at, const Op& choice, unsigned arm) {
-  Expr r(at, choice.result());
+  Expr r(at, isHalf(choice.result()->type()) ? at.zero(ir::Type::F32) : choice.result());
   Expr chosen = select(r.with(choice.operand(0)), r.like(arm == 1), r.like(arm == 2));
   auto extremum = asExtremum(choice);
   bool againstConstant = choice.operand(3 - arm)->isConstant();

@@ -13,9 +13,21 @@ using analysis::Target;
 
 namespace {
 
+bool movesHalf(const Op& op) { return op.has(trait::Reads | trait::Writes) && isHalf(analysis::accessedType(op)); }
+
 bool storesPointer(const Op& op) { return op.has(trait::Writes) && op.operand(1)->type() == Type::Ptr; }
 
 }  // namespace
+
+Value* accessShadow(const Builder& at, Opcode opcode, Values operands, Type stored, Attributes attributes) {
+  if (isHalf(stored)) attributes.flags |= flag::Shadow;
+  if (opcode != Opcode::Load && operands[1]->type() != stored)
+    operands[1] = at.cast(Opcode::FloatCast, operands[1], stored);
+  Op& access = at.create(opcode, operands, {}, std::move(attributes));
+  if (opcode == Opcode::Store) return nullptr;
+  Value* result = access.addResult(stored);
+  return isHalf(stored) && opcode != Opcode::AtomicAdd ? at.cast(Opcode::FloatCast, result, Type::F32) : result;
+}
 
 Value* rebase(const Builder& at, Value* address, Value* buffer, Value* other) {
   if (address == buffer) return other;
@@ -32,9 +44,12 @@ Shadows::Shadows(const Function& function, const analysis::Origins& origins, con
     for (const Value* object : objectsReachedBy(*access))
       if (activity.holdsActive(object)) objects_.insert(object);
 
-  for (size_t known = -1; known != holdingPointers_.size();) {
-    known = holdingPointers_.size();
+  for (size_t known = -1; known != objects_.size() + holdingPointers_.size();) {
+    known = objects_.size() + holdingPointers_.size();
     for (const Op* access : accesses) {
+      // A shadow of halves may be widened, after which a pointer into it cannot be compared with its primal.
+      if (movesHalf(*access) && mayBeShadowed(access->operand(0)))
+        for (const Value* object : objectsReachedBy(*access)) objects_.insert(object);
       if (!movesShadowedPointer(*access)) continue;
       if (access->isAtomic())
         refuse(access->location, "cannot differentiate the atomic exchange of a pointer", "exchange an index instead");

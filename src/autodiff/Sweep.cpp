@@ -119,7 +119,7 @@ class Sweep {
       case Opcode::Store: return pass(at, adjoints, op.operand(1), sweepStore(op, at));
       case Opcode::AtomicAdd:
         if (!isFloat(op.result()->type())) return;
-        return pass(at, adjoints, op.operand(1), at.load(op.result()->type(), context_.shadows.of(op.operand(0))));
+        return pass(at, adjoints, op.operand(1), accessShadow(at, Opcode::Load, {context_.shadows.of(op.operand(0))}, op.result()->type()));
       case Opcode::Barrier:
       case Opcode::BarrierCount: at.create(Opcode::Barrier, {}); return;
       case Opcode::WarpBarrier: at.create(Opcode::WarpBarrier, op.operands()); return;
@@ -144,35 +144,44 @@ class Sweep {
     return {at.boolean(isLocal), at.boolean(false)};
   }
 
+  /// Halves that are added to just once need no wider sum. The branch leaves that to widenShadows.
   void sweepLoad(const Op& load, const Builder& at, Value* adjoint) const {
+    auto once = context_.touchedOnce.find(context_.origins.of(load.operand(0)).single());
+    if (!isHalf(load.result()->type()) || once == context_.touchedOnce.end()) return addToShadow(load, at, adjoint);
+    Op& choice = at.createIf(once->second);
+    choice.attributes.flags = flag::Summed;
+    for (const auto& side : choice.regions()) addToShadow(load, Builder::atEnd(*side).at(at.location), adjoint);
+  }
+
+  void addToShadow(const Op& load, const Builder& at, Value* adjoint) const {
+    Type type = shadowType(load.result()->type());
     Value* address = load.operand(0);
     Value* shadow = context_.shadows.of(address);
     Attributes attributes{.flags = flag::Gradient, .align = load.attributes.align};
     Builder adding = context_.shadows.whereShadowed(at, address);
     if (auto storing = context_.storingLoads.find(&load); storing != context_.storingLoads.end()) {
       Op& choice = adding.createIf(storing->second);
-      Builder::atEnd(choice.region(0)).create(Opcode::Store, {shadow, adjoint}, {}, attributes);
+      accessShadow(Builder::atEnd(choice.region(0)), Opcode::Store, {shadow, adjoint}, type, attributes);
       adding = Builder::atEnd(choice.region(1));
     }
-    adding.create(Opcode::AtomicAdd, {shadow, adjoint, ownershipOf(at, address).isExclusive}, {adjoint->type()},
-                  attributes);
+    accessShadow(adding, Opcode::AtomicAdd, {shadow, adjoint, ownershipOf(at, address).isExclusive}, type, attributes);
   }
 
   /// Several threads may have stored one value to the address. The exchange gives the adjoint to just one.
   Value* sweepStore(const Op& store, const Builder& at) const {
     Value *address = store.operand(0), *shadow = context_.shadows.of(address);
     Type type = store.operand(1)->type();
-    if (isActive(store.operand(1))) type = derivativeType(type);
+    if (isActive(store.operand(1))) type = shadowType(type);
     analysis::Ownership ownership = ownershipOf(at, address);
     return context_.shadows.readWhereShadowed(at, address, [&](const Builder& inside) {
       auto read = [&](const Builder& b) {
-        return b.create(Opcode::Load, {shadow}, {type}, {.align = store.attributes.align}).results();
+        return Values{accessShadow(b, Opcode::Load, {shadow}, type, {.align = store.attributes.align})};
       };
       auto take = [&](const Builder& b) {
         Value* buffer = context_.origins.of(address).single();
         auto marks = context_.marks.find(buffer);
         if (marks == context_.marks.end())
-          return Values{b.emit(Opcode::AtomicExchange, {shadow, b.zero(type), ownership.isExclusive})};
+          return Values{accessShadow(b, Opcode::AtomicExchange, {shadow, b.zero(type), ownership.isExclusive}, type)};
         Value* mark = rebase(b, address, buffer, marks->second);
         Expr wasTaken(b, b.emit(Opcode::AtomicExchange, {mark, b.integer(Type::I32, 1), b.boolean(false)}));
         return Values{b.select(wasTaken.equals(0), read(b)[0], b.zero(type))};

@@ -18,6 +18,8 @@ struct SweepContext {
   std::unordered_map<const ir::Value*, analysis::Ownership> ownership;
   /// Loads whose adjoints are stored, not added, if a host boolean is true.
   std::unordered_map<const ir::Op*, ir::Value*> storingLoads;
+  /// By buffer, a host boolean: whether the kernel touches each element at most once.
+  std::unordered_map<const ir::Value*, ir::Value*> touchedOnce;
   /// For an output whose shadow must not change: zeros in its layout, where a store marks the adjoint as taken.
   std::unordered_map<const ir::Value*, ir::Value*> marks;
 };

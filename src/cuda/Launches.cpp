@@ -111,6 +111,20 @@ void replaceUsesIn(const Region& region, const Value* old, Value* replacement) {
   }
 }
 
+/// A float that starts at zero, and is added to the half at `pointer` when the function ends.
+Value* sumForHalf(Value* pointer, Type half) {
+  Builder start = Builder::atStart(*pointer->region()), end = Builder::atEnd(*pointer->region());
+  Value* sum = start.create(Alloc, {start.integer(Type::I64, sizeof(float))}, {Type::Ptr}, {.flags = flag::Zeroed, .stride = sizeof(float)}).result();
+  sum->name = pointer->name + "_wide";
+  Values shape(launch_operand::Count, end.integer(Type::I64, 1));
+  shape[launch_operand::SharedBytes] = end.zero(Type::I64);
+  Builder at = Builder::atEnd(end.create(Launch, shape, {}, {.text = "round_" + pointer->name}).addRegion());
+  Value* before = at.cast(FloatCast, at.load(half, pointer), Type::F32);
+  at.store(pointer, at.cast(FloatCast, at.emit(FAdd, {before, at.load(Type::F32, sum)}), half));
+  end.create(Free, {sum});
+  return sum;
+}
+
 }  // namespace
 
 void fixBlockShape(Function& entry, const std::array<unsigned, 3>& block) {
@@ -189,10 +203,12 @@ void passDerivativeByAddress(Value* derivative, const Value* scalar) {
     }
     return;
   }
+  Type type = isHalf(scalar->type()) ? Type::F32 : scalar->type();
+  Value* sum = isHalf(scalar->type()) ? sumForHalf(pointer, scalar->type()) : pointer;
   for (Op* addition : std::vector(derivative->users())) {
     Builder at(*addition);
     Value* term = addition->operand(1);
-    at.emit(AtomicAdd, {pointer, term->type() == scalar->type() ? term : at.cast(FloatCast, term, scalar->type())},
+    at.emit(AtomicAdd, {sum, term->type() == type ? term : at.cast(FloatCast, term, type)},
             addition->attributes.flags);
     addition->erase();
   }

@@ -6,6 +6,10 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "autodiff/WidenShadows.h"
+#include "autodiff/bits/AtomicUpdates.h"
+#include "autodiff/bits/SwapLoops.h"
+#include "autodiff/bits/Unpack.h"
 #include "check/Interpreter.h"
 #include "cpu/Backend.h"
 #include "cuda/Backend.h"
@@ -18,6 +22,7 @@
 #include "transform/Accumulate.h"
 #include "transform/BoundTapes.h"
 #include "transform/Contract.h"
+#include "transform/DeadCode.h"
 #include "transform/DropSurrogates.h"
 #include "transform/ExpandAtomics.h"
 #include "transform/MergeShared.h"
@@ -53,12 +58,19 @@ void finishHost(ir::Function& function) {
   run("simplify", transform::simplify, function);
 }
 
+/// Values stay as they are, but a plain run needs none of this.
+FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& request) {
+  FunctionPtr entry = ir::clone(prepared);
+  run("swap-loops", autodiff::recognizeSwapLoops, *entry);
+  run("unpack-floats", autodiff::unpackFloats, *entry);
+  run("atomic-updates", autodiff::rewriteAtomicUpdates, *entry, request.inputs);
+  run("dead-code", transform::removeDeadCode, *entry);
+  return entry;
+}
+
 void tidyDerivative(ir::Function& derivative) {
   inspect("differentiate", derivative);
-  ir::walk(derivative.body(), [](const ir::Op& op) {
-    for (const ir::Value* operand : op.operands())
-      if (isHalf(operand->type())) ir::refuse(op.location, "cannot differentiate half precision", "use float");
-  });
+  run("widen-shadows", autodiff::widenShadows, derivative);
   run("simplify", transform::simplify, derivative);
   run("contract", transform::contractMultiplyAdds, derivative);
 }
@@ -107,7 +119,7 @@ FunctionPtr prepare(const ir::Function& lowered, const Aliasing& aliasing) {
 }
 
 FunctionPtr prepareTangents(const ir::Function& prepared, const autodiff::Request& request) {
-  FunctionPtr derivative = autodiff::forwardMode(prepared, request);
+  FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request), request);
   tidyDerivative(*derivative);
   return derivative;
 }
@@ -129,7 +141,7 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, const auto
   // Tests bound the tapes of every backend, and to very few checkpoints.
   const char* forced = std::getenv("UNWEAVE_CHECKPOINTS");
   if (forced && checkpoints == 0) checkpoints = parseCheckpoints(forced);
-  autodiff::ReverseMode derivative = autodiff::reverseMode(prepared, request, [&](ir::Function& launch) {
+  autodiff::ReverseMode derivative = autodiff::reverseMode(*exposeFloats(prepared, request), request, [&](ir::Function& launch) {
     inspect("differentiate-launch", launch);
     if (tapes == Tapes::Bounded || forced) run("bound-tapes", transform::boundTapes, launch, checkpoints);
     // What is left shows which buffers the host must find again.

@@ -15,7 +15,10 @@ Value* updated(const Builder& at, const Op& atomic, Value* old) {
   if (atomic.is(AtomicExchange)) return value;
   Opcode opcode = atomic.is(AtomicAdd) ? FAdd : atomic.is(AtomicFMul) ? FMul : atomic.is(AtomicFMin) ? FMin : FMax;
   if (!isHalf(value->type())) return at.emit(opcode, {old, value});
-  Value* result = at.emit(opcode, {at.cast(FloatCast, old, Type::F32), at.cast(FloatCast, value, Type::F32)});
+  // A gradient's term was rounded only for the atomic's sake.
+  const Op* rounding = atomic.hasFlag(flag::Gradient) ? value->definedBy(FloatCast) : nullptr;
+  Value* term = rounding ? rounding->operand(0) : at.cast(FloatCast, value, Type::F32);
+  Value* result = at.emit(opcode, {at.cast(FloatCast, old, Type::F32), term});
   return at.cast(FloatCast, result, value->type());
 }
 
@@ -25,6 +28,10 @@ Value* updatePlainly(const Builder& at, const Op& atomic) {
   return old;
 }
 
+Value* reinterpreted(const Builder& at, Value* value, Type type) {
+  return value->type() == type ? value : at.cast(Bitcast, value, type);
+}
+
 /// The first guess is not loaded, since that would race with the other threads' updates.
 Value* updateBySwapping(const Builder& at, const Op& atomic) {
   Type type = atomic.result()->type(), bits = integerLike(type);
@@ -32,12 +39,12 @@ Value* updateBySwapping(const Builder& at, const Op& atomic) {
   Carried guess = addCarried(loop, at.zero(bits));
   guess.argument()->name = "guess";
   Builder body = Builder::atEnd(loop.region()).at(at.location);
-  Value* desired = body.cast(Bitcast, updated(body, atomic, body.cast(Bitcast, guess.argument(), type)), bits);
+  Value* desired = reinterpreted(body, updated(body, atomic, reinterpreted(body, guess.argument(), type)), bits);
   Value* found = body.emit(AtomicCas, {atomic.operand(0), guess.argument(), desired});
   found->name = "found";
   guess.setNext(found);
   loop.region().yield().setOperand(0, body.emit(Ne, {found, guess.argument()}));
-  return at.cast(Bitcast, guess.result(), type);
+  return reinterpreted(at, guess.result(), type);
 }
 
 }  // namespace
@@ -45,7 +52,7 @@ Value* updateBySwapping(const Builder& at, const Op& atomic) {
 void expandAtomics(Function& function, bool addsHalves) {
   auto isMissing = [&](const Op& op) {
     if (op.is(AtomicFMin) || op.is(AtomicFMax) || op.is(AtomicFMul)) return true;
-    return op.isAtomic() && isHalf(op.result()->type());
+    return op.is(AtomicExchange) ? bitWidth(op.result()->type()) == 16 : op.is(AtomicAdd) && isHalf(op.result()->type());
   };
   for (Op* atomic : collect(function.body(), isMissing)) {
     Builder at(*atomic);

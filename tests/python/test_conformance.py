@@ -9,7 +9,7 @@ CASES = run.find_cases([Path(run.__file__).parent / "cases"])
 
 
 @pytest.mark.parametrize(
-    "case", [case for case in CASES if case.TIER in ("threads", "blocks")], ids=lambda case: case.source.stem
+    "case", [case for case in CASES if case.TIER in ("threads", "blocks", "bits")], ids=lambda case: case.source.stem
 )
 def test_case(case, backend):
     run.check_any(case, backend=backend)

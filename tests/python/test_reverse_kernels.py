@@ -167,8 +167,8 @@ REFUSED = {
         "second launch",
     ),
     "running_sum": ("THREAD; if (i < n) y[i + 1] = atomicAdd(y, x[i]);", "second launch"),
-    "maximum_of_bits": ("THREAD; atomicMax((long long*)y, __double_as_longlong(x[i]));", "bits|atomic"),
-    "sign_cleared_in_place": ("THREAD; ((long long*)x)[i] &= 0x7fffffffffffffff;", "bits of a float"),
+    "union_of_bits": ("THREAD; atomicOr((long long*)y, __double_as_longlong(x[i]));", "bits|atomic"),
+    "bits_halved_in_place": ("THREAD; ((long long*)x)[i] >>= 1;", "bits of a float"),
     "copied_byte_by_byte": ("if (blockIdx.x == 0) ((char*)y)[threadIdx.x] = ((char*)x)[threadIdx.x];", "another size"),
 }
 

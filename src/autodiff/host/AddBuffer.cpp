@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autodiff/Shadows.h"
 #include "ir/Expr.h"
 
 namespace unweave::autodiff {
@@ -26,6 +27,11 @@ void emitAddBuffer(const Builder& at, Value* to, Value* from, Value* bytes, cons
   bool isDense =
       layout.fields.size() * word == layout.size &&
       std::ranges::all_of(layout.fields, [&](const auto& field) { return field.type == layout.fields[0].type; });
+  uint64_t filled = 0;
+  for (const Layout::Field& field : layout.fields) filled += sizeOf(field);
+  if (word == byteSize(Type::F16) && filled > layout.size)
+    refuse(at.location, "cannot differentiate a copy of memory that holds halves among other floats",
+           "give each type an allocation of its own");
   Expr count = Expr(at, bytes) / word;
   count.value()->name = "count";
   Builder kernel =
@@ -38,8 +44,8 @@ void emitAddBuffer(const Builder& at, Value* to, Value* from, Value* bytes, cons
 
   auto add = [&](const Builder& b, Type type) {
     Value* sum = b.ptrAdd(to, i, word);
-    b.store(sum, b.emit(Opcode::FAdd, {b.load(type, sum), b.load(type, b.ptrAdd(from, i, word))})).attributes.flags =
-        flag::Gradient;
+    Value* term = accessShadow(b, Opcode::Load, {b.ptrAdd(from, i, word)}, type);
+    accessShadow(b, Opcode::AtomicAdd, {sum, term, b.boolean(true)}, type, {.flags = flag::Gradient});
   };
   kernel.ifThen(i < i.with(count), [&](const Builder& inside) {
     if (isDense) return add(inside, layout.fields[0].type);

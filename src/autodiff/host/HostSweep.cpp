@@ -164,7 +164,7 @@ class HostSweep {
   void sweepStore(const Builder& at, const Op& store) {
     Value *address = store.operand(0), *value = store.operand(1);
     if (program_.activity.isActive(value))
-      adjoints_.add(at, value, at.load(derivativeType(value->type()), shadowOf(at, address)));
+      adjoints_.add(at, value, accessShadow(at, Opcode::Load, {shadowOf(at, address)}, shadowType(value->type())));
     clear(at, address, at.integer(Type::I64, byteSize(value->type())));
   }
 
@@ -172,7 +172,8 @@ class HostSweep {
     Value* adjoint = adjoints_.take(at, load.result());
     if (!adjoint) return;
     Value* shadow = shadowOf(at, load.operand(0));
-    at.store(shadow, sum(at, at.load(adjoint->type(), shadow), adjoint));
+    Type type = shadowType(load.result()->type());
+    accessShadow(at, Opcode::Store, {shadow, sum(at, accessShadow(at, Opcode::Load, {shadow}, type), adjoint)}, type);
   }
 
   void sweepComputation(const Builder& at, const Op& op) {

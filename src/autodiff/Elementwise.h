@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/Builder.h"
+
+namespace unweave::autodiff {
+
+/// Emits a launch that runs `body` for each i64 index from 0 up to `count`.
+void emitElementwise(const ir::Builder& host, const std::string& name, ir::Value* count,
+                     const std::function<void(const ir::Builder&, ir::Value*)>& body);
+
+}  // namespace unweave::autodiff

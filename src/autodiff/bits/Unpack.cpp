@@ -1,0 +1,207 @@
+// Where an integer becomes a float again, or is stored as one, that float takes its derivative from a twin:
+//
+//   word = load p : i32                      word = load p : i32
+//                                            upper = load p + 2 : bf16
+//   x = bitcast (and word, 0xffff0000)  =>   x = surrogate (bitcast (and word, 0xffff0000)), (float_cast upper)
+//
+// A twin is a float or a double. It is near the value of its lane, and has the same sign.
+#include "autodiff/bits/Unpack.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "autodiff/Activity.h"
+#include "autodiff/bits/Lanes.h"
+#include "ir/Expr.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+using enum Opcode;
+
+namespace {
+
+Value* converted(const Builder& at, Value* number, Type type) {
+  return number->type() == type ? number : at.cast(FloatCast, number, type);
+}
+
+/// The bits of `integer` from `first` on, as many as `type` has.
+Value* extract(const Builder& at, Value* integer, int first, Type type) {
+  if (isFloat(integer->type())) integer = at.cast(Bitcast, integer, integerLike(integer->type()));
+  Value* bits = first > 0 ? Expr(at, integer).apply(LShr, first) : integer;
+  bits = at.resize(bits, integerLike(type), false);
+  if (first < 0) bits = Expr(at, bits).apply(Shl, -first);
+  return isFloat(type) ? at.cast(Bitcast, bits, type) : bits;
+}
+
+/// The part of an access that starts at bit `first` and has this type.
+Op& accessPart(const Builder& at, const Op& access, int first, Type type, Value* stored = nullptr) {
+  Value* address = first == 0 ? access.operand(0) : at.ptrAdd(access.operand(0), at.integer(Type::I32, first / 8), 1);
+  Attributes attributes = access.attributes;
+  attributes.align =
+      std::gcd(attributes.align != 0 ? attributes.align : byteSize(analysis::accessedType(access)), first / 8);
+  if (attributes.align == byteSize(type)) attributes.align = 0;
+  return stored ? at.create(Store, {address, stored}, {}, attributes) : at.create(Load, {address}, {type}, attributes);
+}
+
+Builder afterDefinitionOf(Value* value) {
+  return value->op() ? Builder::after(*value->op()) : Builder::atStart(*value->region());
+}
+
+class Unpacker {
+ public:
+  explicit Unpacker(Function& function) : function_(function), lanes_(function) {}
+
+  void run() {
+    auto isStepwise = [&](const Op& op) {
+      return op.isPure() && isInteger(op.result()->type()) && lanes_.isStepwise(op.result());
+    };
+    std::vector<Op*> steps = collect(function_.body(), isStepwise), casts = collect(function_.body(), Bitcast);
+    std::vector<std::pair<Op*, std::vector<Lane>>> stores;
+    for (Op* store : collect(function_.body(), Store))
+      if (!lanes_.isPlain(store->operand(1))) stores.emplace_back(store, lanes_.storedBy(*store));
+
+    // Nothing is replaced while twins are being made, since the lanes describe the function as it was.
+    std::vector<std::pair<Op*, Value*>> derivatives;
+    for (Op* cast : casts) {
+      Value* integer = cast->operand(0);
+      Lane lane{cast->result()->type(), 0};
+      if (lanes_.isWord(cast->result()) || lanes_.isPlain(integer) || !lanes_.sourceOf(integer, lane)) continue;
+      derivatives.emplace_back(cast, converted(Builder(*cast), twinOf(integer, lane), lane.type));
+    }
+    for (const auto& [store, lanes] : stores)
+      if (!lanes.empty()) split(*store, lanes);
+    for (Op* step : steps) derivatives.emplace_back(step, function_.integer(step->result()->type(), 0));
+    for (auto [op, derivative] : derivatives) {
+      Op& surrogate = Builder::after(*op).create(Surrogate, {derivative, derivative}, {derivative->type()});
+      op->result()->replaceUsesWith(surrogate.result());
+      surrogate.setOperand(0, op->result());
+    }
+    for (const auto& [store, lanes] : stores)
+      if (!lanes.empty()) store->erase();
+  }
+
+ private:
+  void split(Op& store, const std::vector<Lane>& lanes) {
+    Builder at(store);
+    Value* integer = store.operand(1);
+    for (int first = 0; first < static_cast<int>(bitWidth(integer->type()));) {
+      auto lane = std::ranges::find(lanes, first, &Lane::first);
+      Type type = lane != lanes.end() ? lane->type : Type::I16;
+      Value* part = extract(at, integer, first, type);
+      Value* twin = isFloat(type) ? converted(at, twinOf(integer, *lane), type) : extractAtSource(at, integer, first, type);
+      accessPart(at, store, first, type, at.emit(Surrogate, {part, twin}));
+      first += static_cast<int>(bitWidth(type));
+    }
+  }
+
+  /// As `extract`, but from before the bits were packed, so that they do not depend on their neighbours.
+  Value* extractAtSource(const Builder& at, Value* integer, int first, Type type) const {
+    if (first < 0) return extract(at, integer, first, type);
+    BitRow row = lanes_.provenance().of(integer);
+    std::span<const Bit> bits = std::span(row).subspan(first, bitWidth(type));
+    if (std::ranges::all_of(bits, &Bit::isConstant)) {
+      Bits constant = 0;
+      for (size_t i = 0; i < bits.size(); ++i) constant |= Bits(bits[i].index) << i;
+      return function_.constant(type, constant);
+    }
+    auto breaksRun = [](Bit a, Bit b) { return b != Bit{a.root, a.index + 1}; };
+    if (std::ranges::adjacent_find(bits, breaksRun) != bits.end()) return extract(at, integer, first, type);
+    return extract(at, bits[0].root, bits[0].index, type);
+  }
+
+  /// It is visible wherever the integer is.
+  Value* twinOf(Value* integer, Lane lane) {
+    Type type = derivativeType(lane.type);
+    if (integer->isLiteral()) {
+      Bits bits = lane.first < 0 ? integer->bits() << -lane.first : integer->bits() >> lane.first;
+      return function_.number(type, asDouble(truncated(bits, lane.type), lane.type));
+    }
+    if (auto found = twins_.find({integer, lane}); found != twins_.end()) return found->second;
+    Builder at = afterDefinitionOf(integer);
+    auto exact = [&] { return converted(at, extract(at, integer, lane.first, lane.type), type); };
+    std::optional<LaneSource> source = lanes_.sourceOf(integer, lane);
+    if (!source) return twins_[{integer, lane}] = converted(at, extractAtSource(at, integer, lane.first, lane.type), type);
+    if (source->root == integer && source->lane == lane) return twins_[{integer, lane}] = twinOfRoot(integer, lane);
+
+    Expr twin(at, twinOf(source->root, source->lane));
+    if (source->sign == LaneSource::Sign::Replaced) twin = twin.apply(CopySign, twin.with(exact()));
+    if (source->sign == LaneSource::Sign::Flipped) {
+      auto signOf = [](Expr x) { return x.like(1).apply(CopySign, x); };
+      twin = twin * (signOf(twin) * signOf(twin.with(exact())));
+    }
+    return twins_[{integer, lane}] = twin;
+  }
+
+  Value* twinOfRoot(Value* root, Lane lane) {
+    Type type = derivativeType(lane.type);
+    if (root->isArgument()) return carry({*root->region()->parentOp(), root->index()}, lane).argument();
+    Op& op = *root->op();
+    Builder at = Builder::after(op);
+    auto twin = [&](Value* operand) { return twinOf(operand, lane); };
+    auto choose = [&](Value* condition, Value* a, Value* b) {
+      Value* ifTrue = twin(a);
+      return at.select(condition, ifTrue, twin(b));
+    };
+    switch (op.opcode()) {
+      case Bitcast: return lanes_.isWord(op.operand(0)) ? twin(op.operand(0)) : converted(at, op.operand(0), type);
+      case Load: return converted(at, accessPart(at, op, lane.first, lane.type).result(), type);
+      case Select: return choose(op.operand(0), op.operand(1), op.operand(2));
+      case Surrogate: {
+        Value* exact = converted(at, extract(at, op.operand(0), lane.first, lane.type), type);
+        return at.emit(Surrogate, {exact, twin(op.operand(1))});
+      }
+      case If: {
+        Value* ifTrue = twin(op.region(0).yield().operand(root->index()));
+        return addIfResult(op, ifTrue, twin(op.region(1).yield().operand(root->index())));
+      }
+      case Loop: return op.result(twin(op.region().argument(root->index()))->index());
+      default: break;
+    }
+    if (std::optional<MaskedChoice> choice = asMaskedChoice(op))
+      return choose(Expr(at, choice->selector).apply(Ne, 0), choice->ifSet, choice->ifClear);
+    Values operands = op.operands();
+    operands[1] = twin(operands[1]);
+    return at.emit(op.opcode(), operands);
+  }
+
+  /// The twin is known before its operands are asked for, since they may lead back to it.
+  Carried carry(Carried integer, Lane lane) {
+    Carried twin = addCarried(integer.loop, function_.undefined(derivativeType(lane.type)));
+    twins_[{integer.argument(), lane}] = twin.argument();
+    twin.setInitial(twinOf(integer.initial(), lane));
+    twin.setNext(twinOf(integer.next(), lane));
+    return twin;
+  }
+
+  Function& function_;
+  Lanes lanes_;
+  std::map<std::pair<const Value*, Lane>, Value*> twins_;
+};
+
+/// Whether any float could get into an integer, or into a float of another type.
+bool reinterpretsFloats(const Function& function) {
+  analysis::Origins origins(function);
+  std::map<const Value*, std::set<Type>> types;
+  for (const Value* parameter : function.body().arguments())
+    for (const Layout::Field& field : function.buffer(parameter->index()).layout.fields) types[parameter].insert(field.type);
+  bool mayDo = false;
+  walk(function.body(), [&](const Op& op) {
+    mayDo |= op.is(Bitcast) || op.is(Copy);
+    if (!op.has(trait::Reads | trait::Writes)) return;
+    for (const analysis::Target& target : origins.of(op.operand(0)).targets) {
+      std::set<Type>& seen = types[target.object];
+      seen.insert(analysis::accessedType(op));
+      mayDo |= seen.size() > 1 && std::ranges::any_of(seen, isFloat);
+    }
+  });
+  return mayDo;
+}
+
+}  // namespace
+
+void unpackFloats(Function& function) {
+  if (reinterpretsFloats(function)) Unpacker(function).run();
+}
+
+}  // namespace unweave::autodiff
