@@ -216,3 +216,5 @@ UNWEAVE_DEVICE T exclusive_scan(const thread_block_tile<Size>& tile, T value, Co
 }
 
 }  // namespace cooperative_groups
+
+#include "unweave/coalesced_group.h"

@@ -1,0 +1,28 @@
+// Stands in for every header of PyTorch, with the part that kernels use. Tensors and dispatch are host code, and are
+// left out on purpose: a function that uses them has errors, and so cannot be an entry.
+#pragma once
+
+#include <cuda_runtime.h>
+#include <float.h>
+#include <stdint.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <tuple>
+#include <type_traits>
+#include <vector>
+
+namespace c10 {}
+namespace at {
+using namespace c10;
+class Tensor {};
+}  // namespace at
+namespace torch {
+using namespace at;
+}
+
+#include "aten/accessors.h"
+#include "aten/atomics.h"
+#include "aten/halves.h"
+#include "aten/helpers.h"

@@ -1,0 +1,15 @@
+// Stands in for every header of CUB, with its collectives for warps and blocks. Each synchronises as CUB's does, and
+// keeps its operands in order. The choice of algorithm is ignored.
+#pragma once
+
+#include <float.h>
+
+#include "cuda_std.h"
+
+#define CUB_VERSION 200800
+#define CUB_PTX_WARP_THREADS 32
+
+#include "cub/block.h"
+#include "cub/block_io.h"
+#include "cub/operators.h"
+#include "cub/warp.h"
