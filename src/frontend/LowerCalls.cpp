@@ -6,6 +6,7 @@
 
 #include "frontend/Format.h"
 #include "frontend/Lowering.h"
+#include "frontend/Ptx.h"
 #include "ir/Expr.h"
 
 namespace unweave::frontend {
@@ -38,12 +39,6 @@ constexpr Unsupported UnsupportedFunctions[] = {
 };
 
 [[noreturn]] void refuseCall(const CallBase& call, ir::Location location) {
-  if (const auto* assembly = llvm::dyn_cast<llvm::InlineAsm>(call.getCalledOperand())) {
-    ir::refuse(location,
-               fmt::format("inline PTX is not supported: {}",
-                           std::string_view(assembly->getAsmString().trim().split('\n').first)),
-               "use the intrinsic or the C++ that does the same");
-  }
   const llvm::Function& callee = *call.getCalledFunction();
   std::string name = readableName(callee);
   for (const auto& [function, what, remedy] : UnsupportedFunctions)
@@ -111,6 +106,21 @@ Values lowerBuiltin(const CallBase& call, Builtin builtin, Lowering& lowering, c
     operands.push_back(isWhole ? builder.cast(Opcode::SToF, operand, results[0]) : operand);
   }
   return builder.create(builtin.opcode, operands, results, std::move(attributes)).results();
+}
+
+Values lowerAssembly(const CallBase& call, const llvm::InlineAsm& assembly, Lowering& lowering,
+                     const Builder& builder) {
+  Values outputs, inputs;
+  if (!call.getType()->isVoidTy())
+    for (const ir::Layout::Field& field : scalarsOf(*call.getType(), lowering.dataLayout(), builder.location))
+      outputs.push_back(builder.function().undefined(field.type));
+  for (const llvm::Value* argument : call.args()) inputs.push_back(lowering.valueOf(argument, builder));
+  for (auto [index, constraint] : llvm::enumerate(assembly.ParseConstraints())) {
+    if (constraint.isIndirect)
+      ir::refuse(builder.location, "inline PTX with an operand in memory is not supported", "pass it in a register");
+    if (constraint.hasMatchingInput()) outputs[index] = inputs[constraint.MatchingInput - outputs.size()];
+  }
+  return lowerPtx(assembly.getAsmString(), outputs, inputs, builder);
 }
 
 Expr byteSwap(Expr value) {
@@ -181,6 +191,8 @@ Values lowerIntrinsic(const CallBase& call, Lowering& lowering, const Builder& b
 }  // namespace
 
 Values lowerCall(const CallBase& call, Lowering& lowering, const Builder& builder) {
+  if (const auto* assembly = llvm::dyn_cast<llvm::InlineAsm>(call.getCalledOperand()))
+    return lowerAssembly(call, *assembly, lowering, builder);
   std::optional<Builtin> builtin = builtinCalledBy(call);
   return builtin ? lowerBuiltin(call, *builtin, lowering, builder) : lowerIntrinsic(call, lowering, builder);
 }
