@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <utility>
@@ -36,7 +37,8 @@ struct Array {
   DataType type;
   std::vector<Field> fields;  ///< Of a Struct.
   std::vector<size_t> shape;
-  bool isContiguous = true;  ///< In row-major order.
+  bool isContiguous = true;      ///< In row-major order.
+  std::vector<int64_t> strides;  ///< In bytes; only if it is not contiguous.
   bool isReadOnly = false;
   std::string device;    ///< Such as "cuda:0". Empty for the host's memory.
   uintptr_t stream = 0;  ///< On a GPU: the CUDA stream that its contents are ready on, and that work on it goes to.
@@ -51,7 +53,13 @@ struct Array {
     for (size_t extent : shape) product *= extent;
     return product;
   }
-  size_t bytes() const { return count() * type.size; }
+  /// From its lowest address to its highest.
+  size_t bytes() const {
+    if (strides.empty() || count() == 0) return count() * type.size;
+    size_t span = type.size;
+    for (size_t axis = 0; axis < shape.size(); ++axis) span += (shape[axis] - 1) * std::abs(strides[axis]);
+    return span;
+  }
 };
 
 /// Has the work that is later put on another stream of a GPU wait until the array is ready.

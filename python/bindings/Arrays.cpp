@@ -82,11 +82,13 @@ std::optional<Array> borrowBuffer(nb::handle object, Py_buffer& buffer) {
   while (*format == '@' || *format == '=' || *format == '<') ++format;
   Kind kind =
       kindWhere([&](const KindCodes& codes) { return codes.bufferFormats.find(*format) != std::string_view::npos; });
+  bool isContiguous = PyBuffer_IsContiguous(&buffer, 'C') != 0;
   return Array{.data = buffer.buf,
                .type = {kind, static_cast<size_t>(buffer.itemsize)},
                .fields = kind == Kind::Struct ? fieldsOf(object) : std::vector<Field>{},
                .shape = {buffer.shape, buffer.shape + buffer.ndim},
-               .isContiguous = PyBuffer_IsContiguous(&buffer, 'C') != 0,
+               .isContiguous = isContiguous,
+               .strides = {buffer.strides, buffer.strides + (isContiguous ? 0 : buffer.ndim)},
                .isReadOnly = buffer.readonly != 0};
 }
 
@@ -109,11 +111,14 @@ bool isRowMajor(const nb::ndarray<nb::ro>& tensor) {
 
 Array viewOf(const nb::ndarray<nb::ro>& tensor, bool isReadOnly) {
   auto code = static_cast<nb::dlpack::dtype_code>(tensor.dtype().code);
-  return Array{.data = const_cast<void*>(tensor.data()),
-               .type = {kindWhere([&](const KindCodes& codes) { return codes.dlpack == code; }), tensor.itemsize()},
-               .shape = {tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim()},
-               .isContiguous = isRowMajor(tensor),
-               .isReadOnly = isReadOnly};
+  Array array{.data = const_cast<void*>(tensor.data()),
+              .type = {kindWhere([&](const KindCodes& codes) { return codes.dlpack == code; }), tensor.itemsize()},
+              .shape = {tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim()},
+              .isContiguous = isRowMajor(tensor),
+              .isReadOnly = isReadOnly};
+  for (size_t axis = 0; axis < tensor.ndim() && !array.isContiguous; ++axis)
+    array.strides.push_back(tensor.stride(axis) * tensor.itemsize());
+  return array;
 }
 
 std::optional<Array> borrowFromGpu(Loan& loan, const std::string& device) {
@@ -156,8 +161,10 @@ struct GpuArray {
     if (stream != WithoutWaiting) awaitOnStream(array, stream.value_or(0));
     auto code = std::ranges::find(Codes, array.type.kind, &KindCodes::kind)->dlpack.value();
     nb::dlpack::dtype type = {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * array.type.size), 1};
-    return nb::ndarray<>(array.data, array.shape.size(), array.shape.data(), ownerOf(array), nullptr, type,
-                         nb::device::cuda::value, ordinal())
+    std::vector<int64_t> strides = array.strides;
+    for (int64_t& stride : strides) stride /= array.type.size;
+    return nb::ndarray<>(array.data, array.shape.size(), array.shape.data(), ownerOf(array),
+                         strides.empty() ? nullptr : strides.data(), type, nb::device::cuda::value, ordinal())
         .cast();
   }
 
@@ -193,7 +200,7 @@ nb::object exportArray(const Array& array) {
   nb::list fields;
   for (const Field& field : array.fields)
     fields.append(nb::make_tuple(field.name, field.offset, numpyCode(field.type)));
-  return helper("wrap")(bytes, numpyCode(array.type), fields, array.shape, array.isReadOnly, like);
+  return helper("wrap")(bytes, numpyCode(array.type), fields, array.shape, array.strides, array.isReadOnly, like);
 }
 
 void bindArrays(nb::module_& core) {

@@ -120,6 +120,7 @@ def wrap(
     code: str,
     fields: list[tuple[str, int, str]],
     shape: list[int],
+    strides: list[int],
     is_read_only: bool,
     like: Any,
 ) -> Any:
@@ -134,7 +135,7 @@ def wrap(
         dtype = np.dtype(
             {"names": names, "offsets": offsets, "formats": [*map(dtype_named, formats)], "itemsize": dtype.itemsize}
         )
-    array: NDArray[Any] = np.ndarray(shape, dtype, memory)
+    array: NDArray[Any] = np.ndarray(shape, dtype, memory, strides=strides or None)
     if is_read_only:
         array.flags.writeable = False
     return adopt(array, like)

@@ -84,7 +84,7 @@ void checkAddressable(const Array& array, const Receiver& receiver) {
 void checkBuffer(const Parameter& pointer, const Array& array, const analysis::BufferEffects& effects) {
   Receiver receiver = [&] { return pointer.label(); };
   const SourceType& target = pointer.type->members[0];
-  checkContiguous(array, receiver);
+  if (!pointer.accessor) checkContiguous(array, receiver);
   if (target.kind == SourceType::Kind::Opaque && target.spelling.ends_with(")"))
     argumentError(fmt::format("{} is a pointer to a function, which cannot be passed in", pointer.label()));
   if (holdsPointers(pointer.pointee) || array.type.kind == Kind::Pointer || holdsPointers(array.fields)) {
@@ -106,8 +106,9 @@ void checkBuffer(const Parameter& pointer, const Array& array, const analysis::B
   }
 }
 
-void checkLike(const Array& argument, const Array& array, unsigned alignment, const Receiver& receiver) {
-  checkContiguous(array, receiver);
+void checkLike(const Array& argument, const Array& array, unsigned alignment, bool mayBeStrided,
+               const Receiver& receiver) {
+  if (!mayBeStrided) checkContiguous(array, receiver);
   if (array.type != argument.type || array.fields != argument.fields) {
     argumentError(fmt::format("{} must be an array of {} like the argument, but is one of {}", receiver(),
                               describeElements(argument), describeElements(array)));

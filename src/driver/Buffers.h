@@ -26,6 +26,7 @@ void checkAddressable(const Array& array, const Receiver& receiver);
 void checkBuffer(const Parameter& pointer, const Array& array, const analysis::BufferEffects& effects);
 
 /// Refuses a tangent or a cotangent that is not like its argument. One of the two may be flat.
-void checkLike(const Array& argument, const Array& array, unsigned alignment, const Receiver& receiver);
+void checkLike(const Array& argument, const Array& array, unsigned alignment, bool mayBeStrided,
+               const Receiver& receiver);
 
 }  // namespace unweave::driver

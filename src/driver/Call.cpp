@@ -9,6 +9,7 @@
 #include "driver/Errors.h"
 #include "driver/Limits.h"
 #include "driver/Scalars.h"
+#include "driver/Strided.h"
 
 namespace unweave::driver {
 
@@ -84,6 +85,9 @@ void Call::bindLeaf(const Parameter& leaf, const Value& value) {
       placement_.add(*given, [&] { return leaf.label(); }, entry_->backend());
       checkBuffer(leaf, *given, entry_->effects(leaf.index));
       bindArray(leaf, *given);
+      unsigned next = leaf.index + 1;
+      if (leaf.accessor)
+        for (int64_t number : sizesAndStrides(leaf, *given)) arguments_[next++].bits = number;
     } else if (std::holds_alternative<std::nullptr_t>(value)) {
       aliasing_.bufferOf[leaf.index] = Aliasing::Null;
     } else {

@@ -28,7 +28,7 @@ const std::string& Entry::name() const { return compiled_->name(); }
 std::vector<Entry::Parameter> Entry::parameters() const {
   std::vector<Parameter> parameters;
   for (const driver::Parameter& parameter : compiled_->signature().parameters())
-    parameters.push_back({parameter.name, parameter.type->spelling, parameter.pointeeScalar});
+    parameters.push_back({parameter.name, parameter.declaredType().spelling, parameter.pointeeScalar});
   return parameters;
 }
 

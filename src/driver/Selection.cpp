@@ -8,6 +8,7 @@
 #include "driver/Buffers.h"
 #include "driver/Errors.h"
 #include "driver/Scalars.h"
+#include "driver/Strided.h"
 
 namespace unweave::driver {
 namespace {
@@ -66,13 +67,15 @@ struct SeedRules {
 };
 
 runtime::Argument checkSeed(const Call& call, const Parameter& leaf, const Value& value, std::string_view noun,
-                            Placement& placement) {
+                            Placement& placement, std::vector<Array>& arrays) {
   if (!leaf.isPointer()) return {.bits = scalarBits(leaf, value)};
   Receiver receiver = [&] { return fmt::format("the {} of '{}'", noun, leaf.name); };
   const auto* array = std::get_if<Array>(&value);
   if (!array) argumentError(fmt::format("{} must be an array, but is {}", receiver(), describe(value)));
   placement.add(*array, receiver);
-  checkLike(*call.array(leaf.index), *array, call.entry().effects(leaf.index).alignment, receiver);
+  checkLike(*call.array(leaf.index), *array, call.entry().effects(leaf.index).alignment, leaf.accessor, receiver);
+  if (leaf.accessor)
+    array = &arrays.emplace_back(withStridesOf(*call.array(leaf.index), *array, *placement.open(call.backend())));
   runtime::Buffer buffer = call.arguments()[leaf.index].buffer;
   buffer.data = bytesOf(*array);
   return pointerTo(buffer);
@@ -90,7 +93,7 @@ Seeds checkSeeds(const Call& call, const Record& given, const SeedRules& rules, 
         return;
       }
       unsigned buffer = call.bufferOf(leaf.index);
-      runtime::Argument seed = checkSeed(call, leaf, value, rules.noun, placement);
+      runtime::Argument seed = checkSeed(call, leaf, value, rules.noun, placement, seeds.arrays);
       const Parameter* first = givenFor.try_emplace(buffer, &leaf).first->second;
       auto [earlier, isNew] = seeds.try_emplace(buffer, seed);
       if (isNew || haveSameContents(earlier->second, seed, *placement.open(call.backend()))) return;
@@ -144,8 +147,12 @@ autodiff::Parameters indicesOf(const Call& call, const Selection& selection) {
 autodiff::Request requestFor(const Call& call, autodiff::Parameters inputs) {
   // A buffer that is written under a name that holds no floats is still an output under one that does.
   Selection written;
-  for (const Parameter* leaf : call.entry().signature().leaves())
+  for (const Parameter* leaf : call.entry().signature().leaves()) {
     if (leaf->isPointer() && call.isWritten(leaf->index)) written.push_back(leaf);
+    bool isDifferentiated = call.isWritten(leaf->index) || std::ranges::count(inputs, call.bufferOf(leaf->index)) != 0;
+    if (isDifferentiated && leaf->accessor && call.array(leaf->index))
+      checkElementsAreDistinct(*leaf, *call.array(leaf->index));
+  }
   return {.inputs = std::move(inputs), .outputs = indicesOf(call, written), .overwrites = true};
 }
 

@@ -18,7 +18,9 @@ autodiff::Parameters indicesOf(const Call& call, const Selection& selection);
 autodiff::Request requestFor(const Call& call, autodiff::Parameters inputs);
 
 /// Tangents or cotangents that have been checked, by the index of their scalar or their buffer.
-using Seeds = std::map<unsigned, runtime::Argument>;
+struct Seeds : std::map<unsigned, runtime::Argument> {
+  std::vector<Array> arrays;  ///< Keeps alive those that had to be copied.
+};
 Seeds checkTangents(const Call& call, const Record& tangents);
 Seeds checkCotangents(const Call& call, const Record& cotangents, Placement& placement);
 

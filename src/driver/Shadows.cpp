@@ -63,7 +63,7 @@ Value Shadows::resultFor(const Parameter& parameter) const {
     if (isInOrder) {
       sequence.push_back(resultFor(member));
     } else if (!indicesOf(call_, {&member}).empty()) {
-      record.push_back({member.type->name, resultFor(member)});
+      record.push_back({member.declaredType().name, resultFor(member)});
     }
   }
   return isInOrder ? Value(std::move(sequence)) : Value(std::move(record));

@@ -6,6 +6,7 @@
 
 #include "driver/Errors.h"
 #include "driver/Scalars.h"
+#include "driver/Strided.h"
 
 namespace unweave::driver {
 namespace {
@@ -15,7 +16,11 @@ using Parameters = std::vector<Parameter>;
 
 Parameter expand(const SourceType& type, const std::string& name, unsigned& nextIndex) {
   Parameter parameter{.name = name, .type = &type, .index = nextIndex};
-  if (type.kind == Kind::Struct) {
+  if (isAccessor(type)) {
+    parameter = expand(type.members[0], name, nextIndex);
+    parameter.accessor = &type;
+    nextIndex += 2 * type.members[1].count;
+  } else if (type.kind == Kind::Struct) {
     for (const SourceType& member : type.members)
       parameter.members.push_back(expand(member, name + "." + member.name, nextIndex));
   } else if (type.kind == Kind::Array) {
@@ -25,7 +30,7 @@ Parameter expand(const SourceType& type, const std::string& name, unsigned& next
     nextIndex += type.kind == Kind::Opaque ? type.size : 1;
   }
   if (parameter.isPointer()) {
-    parameter.pointee = fieldsOf(type.members[0]);
+    parameter.pointee = fieldsOf(parameter.type->members[0]);
     parameter.pointeeScalar = commonType(parameter.pointee);
   }
   return parameter;
@@ -33,7 +38,7 @@ Parameter expand(const SourceType& type, const std::string& name, unsigned& next
 
 /// Its name within what holds it.
 const std::string& shortName(const Parameter& parameter) {
-  return parameter.type->name.empty() ? parameter.name : parameter.type->name;
+  return parameter.declaredType().name.empty() ? parameter.name : parameter.declaredType().name;
 }
 
 std::string namesOf(const Parameters& parameters) {
@@ -107,7 +112,7 @@ std::vector<const Parameter*> Parameter::leaves() const {
   return all;
 }
 
-std::string Parameter::label() const { return fmt::format("'{}' ({})", name, type->spelling); }
+std::string Parameter::label() const { return fmt::format("'{}' ({})", name, declaredType().spelling); }
 
 Signature::Signature(const frontend::Entry& entry) : entryName_(entry.function->name) {
   unsigned nextIndex = entry.isKernel ? ir::launch_operand::Count : 0;

@@ -14,9 +14,12 @@ struct Parameter {
   std::vector<Parameter> members;
   unsigned index = 0;  ///< Of its first parameter in the IR.
 
+  /// A PackedTensorAccessor counts as its pointer, and this is its own type. Its sizes and strides follow it in the IR.
+  const SourceType* accessor = nullptr;
   std::vector<Field> pointee;             ///< The scalars of what a pointer points to.
   std::optional<DataType> pointeeScalar;  ///< Their type, if they have just one.
 
+  const SourceType& declaredType() const { return accessor ? *accessor : *type; }
   bool isLeaf() const { return type->kind != SourceType::Kind::Struct && type->kind != SourceType::Kind::Array; }
   bool isPointer() const { return type->kind == SourceType::Kind::Pointer; }
   /// A pointer such as void* or char*, whose type does not say what the array holds.
