@@ -11,8 +11,9 @@ BUILD := build-release
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-BUILD_PACKAGES := ca-certificates ccache clang-22 cmake g++ libclang-22-dev libclang-cpp22-dev libfmt-dev libgmock-dev \
-                  libgtest-dev libpthreadpool-dev libsleef-dev lld-22 llvm-22-dev ninja-build python3-dev python3-venv
+BUILD_PACKAGES := ca-certificates ccache clang-22 cmake g++ libclang-22-dev libclang-cpp22-dev libfmt-dev libglm-dev \
+                  libgmock-dev libgtest-dev libpthreadpool-dev libsleef-dev lld-22 llvm-22-dev ninja-build python3-dev \
+                  python3-venv
 LINT_PACKAGES := clang-format-22 clang-tidy-22
 
 # A folder is listed too, so that removing a file counts as a change.

@@ -33,12 +33,23 @@ class Module {
     bool isTemplate = false;
   };
 
+  /// A header that was not read.
+  struct SkippedInclude {
+    std::string name;
+    std::string file;  ///< That includes it.
+    unsigned line = 0;
+    std::string reason;  ///< Such as "was not found".
+    /// If it was not found: the macros that the source went on to test, and found undefined.
+    std::vector<std::string> testedMacros;
+  };
+
   static Module load(const std::filesystem::path& path, const Options& options = {});
   /// `path` names the text in diagnostics, and quoted includes are looked for beside it.
   static Module compile(std::string text, const std::string& path, const Options& options = {});
 
   const std::string& text() const;
   std::vector<Declaration> kernels() const;
+  std::vector<SkippedInclude> skippedIncludes() const;
   /// `name` is written as in C++, such as "ns::scale<float, 4>".
   Entry operator[](const std::string& name) const;
   /// A view of a __device__ or __constant__ variable, which keeps its value from one launch to the next.

@@ -89,6 +89,13 @@ void bindModule(nb::module_& core) {
       .def_ro("signature", &Module::Declaration::signature)
       .def_ro("line", &Module::Declaration::line)
       .def_ro("is_template", &Module::Declaration::isTemplate);
+  using Skipped = Module::SkippedInclude;
+  nb::class_<Skipped>(core, "SkippedInclude")
+      .def_prop_ro("name", [](const Skipped& include) { return exportText(include.name); })
+      .def_prop_ro("file", [](const Skipped& include) { return exportText(include.file); })
+      .def_ro("line", &Skipped::line)
+      .def_ro("reason", &Skipped::reason)
+      .def_ro("tested_macros", &Skipped::testedMacros);
   nb::class_<Module>(core, "Module")
       .def_static("load", &Module::load, WithoutGil())
       .def_static("compile",
@@ -98,6 +105,7 @@ void bindModule(nb::module_& core) {
                   })
       .def("text", [](const Module& module) { return nb::bytes(module.text().data(), module.text().size()); })
       .def("kernels", &Module::kernels, WithoutGil())
+      .def("skipped_includes", &Module::skippedIncludes)
       .def("entry", &Module::operator[], WithoutGil())
       .def("symbol", [](const Module& module, const std::string& name) {
         return exportArray(withoutGil([&] { return module.symbol(name); }));

@@ -126,7 +126,7 @@ def wrap(
 ) -> Any:
     """Views bytes as an array of the same library as `like`, or of NumPy."""
     if code == _BFLOAT16 and not isinstance(like, np.ndarray) and _importer(like):
-        return adopt(np.ndarray(shape, np.int16, memory), like).view(like.dtype)
+        return adopt(np.ndarray(shape, np.int16, memory, strides=strides or None), like).view(like.dtype)
     dtype = dtype_named(code)
     if fields and like is not None:
         dtype = np.asarray(like).dtype

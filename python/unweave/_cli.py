@@ -58,6 +58,16 @@ def _entry_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--entry", metavar="NAME", help="a kernel or a host function; not needed if there is only one")
 
 
+def _entries_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--entry",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="only this one, such as 'scale<float>'; may be repeated",
+    )
+
+
 def _call_options(parser: argparse.ArgumentParser, with_sizes: bool = False) -> None:
     _source_options(parser)
     add = parser.add_argument
@@ -135,7 +145,11 @@ class _Command:
 _CALL = "scale.cu --entry scale --grid 4 --block 256 x=randn:1000 y=zeros:1000 a=2 n=1000"
 _COMMANDS = [
     _Command(
-        "list", _commands.list_entries, "list a file's kernels", "norm.cu -I include", [_source_options, _json_option]
+        "list",
+        _commands.list_entries,
+        "list a file's entries, and whether each can be differentiated",
+        "norm.cu -I include",
+        [_source_options, _entries_option, _json_option],
     ),
     _Command(
         "run",

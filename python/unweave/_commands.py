@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import unweave
-from unweave import _core
+from unweave import _core, _listing
 from unweave._cli_values import gather_arguments, parse_arguments, parse_value, split_assignment
 from unweave._errors import ArgumentError, Error
 
@@ -19,9 +19,11 @@ FAILED_CHECK = 1
 
 
 def list_entries(options: Namespace) -> int:
-    kernels = _load(options)._native.kernels()
-    lines = [f"{options.file}:{kernel.line}: {kernel.signature}" for kernel in kernels]
-    _report(options, kernels, "\n".join(lines) or f"{options.file} defines no kernel")
+    module = _load(options)
+    entries, skipped = _listing.list_entries(module, options.entry), module._native.skipped_includes()
+    _report(
+        options, {"entries": entries, "skipped_includes": skipped}, _listing.as_text(options.file, entries, skipped)
+    )
     return 0
 
 

@@ -3,6 +3,7 @@
 import itertools
 import operator
 import os
+import warnings
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex, TypeVar
@@ -147,6 +148,11 @@ class Module:
         """The names of the file's kernels and of the host functions that launch any, in order."""
         return [kernel.name for kernel in self._native.kernels()]
 
+    @property
+    def skipped_includes(self) -> list[str]:
+        """The headers that were not read: those that were not found, and those of PyTorch and NVIDIA's libraries."""
+        return [include.name for include in self._native.skipped_includes()]
+
     def symbol(self, name: str) -> NDArray[Any]:
         """A NumPy view of a __device__ or __constant__ variable, through which it can be set and read."""
         view = self._native.symbol(_text("a variable's name", name))
@@ -165,6 +171,21 @@ def _restore(text: bytes, path: str, options: _Options, values: dict[str, NDArra
 def _is_kernel(module: Module, name: str) -> bool:
     """Also compiles the entry as far as it can be without arguments, and raises what is wrong with it."""
     return module._shaped(name, ()).is_kernel()
+
+
+def describe_skipped(include: _core.SkippedInclude) -> str:
+    text = f"{include.file}:{include.line}: note: '{include.name}' {include.reason}"
+    if include.tested_macros:
+        text += f", and may have been meant to define {', '.join(include.tested_macros)}"
+    return text
+
+
+def _warned(native: _core.Module) -> _core.Module:
+    """A missing header can change a program without any error, through an #if. That deserves a warning."""
+    for include in native.skipped_includes():
+        if include.tested_macros:
+            warnings.warn(describe_skipped(include), stacklevel=3)
+    return native
 
 
 def _text(what: str, value: object) -> str:
@@ -233,7 +254,7 @@ def load(
     `__syncthreads()` on the lines `grid_barriers` wait for the whole grid.
     """
     options = _options(include_dirs, defines, backend, evaluated_loops, grid_barriers)
-    return Module(_core.Module.load(_path(path), _core.Options(*options)), path, options)
+    return Module(_warned(_core.Module.load(_path(path), _core.Options(*options))), path, options)
 
 
 def compile(
@@ -249,4 +270,4 @@ def compile(
     """As `load`, from text. `path` names it in diagnostics, and quoted includes are looked for beside that."""
     text = source if isinstance(source, bytes) else _text("the source", source).encode()
     options = _options(include_dirs, defines, backend, evaluated_loops, grid_barriers)
-    return Module(_core.Module.compile(text, _path(path), _core.Options(*options)), path, options)
+    return Module(_warned(_core.Module.compile(text, _path(path), _core.Options(*options))), path, options)

@@ -77,6 +77,14 @@ std::vector<Module::Declaration> Module::kernels() const {
   });
 }
 
+std::vector<Module::SkippedInclude> Module::skippedIncludes() const {
+  std::vector<SkippedInclude> skipped;
+  for (const frontend::SkippedInclude& include : state_->unit.skippedIncludes())
+    skipped.push_back({include.name, std::string(include.location.file), include.location.line, include.reason,
+                       include.testedMacros});
+  return skipped;
+}
+
 Entry Module::operator[](const std::string& name) const {
   auto lower = [&] {
     return std::make_shared<driver::CompiledEntry>(driver::lower(state_->unit, name), state_->globals, state_->backend);

@@ -6,6 +6,7 @@
 #include <clang/AST/Expr.h>
 #include <clang/AST/RecordLayout.h>
 #include <clang/Basic/SourceManager.h>
+#include <clang/Lex/Lexer.h>
 #include <fmt/core.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Regex.h>
@@ -18,8 +19,6 @@ namespace {
 
 using llvm::dyn_cast;
 using Kind = SourceType::Kind;
-
-constexpr const char* InstanceVariable = "__uw_instance";
 
 [[noreturn]] void rejectName(std::string cause, std::string remedy) {
   throw ir::Error(ir::ErrorKind::Argument, {.message = std::move(cause), .help = std::move(remedy)});
@@ -82,7 +81,14 @@ std::string signatureOf(const clang::FunctionDecl& function) {
     pattern->getTemplateParameters()->print(out, function.getASTContext());
   out << qualifiedName(function) << "(";
   llvm::interleaveComma(function.parameters(), out, [&](const clang::ParmVarDecl* parameter) {
-    out << spell(parameter->getType(), function.getASTContext(), parameter->getName());
+    const clang::ASTContext& context = function.getASTContext();
+    const clang::SourceManager& sources = context.getSourceManager();
+    // Clang takes a type that it does not know for an int.
+    if (parameter->isInvalidDecl())
+      out << clang::Lexer::getSourceText(sources.getExpansionRange(parameter->getSourceRange()), sources,
+                                         context.getLangOpts());
+    else
+      out << spell(parameter->getType(), context, parameter->getName());
   });
   return text + ")";
 }
@@ -105,6 +111,7 @@ std::vector<clang::FunctionDecl*> kernelsNamed(const Ast& ast, const std::string
   }
   if (kernels.empty()) kernels = std::move(hostFunctions);
   if (!kernels.empty()) return kernels;
+  ast.throwIfLost(name.substr(name.rfind(':') + 1));
 
   std::vector<std::string> names;
   for (const Declaration& kernel : listKernels(ast)) names.push_back(kernel.name + (kernel.isTemplate ? "<...>" : ""));
@@ -122,6 +129,17 @@ clang::QualType unwrapHalf(clang::QualType type) {
   clang::QualType held = record->field_begin()->getType();
   bool fills = record->getASTContext().getTypeSize(type) == 16;
   return fills && held->isRealFloatingType() ? held : type;
+}
+
+/// An anonymous union whose members have one type, such as glm's `union { T x, r, s; }`, is just its first member.
+const clang::FieldDecl& firstOfSynonyms(const clang::FieldDecl& field) {
+  const clang::RecordDecl* record = field.isAnonymousStructOrUnion() ? field.getType()->getAsRecordDecl() : nullptr;
+  if (!record || !record->isUnion() || record->field_empty()) return field;
+  const clang::FieldDecl& first = **record->field_begin();
+  auto isSynonym = [&](const clang::FieldDecl* other) {
+    return !other->isBitField() && other->getType().getCanonicalType() == first.getType().getCanonicalType();
+  };
+  return llvm::all_of(record->fields(), isSynonym) ? first : field;
 }
 
 class TypeDescriber {
@@ -178,7 +196,8 @@ class TypeDescriber {
     }
     for (const clang::FieldDecl* field : record.fields()) {
       if (field->isBitField()) return false;
-      add(field->getType(), field->getNameAsString(), layout.getFieldOffset(field->getFieldIndex()) / 8);
+      const clang::FieldDecl& named = firstOfSynonyms(*field);
+      add(named.getType(), named.getNameAsString(), layout.getFieldOffset(field->getFieldIndex()) / 8);
     }
     return true;
   }
@@ -197,6 +216,25 @@ bool isOneArgumentList(std::string_view text) {
     if (parentheses < 0 || (angles == 0) != (i + 1 == text.size())) return false;
   }
   return parentheses == 0;
+}
+
+/// Gives the variable that it appends, which holds the instance's address.
+const clang::VarDecl& appendAddressOf(Ast& ast, const EntryName& name) {
+  // Naming it from its own namespace lets the arguments name their neighbours there.
+  size_t scopeEnd = name.qualified.rfind("::");
+  std::string scope =
+      scopeEnd == std::string::npos ? "" : "using namespace " + name.qualified.substr(0, scopeEnd) + "; ";
+  std::string variable = fmt::format("__uw_instance{}", ast.declarations.size());
+  ast.append(fmt::format("namespace {0}_scope {{ {1}\nauto* {0} = &::{2}{3};\n}}\n", variable, scope, name.qualified,
+                         name.templateArguments));
+  ast.throwIfLost(variable);
+  for (const clang::Decl* declaration : llvm::reverse(ast.declarations)) {
+    const auto* found = dyn_cast<clang::VarDecl>(declaration);
+    if (!found || !found->getIdentifier() || found->getName() != variable) continue;
+    ast.neededBy(*found);
+    return *found;
+  }
+  ir::internalError("the line that instantiates a template was lost");
 }
 
 }  // namespace
@@ -254,34 +292,23 @@ clang::FunctionDecl& findKernel(const Ast& ast, const EntryName& name) {
   throw ir::Error(ir::ErrorKind::Argument, overloads);
 }
 
-std::unique_ptr<Ast> instantiate(const Ast& ast, const EntryName& name) {
+clang::FunctionDecl& instantiate(Ast& ast, const EntryName& name) {
   std::vector<clang::FunctionDecl*> templates = kernelsNamed(ast, name.qualified);
   std::erase_if(templates, [](const clang::FunctionDecl* kernel) { return !kernel->isTemplated(); });
   if (templates.empty())
     rejectName(fmt::format("'{}' is not a template", name.qualified), "leave out the template arguments");
-  // Naming it from its own namespace lets the arguments name their neighbours there.
-  size_t scopeEnd = name.qualified.rfind("::");
-  std::string scope = scopeEnd == std::string::npos ? "" : name.qualified.substr(0, scopeEnd);
-  Source source = ast.source;
-  source.text += fmt::format("\n\n#line 1 \"<entry>\"\n{}auto* {} = &{}{};\n",
-                             scope.empty() ? "" : "using namespace " + scope + "; ", InstanceVariable, name.qualified,
-                             name.templateArguments);
+  ir::Diagnostic misfit{
+      ast.locationOf(templates.front()->getLocation()),
+      fmt::format("these template arguments do not fit '{}': {}", name.qualified, name.templateArguments),
+      "give one for each parameter of " + signatureOf(*templates.front())};
+  const clang::UnaryOperator* address = nullptr;
   try {
-    return std::make_unique<Ast>(std::move(source));
+    address = llvm::cast<clang::UnaryOperator>(appendAddressOf(ast, name).getInit()->IgnoreImplicit());
   } catch (const ir::Error& error) {
     // Clang would speak of the line that we added.
-    if (!llvm::StringRef(error.what()).contains("<overloaded function type>")) throw;
-    ir::refuse(ast.locationOf(templates.front()->getLocation()),
-               fmt::format("these template arguments do not fit '{}': {}", name.qualified, name.templateArguments),
-               "give one for each parameter of " + signatureOf(*templates.front()));
+    if (!llvm::StringRef(error.what()).split('\n').first.contains("<overloaded function type>")) throw;
+    throw ir::Error(ir::ErrorKind::Compile, misfit);
   }
-}
-
-clang::FunctionDecl& findInstance(const Ast& ast) {
-  clang::ASTContext& context = ast.context();
-  auto found = context.getTranslationUnitDecl()->lookup(&context.Idents.get(InstanceVariable));
-  const auto* address =
-      llvm::cast<clang::UnaryOperator>(found.find_first<clang::VarDecl>()->getInit()->IgnoreImplicit());
   auto* instance = llvm::cast<clang::FunctionDecl>(address->getSubExpr()->getReferencedDeclOfCallee());
   if (!instance->getDefinition() || !(isKernel(instance) || isHostFunction(instance))) {
     ir::refuse(ast.locationOf(instance->getLocation()), "this instance is not a kernel that the source defines",
@@ -302,6 +329,7 @@ clang::VarDecl& findVariable(const Ast& ast, const std::string& name) {
     names.push_back(qualifiedName(*variable));
     if (names.back() == name) return *variable;
   }
+  ast.throwIfLost(name.substr(name.rfind(':') + 1));
   rejectName(fmt::format("the source has no __device__ or __constant__ variable named '{}'", name),
              listOf(names, "variables"));
 }

@@ -30,10 +30,8 @@ struct EntryName {
 /// The kernel or the host function that a name without template arguments means.
 clang::FunctionDecl& findKernel(const Ast& ast, const EntryName& name);
 
-/// Parses the source of `ast` again, with a line added that instantiates one of its kernel templates.
-std::unique_ptr<Ast> instantiate(const Ast& ast, const EntryName& name);
-/// That instance, in the tree that `instantiate` gave.
-clang::FunctionDecl& findInstance(const Ast& ast);
+/// Appends a line that instantiates one of the source's templates, and gives that instance.
+clang::FunctionDecl& instantiate(Ast& ast, const EntryName& name);
 
 clang::VarDecl& findVariable(const Ast& ast, const std::string& name);
 

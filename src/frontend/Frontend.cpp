@@ -26,32 +26,28 @@ auto onLargeStack(Work work) {
   return result.get();
 }
 
-std::unique_ptr<Ast> parseForHost(const Ast& device) {
-  Source source = device.source;
-  source.isForHost = true;
-  auto host = std::make_unique<Ast>(std::move(source));
-  prepareForGeneration(*host);
-  return host;
+const clang::FunctionDecl& findEntry(Ast& ast, const EntryName& name) {
+  ast.recover();
+  const clang::FunctionDecl& function = name.templateArguments.empty() ? findKernel(ast, name) : instantiate(ast, name);
+  prepareForGeneration(ast);
+  return function;
 }
 
 }  // namespace
 
 struct TranslationUnit::State {
-  explicit State(Source source) : ast(std::move(source)), kernels(listKernels(ast)) { prepareForGeneration(ast); }
+  explicit State(Source source) : ast(std::move(source)), kernels(listKernels(ast)) {}
 
   Entry lower(const EntryName& name) {
     std::string spelling = name.qualified + name.templateArguments;
-    if (name.templateArguments.empty()) {
-      const clang::FunctionDecl& function = findKernel(ast, name);
-      if (isKernel(function)) return lowerKernel(ast, function, spelling);
-      if (!hostAst) hostAst = parseForHost(ast);
-      return lowerHost(generateHost(*hostAst, findKernel(*hostAst, name), spelling), ast);
+    const clang::FunctionDecl& function = findEntry(ast, name);
+    if (isKernel(function)) return lowerKernel(ast, function, spelling);
+    if (!hostAst) {
+      Source source = ast.source;
+      source.isForHost = true;
+      hostAst = std::make_unique<Ast>(std::move(source));
     }
-    std::unique_ptr<Ast> device = instantiate(ast, name);
-    prepareForGeneration(*device);
-    if (isKernel(findInstance(*device))) return lowerKernel(*device, findInstance(*device), spelling);
-    std::unique_ptr<Ast> host = parseForHost(*device);
-    return lowerHost(generateHost(*host, findInstance(*host), spelling), *device);
+    return lowerHost(generateHost(*hostAst, findEntry(*hostAst, name), spelling), ast);
   }
 
   Entry lowerKernel(const Ast& device, const clang::FunctionDecl& kernel, const std::string& name) {
@@ -80,6 +76,8 @@ TranslationUnit::~TranslationUnit() = default;
 
 const std::vector<Declaration>& TranslationUnit::kernels() const { return state_->kernels; }
 
+const std::vector<SkippedInclude>& TranslationUnit::skippedIncludes() const { return state_->ast.skippedIncludes; }
+
 Entry TranslationUnit::lower(const std::string& name) const {
   EntryName entryName(name);
   std::scoped_lock lock(state_->mutex);
@@ -90,7 +88,11 @@ Entry TranslationUnit::lower(const std::string& name) const {
 
 Global TranslationUnit::variable(const std::string& name) const {
   std::scoped_lock lock(state_->mutex);
-  return onLargeStack([&] { return rootVariable(generate(state_->ast, findVariable(state_->ast, name))); });
+  return onLargeStack([&] {
+    state_->ast.recover();
+    prepareForGeneration(state_->ast);
+    return rootVariable(generate(state_->ast, findVariable(state_->ast, name)));
+  });
 }
 
 }  // namespace unweave::frontend

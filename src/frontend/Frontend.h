@@ -17,7 +17,8 @@ struct Source {
   std::vector<std::pair<std::string, std::string>> defines;
   std::vector<unsigned> evaluatedLoops;  ///< The lines on which loops start that get flag::Evaluated.
   std::vector<unsigned> gridBarriers;    ///< The lines whose block barriers become grid barriers.
-  bool isForHost = false;  ///< Whether to read it as the host's compiler does, without __CUDA_ARCH__.
+  bool isForHost = false;                ///< Whether to read it as the host's compiler does, without __CUDA_ARCH__.
+  bool isTolerated = false;              ///< The front end sets this once it has met an error or skipped a header.
 };
 
 using ir::Global;
@@ -47,7 +48,18 @@ struct Declaration {
   bool isTemplate = false;
 };
 
-/// One source file. All errors are thrown as ir::Error. It may be used from several threads.
+/// A header that was not read.
+struct SkippedInclude {
+  std::string name;
+  ir::Location location;
+  std::string reason;  ///< Such as "was not found".
+  bool isMissing = false;
+  /// If it is missing: the macros that the source went on to test, and found undefined.
+  std::vector<std::string> testedMacros;
+};
+
+/// One source file. An error in it matters only to the entries that reach it. All errors are thrown as ir::Error. It
+/// may be used from several threads.
 class TranslationUnit {
  public:
   explicit TranslationUnit(Source source);
@@ -55,6 +67,8 @@ class TranslationUnit {
 
   /// The kernels that the file defines, in order.
   const std::vector<Declaration>& kernels() const;
+
+  const std::vector<SkippedInclude>& skippedIncludes() const;
 
   /// `name` is written as in C++, such as "ns::scale<float, 4>".
   Entry lower(const std::string& name) const;

@@ -32,7 +32,7 @@ class ReturnMarker {
     auto* function = dyn_cast<clang::FunctionDecl>(&declaration);
     if (!function || !function->getReturnType()->isVoidType() || function->isConstexpr()) return;
     auto* body = llvm::dyn_cast_or_null<clang::CompoundStmt>(function->getBody());
-    if (!body || !exit_ || !marked_.insert(body).second) return;
+    if (!body || !exit_) return;
     for (clang::Stmt* statement : body->body())
       if (statement != body->body_back() || !llvm::isa<clang::ReturnStmt>(statement)) mark(statement);
   }
@@ -40,8 +40,16 @@ class ReturnMarker {
  private:
   void mark(clang::Stmt* statement) {
     if (!statement || llvm::isa<clang::Expr>(statement)) return;
-    if (auto* leave = dyn_cast<clang::ReturnStmt>(statement)) return leave->setRetValue(withExit(*leave));
+    if (auto* leave = dyn_cast<clang::ReturnStmt>(statement); leave && !isMarked(*leave))
+      return leave->setRetValue(withExit(*leave));
     for (clang::Stmt* child : statement->children()) mark(child);
+  }
+
+  /// Nothing that the source returns stands where its `return` does.
+  static bool isMarked(const clang::ReturnStmt& leave) {
+    const clang::Expr* value = leave.getRetValue();
+    return llvm::isa_and_nonnull<clang::CallExpr, clang::BinaryOperator>(value) &&
+           value->getExprLoc() == leave.getReturnLoc();
   }
 
   clang::Expr* withExit(clang::ReturnStmt& leave) const {
@@ -58,7 +66,6 @@ class ReturnMarker {
 
   clang::ASTContext& context_;
   clang::FunctionDecl* exit_;
-  llvm::DenseSet<const clang::Stmt*> marked_;
 };
 
 /// The source's name for the variable in a stack slot; empty for a temporary.
@@ -88,15 +95,16 @@ bool isOtherKernel(const clang::Decl& declaration, const clang::Decl& root) {
 }
 
 Program generateFrom(const Ast& ast, clang::GlobalDecl root) {
+  Declarations needed = ast.neededBy(*root.getDecl());
   Program program;
   program.location = ast.locationOf(root.getDecl()->getLocation());
   program.libraryDirs = ast.libraryDirs();
 
   std::unique_ptr<clang::CodeGenerator> generator = clang::CreateLLVMCodeGen(ast.compiler(), "", *program.context);
   generator->Initialize(ast.context());
-  for (clang::Decl* declaration : ast.declarations)
+  for (clang::Decl* declaration : needed.declarations)
     if (!isOtherKernel(*declaration, *root.getDecl())) generator->HandleTopLevelDecl(clang::DeclGroupRef(declaration));
-  for (clang::CXXRecordDecl* record : ast.dynamicClasses) generator->HandleVTable(record);
+  for (clang::CXXRecordDecl* record : needed.dynamicClasses) generator->HandleVTable(record);
   generator->GetAddrOfGlobal(root, /*isForDefinition=*/false);
   std::string symbol = generator->GetMangledName(root).str();
   generator->HandleTranslationUnit(ast.context());

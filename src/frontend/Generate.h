@@ -5,8 +5,8 @@
 
 namespace unweave::frontend {
 
-/// Edits a tree, once, before any code is generated from it. Functions become inline, so that Clang generates only
-/// those that are reached, and each early `return` of a void function calls `__uw_exit`.
+/// Edits what is new in a tree, before any code is generated from it. Functions become inline, so that Clang generates
+/// only those that are reached, and each early `return` of a void function calls `__uw_exit`.
 void prepareForGeneration(Ast& ast);
 
 /// Each has a name of its own.

@@ -16,12 +16,24 @@ class SourceLocation;
 
 namespace unweave::frontend {
 
+struct Declarations {
+  /// What the parser handed over for code generation, template instances included. Namespaces are opened up.
+  std::vector<clang::Decl*> declarations;
+  /// The classes whose vtables this source must define.
+  std::vector<clang::CXXRecordDecl*> dynamicClasses;
+};
+
 /// Clang's syntax tree of one source, as the device sees it.
-class Ast {
+class Ast : public Declarations {
  public:
-  /// Throws a compile error, in Clang's words, if the source has any error.
+  /// Throws a compile error only for what spoils the whole source, such as an #error or a limit that is passed.
   explicit Ast(Source text);
   ~Ast();
+
+  /// Adds declarations at the end of the source, without parsing it again if that can be helped.
+  void append(const std::string& text);
+  /// Undoes what was appended, if it had errors. Either of these may replace the whole tree.
+  void recover();
 
   clang::CompilerInstance& compiler() const;
   clang::ASTContext& context() const;
@@ -29,17 +41,21 @@ class Ast {
   /// The folders of our own headers and the system's.
   std::vector<std::string> libraryDirs() const;
 
+  /// Throws a compile error, in Clang's words, if `root` depends on code that has errors. Otherwise gives as many of
+  /// `declarations` and `dynamicClasses` as its code needs. The others may be unfit to generate.
+  Declarations neededBy(const clang::Decl& root) const;
+  /// Throws likewise if errors have cost the tree a declaration of this unqualified name.
+  void throwIfLost(std::string_view name) const;
   /// Throws the errors that Clang has reported since the last call, if any.
   void throwErrors() const;
 
-  /// With any macro that parsing it turned out to need.
   Source source;
-  /// What the parser handed over for code generation, template instances included. Namespaces are opened up.
-  std::vector<clang::Decl*> declarations;
-  /// The classes whose vtables this source must define.
-  std::vector<clang::CXXRecordDecl*> dynamicClasses;
+  std::vector<SkippedInclude> skippedIncludes;
 
  private:
+  void parse();
+  void assessErrors();
+
   struct State;
   std::unique_ptr<State> state_;
 };

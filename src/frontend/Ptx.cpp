@@ -130,8 +130,15 @@ constexpr Rule Rules[] = {
 /// Such as "ld.global.nc.v2.f32 {$0, $1}, [$2+8]".
 struct Instruction {
   explicit Instruction(string_view source) : text(source), operands(split(source, " \t\r\n,{}[]")) {
-    if (operands.empty()) return;
-    for (string_view part : split(operands.front(), ".")) {
+    // The modifiers of a declaration stand apart.
+    for (bool isFirst = true; !operands.empty() && (isFirst || operands.front().starts_with('.')); isFirst = false) {
+      addModifiers(operands.front());
+      operands.erase(operands.begin());
+    }
+  }
+
+  void addModifiers(string_view word) {
+    for (string_view part : split(word, ".")) {
       string_view scalar = part.ends_with("x2") ? part.substr(0, part.size() - 2) : part;
       const auto* known = std::ranges::find(Types, scalar, &std::pair<string_view, Type>::first);
       if (known != std::end(Types)) {
@@ -142,7 +149,6 @@ struct Instruction {
         name.append(name.empty() ? "" : ".").append(part);
       }
     }
-    operands.erase(operands.begin());
   }
 
   string_view text;
@@ -253,7 +259,7 @@ class Assembler {
   Value* address(string_view operand, int64_t offset = 0) const {
     Words terms = split(operand, "+");
     require(!terms.empty() && terms.size() <= 2 && registers_.contains(terms[0]));
-    Expr bytes = read(terms.size() == 2 ? terms[1] : "0", Type::I64) + offset;
+    Expr bytes = read(terms.size() == 2 ? terms[1] : "0", Type::I64) + static_cast<double>(offset);
     return builder_.ptrAdd(read(terms[0], Type::Ptr), bytes, 1);
   }
 

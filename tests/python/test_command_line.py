@@ -39,12 +39,30 @@ def test_the_example_in_the_help_works(unweave, command):
 
 
 def test_list(unweave):
-    assert unweave("list k.cu").startswith("k.cu:2: ")
-    assert [kernel["name"] for kernel in json.loads(unweave("list k.cu --json"))] == [
-        "scale",
-        "multiply",
-        "square_in_place",
+    Path("k.cu").write_text("""#include <absent.h>
+    __global__ void fine(float* x, int n) { *x *= n; }
+    __global__ void broken(absent_t* x) {}
+    template <class T> __global__ void racy(T* x, T* y) { *y = atomicAdd(x, *y); }""")
+    assert unweave("list k.cu").splitlines()[:6] == [
+        "k.cu:1: note: 'absent.h' was not found",
+        "k.cu:2: fine(float* x, int n)",
+        "  fine can be differentiated",
+        "k.cu:3: broken(absent_t* x)",
+        "  broken cannot be differentiated",
+        "    k.cu:3:28: error: unknown type name 'absent_t'",
     ]
+    report = json.loads(unweave("list k.cu --json"))
+    assert [(entry["name"], entry["differentiable"]) for entry in report["entries"]] == [
+        ("fine", True),
+        ("broken", False),
+        ("racy", None),
+    ]
+    assert report["entries"][0]["parameters"] == {"x": "float*", "n": "int"}
+    assert [include["name"] for include in report["skipped_includes"]] == ["absent.h"]
+    (racy,) = json.loads(unweave("list k.cu --entry racy<float> --json"))["entries"]
+    assert racy["differentiable"] is False
+    assert "launch" in racy["reason"]
+    assert "no kernel named 'finer'" in unweave("list k.cu --entry finer", status=2)
 
 
 def test_run_reads_reports_and_saves(unweave):
@@ -109,7 +127,8 @@ def test_doctor_as_a_program():
 def test_a_host_function_needs_no_launch_shape(unweave):
     Path("h.cu").write_text(
         SOURCE
-        + "void twice(float* x, int n, cudaStream_t s) { for (int k = 0; k < 2; ++k) scale<<<1, n, 0, s>>>(x, 2, x, n); }"
+        + "void twice(float* x, int n, cudaStream_t s) {"
+        + "  for (int k = 0; k < 2; ++k) scale<<<1, n, 0, s>>>(x, 2, x, n); }"
     )
     assert "twice(float* x, int n" in unweave("list h.cu")
     call = "h.cu --entry twice x=ones:4 n=4 s=0"

@@ -35,7 +35,8 @@ std::string repeat(const std::string& text, size_t count) {
 TEST(Refusals, AreInClangsWordsForErrorsOfTheLanguage) {
   EXPECT_THAT(refusalOf("__global__ void k(float* x) {\n  x[0] = y;\n}"),
               AllOf(HasSubstr("test.cu:2:10: error: use of undeclared identifier 'y'"), HasSubstr("x[0] = y;")));
-  EXPECT_THAT(refusalOf("#include <missing.h>"), HasSubstr("test.cu:1:10: fatal error: 'missing.h' file not found"));
+  EXPECT_THAT(refusalOf("#include <missing.h>\n__global__ void k(missing_t x) {}"),
+              HasSubstr("test.cu:1: note: 'missing.h' was not found"));
   EXPECT_THAT(refusalOf("typedef flaot real; __global__ void k(real* x) {}"), HasSubstr("unknown type name 'flaot'"));
 }
 
@@ -44,7 +45,7 @@ TEST(Refusals, NameTheThingAndItsLineOnlyWhereItIsReached) {
     const char *statement, *cause;
   };
   const std::vector<Case> cases = {
-      {R"(asm("rcp.approx.f32 %0, %0;" : "+f"(*x));)", "inline PTX is not supported: rcp.approx.f32"},
+      {R"(asm("cvt.rna.tf32.f32 %0, %0;" : "+f"(*x));)", "inline PTX is not supported: cvt.rna.tf32.f32"},
       {"*x = tex2D<float>(n, 0.f, 0.f);", "a texture fetch is not supported"},
       {"*x = factorial(n);", "recursion is not supported: this calls 'factorial'"},
       {"*x = ns::missing(n);", "'ns::missing' is called, but is undefined"},

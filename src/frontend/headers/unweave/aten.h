@@ -13,14 +13,23 @@
 #include <type_traits>
 #include <vector>
 
-namespace c10 {}
+// These are named so that overloads for them are no errors, and spoil no others.
+namespace c10 {
+struct Float8_e4m3fn;
+struct Float8_e4m3fnuz;
+struct Float8_e5m2;
+struct Float8_e5m2fnuz;
+template <class T>
+struct complex;
+}  // namespace c10
 namespace at {
 using namespace c10;
 class Tensor {};
 }  // namespace at
 namespace torch {
 using namespace at;
-}
+struct CustomClassHolder {};
+}  // namespace torch
 
 #include "aten/accessors.h"
 #include "aten/atomics.h"

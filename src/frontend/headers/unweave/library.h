@@ -28,6 +28,7 @@ static UNWEAVE_DEVICE void __assert_fail(const char* expression, const char*, un
 }
 UNWEAVE_DEVICE void __trap() { __uw_fail("the kernel called __trap()", ""); }
 
+#if __cplusplus < 202002L
 namespace std {
 
 /// The library's own is not constexpr until C++20, and so belongs to the host.
@@ -43,3 +44,4 @@ UNWEAVE_DEVICE void swap(T& a, T& b) {
 }
 
 }  // namespace std
+#endif

@@ -3,21 +3,23 @@
 
 #include "halves.h"
 
-UNWEAVE_DEVICE float gpuAtomicAdd(float* address, float value) { return atomicAdd(address, value); }
-UNWEAVE_DEVICE double gpuAtomicAdd(double* address, double value) { return atomicAdd(address, value); }
-UNWEAVE_DEVICE int gpuAtomicAdd(int* address, int value) { return atomicAdd(address, value); }
-UNWEAVE_DEVICE void gpuAtomicAdd(long* address, long value) { atomicAdd((long long*)address, value); }
-UNWEAVE_DEVICE void atomicAdd(long* address, long value) { gpuAtomicAdd(address, value); }
-
-#define UNWEAVE_ADD_HALF(Half)                                             \
-  UNWEAVE_DEVICE Half gpuAtomicAdd(Half* address, Half value) {            \
-    value.__value = __uw::atomicAddHalf(&address->__value, value.__value); \
-    return value;                                                          \
-  }                                                                        \
-  UNWEAVE_DEVICE Half atomicAdd(Half* address, Half value) { return gpuAtomicAdd(address, value); }
-UNWEAVE_ADD_HALF(c10::Half)
-UNWEAVE_ADD_HALF(c10::BFloat16)
-#undef UNWEAVE_ADD_HALF
+// As a template, each gives way to a function that the source defines for the same type.
+#define UNWEAVE_ADD(name, T, ...)              \
+  template <class = void>                      \
+  UNWEAVE_DEVICE T name(T* address, T value) { \
+    return __VA_ARGS__;                        \
+  }
+#define UNWEAVE_ADD_NEW_TYPE(T, ...)        \
+  UNWEAVE_ADD(gpuAtomicAdd, T, __VA_ARGS__) \
+  UNWEAVE_ADD(atomicAdd, T, __VA_ARGS__)
+UNWEAVE_ADD(gpuAtomicAdd, float, atomicAdd(address, value))
+UNWEAVE_ADD(gpuAtomicAdd, double, atomicAdd(address, value))
+UNWEAVE_ADD(gpuAtomicAdd, int, atomicAdd(address, value))
+UNWEAVE_ADD_NEW_TYPE(long, atomicAdd((long long*)address, value))
+UNWEAVE_ADD_NEW_TYPE(c10::Half, float(__uw::atomicAddHalf(&address->__value, value.__value)))
+UNWEAVE_ADD_NEW_TYPE(c10::BFloat16, float(__uw::atomicAddHalf(&address->__value, value.__value)))
+#undef UNWEAVE_ADD_NEW_TYPE
+#undef UNWEAVE_ADD
 
 template <class T>
 UNWEAVE_DEVICE void gpuAtomicAddNoReturn(T* address, __typeof__(*address) value) {

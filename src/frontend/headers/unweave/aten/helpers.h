@@ -39,14 +39,6 @@
 namespace at {
 
 template <class T>
-UNWEAVE_ANYWHERE constexpr T ceil_div(T a, T b) {
-  return (a + b - 1) / b;
-}
-template <class T>
-UNWEAVE_ANYWHERE constexpr T round_up(T a, T b) {
-  return ceil_div(a, b) * b;
-}
-template <class T>
 UNWEAVE_ANYWHERE bool _isnan(T value) {
   return value != value;
 }

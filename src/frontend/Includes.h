@@ -1,0 +1,29 @@
+// Where an #include leads: to the user's files, to our own headers, or nowhere.
+#pragma once
+
+#include <llvm/ADT/IntrusiveRefCntPtr.h>
+
+#include "frontend/Frontend.h"
+
+namespace clang {
+class HeaderSearchOptions;
+class Preprocessor;
+}  // namespace clang
+namespace llvm::vfs {
+class FileSystem;
+}
+
+namespace unweave::frontend {
+
+constexpr const char* HeaderDir = "/unweave/include";
+
+/// The machine's files, and under HeaderDir our headers and the stand-ins for those of PyTorch and NVIDIA's libraries.
+llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> fileSystemWithHeaders();
+
+/// The user's folders come before ours, apart from those that hold what ours stand in for.
+void addIncludeDirs(clang::HeaderSearchOptions& options, const std::vector<std::string>& dirs);
+
+/// Has the preprocessor go on past a header that it cannot find, and list those and the stand-ins in `skipped`.
+void skipMissingIncludes(clang::Preprocessor& preprocessor, std::vector<SkippedInclude>& skipped);
+
+}  // namespace unweave::frontend
