@@ -15,6 +15,8 @@ FOLDER = Path(conformance.__file__).parent / "cases"
 # Those that ask most of the widening of memory, or of the differences.
 CASES = [
     "aliased_references",
+    "compare_and_swap_floats",
+    "float_bit_casts",
     "discarded_singularities",
     "double_precision",
     "dynamic_shared_carved",
@@ -123,6 +125,13 @@ def test_the_float32_derivative_is_checked_too():
 
 def test_a_slope_that_float32_cannot_resolve_is_confirmed():
     assert first_row(elementwise("faint", 0.1, 0.2, 0.3)) == ("ok", 3, 0, 0)
+
+
+def test_the_rounding_of_halves_is_taken_out():
+    x = np.linspace(0.3, 1, 9, dtype=np.float16)
+    report = uw.gradcheck(kernel("halved")[1, 32], (x, np.zeros_like(x), 9))
+    assert report.ok, report
+    assert {row.precision for row in report.trials[0].comparisons} == {"float64", "float16"}
 
 
 def test_structs_globals_and_carved_shared_memory_are_widened(backend):

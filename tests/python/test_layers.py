@@ -25,6 +25,12 @@ REFERENCES = {
 }
 
 
+def test_a_derivative_that_nearly_cancels_is_no_error():
+    launch, shapes = EXAMPLE["LAYERS"]["layer_norm"]
+    report = uw.gradcheck(EXAMPLE["load"]("layer_norm"), shapes, "x", launch=launch, sizes={"R": 150, "C": 2}, seed=40)
+    assert report.ok, report
+
+
 @pytest.mark.parametrize("name", EXAMPLE["LAYERS"])
 def test_a_layer_is_right_on_one_row_and_on_many_blocks(name):
     kernel = EXAMPLE["load"](name, backend="interpreter")

@@ -15,7 +15,7 @@ HAZARDS = Path(conformance.__file__).parent / "hazards"
 
 
 @pytest.mark.parametrize("name", ["accumulate_then_finish", "two_phase", "zero_then_accumulate"])
-def test_the_repair_that_is_offered_works(name, backend):
+def test_the_repair_that_is_offered_works(name):
     case = conformance.load_case(HAZARDS / name)
     arguments = case.arguments(np.random.default_rng(0))
     findings = uw.check(conformance.bind(case), arguments)
@@ -24,7 +24,7 @@ def test_the_repair_that_is_offered_works(name, backend):
 
     case.WRT = [next(iter(arguments))]
     assert uw.check(conformance.bind(case, grid_barriers=[line]), arguments, case.WRT) == []
-    conformance.check_case(case, grid_barriers=[line], backend=backend)
+    conformance.check_case(case, grid_barriers=[line])
 
 
 PHASES = """\

@@ -66,7 +66,7 @@ class Checker {
  private:
   /// Nothing if the entry has no faithful twin in double precision; then `obstacle` says why.
   std::optional<GradcheckReport> runWidened(std::string& obstacle) const {
-    transform::Widened widened = transform::widenFloats(entry_.call().specialization().prepared());
+    transform::Widened widened = widenEntry(entry_.call().specialization().prepared());
     std::optional<ir::Location> narrowAt = widened.narrowAt;
     Numbers point = inputs_.contentsOf(entry_.call()), values = entry_.values(point);
     std::optional<Evaluator> wide;

@@ -47,11 +47,22 @@ bool Rounded::sample() {
   return true;
 }
 
+/// Where terms cancel, an element may round the same way in every sample, though the others show how noisy it is. Kinks
+/// must not pass for such noise, so it is held to the last places of terms that are as large as the outputs.
+double Rounded::sharedNoise(const Variable& variable) const {
+  bool isGradient = &space_ == &trial_.reference.inputs();
+  double scale = isGradient ? typicalSize(variable.in(trial_.direction)) : 1;
+  double terms = scale == 0 ? 0 : typicalSize(trial_.values, LargerQuantile) / scale;
+  return std::min(typicalSize(variable.in(spread_), LargerQuantile),
+                  precisionOf(precision_).epsilon * TypicalUnits * terms);
+}
+
 void Rounded::compare(Comparison& comparison, const Variable& variable, const Numbers& expected,
                       const std::string& prefix) {
   Precision precision = precisionOf(precision_);
   double share = std::min(std::max(TypicalUnits * precision.epsilon, tolerance_ / 256), tolerance_);
   double floor = share * typicalSize(variable.in(expected), LargerQuantile) + underflowOf(precision_);
+  double noise = sampleCount_ == 0 ? 0 : sharedNoise(variable);
   for (size_t i = variable.begin; i < variable.begin + variable.count; ++i) {
     if (!std::isfinite(expected[i])) {
       ++comparison.kinks;
@@ -60,10 +71,10 @@ void Rounded::compare(Comparison& comparison, const Variable& variable, const Nu
     double error = std::fabs(result_[i] - expected[i]), margin = tolerance_ * std::fabs(expected[i]) + floor;
     // A large error that changes by itself, from one run to the next, is neither rounding nor a kink.
     auto isExcused = [&] {
-      return sampleCount_ != 0 && error <= margin + Caution * spread_[i] &&
+      return sampleCount_ != 0 && error <= margin + Caution * std::max(spread_[i], noise) &&
              (error <= KinkFactor * margin || std::fabs(repeated_[i] - result_[i]) <= margin);
     };
-    while (error > margin && !isExcused() && sample()) continue;
+    while (error > margin && !isExcused() && sample()) noise = sharedNoise(variable);
     if (!(error <= margin) && !isExcused()) {
       countError(comparison, result_[i], expected[i], [&] { return prefix + space_.describe(i); });
     } else if (error > KinkFactor * margin) {

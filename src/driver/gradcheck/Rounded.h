@@ -24,6 +24,8 @@ class Rounded {
  private:
   /// Widens `spread_` by one more sample. False if there have been enough.
   bool sample();
+  /// The noise that any element of a variable may have, as far as the samples show.
+  double sharedNoise(const Variable& variable) const;
 
   const Trial& trial_;
   const Space& space_;

@@ -1,8 +1,13 @@
 #include "driver/gradcheck/WideCall.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "autodiff/bits/SwapLoops.h"
+#include "autodiff/bits/Unpack.h"
 #include "driver/gradcheck/Evaluator.h"
+#include "ir/Clone.h"
+#include "transform/DeadCode.h"
 
 namespace unweave::driver::gradcheck {
 namespace {
@@ -88,6 +93,20 @@ class CallWidener {
 };
 
 }  // namespace
+
+transform::Widened widenEntry(const ir::Function& prepared) {
+  FunctionPtr entry = ir::clone(prepared);
+  autodiff::recognizeSwapLoops(*entry);
+  std::vector<ir::Op*> customRules = ir::collect(entry->body(), ir::Opcode::Surrogate);
+  autodiff::unpackFloats(*entry);
+  // The twin that carries a float's derivative has its value too, and never went through bits.
+  for (ir::Op* surrogate : ir::collect(entry->body(), ir::Opcode::Surrogate)) {
+    if (ir::isFloat(surrogate->result()->type()) && std::ranges::count(customRules, surrogate) == 0)
+      surrogate->replaceWith({surrogate->operand(1)});
+  }
+  transform::removeDeadCode(*entry);
+  return transform::widenFloats(*entry);
+}
 
 Call widenCall(const Call& call, const std::optional<LaunchShape>& shape, transform::Widened widened) {
   return CallWidener(call, std::move(widened)).widen(shape);
