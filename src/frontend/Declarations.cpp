@@ -255,8 +255,9 @@ bool isKernel(const clang::FunctionDecl& function) { return isKernel(&function);
 SourceType describe(const Ast& ast, const clang::ValueDecl& declaration) {
   // A host function often takes by const reference what a kernel would take by value.
   clang::QualType declared = declaration.getType(), target = declared.getNonReferenceType();
-  bool isValue = ast.source.isForHost && target.isConstQualified() && !target->isArrayType() &&
-                 target.isTriviallyCopyableType(ast.context());
+  const auto* owner = dyn_cast<clang::FunctionDecl>(declaration.getDeclContext());
+  bool isValue = llvm::isa<clang::ParmVarDecl>(declaration) && owner && !isKernel(owner) && target.isConstQualified() &&
+                 !target->isArrayType() && target.isTriviallyCopyableType(ast.context());
   TypeDescriber describer(ast.context(), ast.locationOf(declaration.getLocation()));
   SourceType type = describer.describe(isValue ? target : declared, 0);
   type.name = llvm::isa<clang::ParmVarDecl>(declaration) ? declaration.getNameAsString() : qualifiedName(declaration);

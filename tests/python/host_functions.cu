@@ -156,6 +156,8 @@ void staged(const double* x, double* y, double a, int n) {
   wave<<<1, 32>>>(y, y, a, n);
 }
 
+__global__ void scale_by(const double& factor, double* y) { y[threadIdx.x] *= factor; }
+
 void managed(const double* x, double* y, double a, int n) {
   double* scratch;
   cudaMallocManaged(&scratch, n * sizeof(double));
@@ -164,6 +166,7 @@ void managed(const double* x, double* y, double a, int n) {
   double largest = scratch[0];
   for (int i = 1; i < n; ++i) largest = std::max(largest, scratch[i]);
   square<<<1, 32>>>(scratch, y, largest, n);
+  scale_by<<<1, n>>>(scratch[1], y);
   cudaFree(scratch);
 }
 

@@ -8,8 +8,6 @@ from conformance import run
 CASES = run.find_cases([Path(run.__file__).parent / "cases"])
 
 
-@pytest.mark.parametrize(
-    "case", [case for case in CASES if case.TIER in ("threads", "blocks", "bits")], ids=lambda case: case.source.stem
-)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.source.stem)
 def test_case(case, backend):
     run.check_any(case, backend=backend)

@@ -61,7 +61,7 @@ PROGRAMS = {
     "chosen": chosen,
     "owned": lambda x, a: wave(square(x, a), a),
     "staged": lambda x, a: wave(np.cumsum(a * x), a),
-    "managed": lambda x, a: square(wave(x, a), wave(x, a).max()),
+    "managed": lambda x, a: square(wave(x, a), wave(x, a).max()) * wave(x[1], a),
     "symbols": lambda x, a: wave(a * a * x * x + a * x + 1 + x.sum(), a * a),
     "pitched": wave,
     "swapped": lambda x, a: wave(two_buffers(x, a), a),

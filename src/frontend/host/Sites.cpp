@@ -46,8 +46,15 @@ int64_t staticSharedBytes(const Entry& kernel) {
 }
 
 void LaunchSites::add(const Entry& kernel, const Values& arguments, const Builder& builder) {
-  checkLimits(kernel, arguments, builder);
   const Function& function = *kernel.function;
+  walk(function.body(), [&](const Op&) { ++operations_; });
+  if (operations_ > limit::InlinedInstructions) {
+    refuse(builder.location,
+           fmt::format("with '{}' inlined, the entry has more than {} instructions", function.name,
+                       limit::InlinedInstructions),
+           "each launch site has its own copy of its kernel, so launch from a loop rather than from many places");
+  }
+  checkLimits(kernel, arguments, builder);
   Cloner cloner(builder.function());
   for (const Value* parameter : function.body().arguments()) {
     Value* argument = arguments[parameter->index()];

@@ -18,6 +18,7 @@ class LaunchSites {
  private:
   /// The pointers that kernels were given, with the size of what each points to.
   std::vector<std::pair<const ir::Value*, int64_t>> pointers_;
+  size_t operations_ = 0;
 };
 
 }  // namespace unweave::frontend
