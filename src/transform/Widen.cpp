@@ -45,7 +45,7 @@ class Widener {
   void copy(const Function& entry) {
     for (const Value* parameter : entry.body().arguments()) {
       BufferInfo buffer = entry.buffer(parameter->index());
-      buffer.layout.size *= spread_;
+      if (parameter->type() == Type::Ptr) buffer.layout.size *= spread_;
       for (Layout::Field& field : buffer.layout.fields) field = {field.offset * spread_, widened(field.type)};
       values_[parameter] = function_.addParameter(widened(parameter->type()), parameter->name, buffer);
     }
