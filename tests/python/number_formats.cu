@@ -164,6 +164,11 @@ __global__ void tied_maxima(float* x, float* by_bits, float* by_loop, int n) {
   }
 }
 
+__global__ void odd_updates(const half* x, half* sum, float* largest) {
+  update<half, unsigned short>(sum, [&](half old) { return old + x[threadIdx.x]; });
+  atomicMax((unsigned*)largest, __float_as_uint(x[threadIdx.x]) & 0x7fffffff);
+}
+
 __global__ void maximum_in_block(const float* x, float* y) {
   __shared__ float peak;
   THREAD;

@@ -277,3 +277,23 @@ def test_nvrtc_compiles_each_conformance_case(mock, gpu, case):
     run = conformance.bind(case)
     run(**arguments) if case.MAY_REFUSE else uw.vjp(run, arguments, case.WRT)({})
     assert mock.launches and all(launch.image.startswith(b"\x7fELF") for launch in mock.launches)
+
+
+HALVES = """#include <cuda_bf16.h>
+__global__ void k(const half2* x, half gain, half* sum) {
+  half2 pair = x[threadIdx.x];
+  atomicAdd(sum, half(nv_bfloat16(pair.x * gain)) * pair.y);
+}"""
+
+
+@pytest.mark.parametrize(
+    "real_nvrtc", [False, pytest.param(True, marks=pytest.mark.skipif(not NVRTC, reason="absent"))]
+)
+def test_halves_need_no_header_of_cuda(mock, gpu, real_nvrtc):
+    mock.real_nvrtc = ctypes.CDLL(NVRTC) if real_nvrtc else None
+    x, total, seed = (gpu.Array(np.array(values, np.float16)) for values in ([1, 2, 3, 4], [0], [1]))
+    gradient = uw.vjp(uw.compile(HALVES).k[1, 2], (x, 2, total), ["x"])({"sum": seed})["x"]
+    if real_nvrtc:
+        assert mock.launches and all(launch.image.startswith(b"\x7fELF") for launch in mock.launches)
+    else:
+        assert total.fetch().tolist() == [28] and gradient.fetch().tolist() == [4, 2, 8, 6]

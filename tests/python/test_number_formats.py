@@ -187,6 +187,12 @@ CASES = {
     "tied_maxima": Case(
         "tied_maxima", (2, 20, 0), {"x": TIES, "by_bits": STARTS, "by_loop": STARTS.copy(), "n": 120}, tied_maxima
     ),
+    "odd_updates": Case(
+        "odd_updates",
+        (1, 4, 0),
+        {"x": np.array([1, -3, 3, 0.5], HALF), "sum": np.ones(1, HALF), "largest": np.ones(1, SINGLE)},
+        lambda x, sum, largest: {"sum": sum + x.sum(), "largest": torch.cat([x.abs(), largest]).amax(0, True)},
+    ),
     "maximum_in_block": Case("maximum_in_block", (2, 60, 0), {"x": TIES, "y": TIES * 0}, maximum_in_block),
 }
 
@@ -225,7 +231,7 @@ def test_a_second_derivative_through_halves_and_a_product():
     np.testing.assert_allclose(wide(got), 2 * wide(cotangent).repeat(2) * wide(tangent), rtol=2**-9)
 
 
-EMITTED = [name for name in CASES if name not in ("float_swaps", "double_swaps", "tied_maxima")]
+EMITTED = [name for name in CASES if name not in ("float_swaps", "double_swaps", "tied_maxima", "odd_updates")]
 
 
 @cache
@@ -276,6 +282,11 @@ def test_the_derivatives_have_no_race(name):
     assert [str(finding) for finding in findings if name != "tied_maxima" or "d_" in str(finding)] == []
 
 
+def test_packets_that_are_read_once_need_no_wider_sum():
+    case = CASES["bfloat_packets"]
+    assert "d_x_wide" not in str(uw.explain(module()[case.entry][case.launch], case.fresh(), wrt=["x"]).kernels[0])
+
+
 BITS = "bits of a float", "UNWEAVE_DERIVATIVE"
 REFUSED = {
     "inverse_root": ("y[i] = __int_as_float(0x5f3759df - (__float_as_int(x[i]) >> 1));", BITS),
@@ -284,6 +295,11 @@ REFUSED = {
     "three_bits_of_fraction": ("y[i] = __int_as_float(__float_as_int(x[i]) & 0xfff00000);", BITS),
     "other_format": ("y[i] = __ushort_as_half(__bfloat16_as_ushort(x[i]));", BITS),
     "half_of_a_float": ("y[i] = ((const half*)x)[i];", ("another size",)),
+    "pair_or_float": (
+        "__shared__ char raw[32]; ((nv_bfloat16*)raw)[i] = x[i]; ((float*)raw)[4 + i] = x[i]; __syncthreads();"
+        "y[i] = __uint_as_float(((unsigned*)raw)[i] & 0xffff0000);",
+        ("another size",),
+    ),
     "read_before_done": ("atomicMax((int*)y, __float_as_int(x[i])); y[i + 1] = y[0];", ("atomic operation",)),
     "order_matters": (
         "int a, b = 0; do a = b, b = atomicCAS((int*)y, a, __float_as_int(__int_as_float(a) * 0.5f + x[i]));"

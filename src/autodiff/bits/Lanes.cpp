@@ -30,7 +30,11 @@ std::vector<Lane> placesIn(Type integer) {
   return places;
 }
 
-bool overlap(Lane a, Lane b) { return a.first <= b.sign() && b.first <= a.sign(); }
+std::vector<Lane> unlessOverlapping(std::vector<Lane> lanes) {
+  std::ranges::sort(lanes, {}, &Lane::first);
+  bool overlap = std::ranges::adjacent_find(lanes, [](Lane a, Lane b) { return b.first <= a.sign(); }) != lanes.end();
+  return overlap ? std::vector<Lane>{} : lanes;
+}
 
 /// Whether the bits of `lane` below its sign are those of `source`, up to rounding.
 bool holdsMagnitude(const BitRow& row, Lane lane, Value* root, Lane source) {
@@ -171,7 +175,10 @@ std::optional<LaneSource> Lanes::sourceOf(Value* integer, Lane lane) const {
   std::optional<LaneSource> found;
   for (Lane source : of(top.root)) {
     if (source.sign() - 1 != top.index || exponentBits(source.type) != exponentBits(lane.type)) continue;
-    if (!holdsMagnitude(row, lane, top.root, source) || (found && source.type != lane.type)) continue;
+    if (!holdsMagnitude(row, lane, top.root, source)) continue;
+    // The upper half of a word that may be a float or a pair of bfloat16 could be either.
+    if (found && of(top.root).contains({Type::BF16, source.first})) return std::nullopt;
+    if (found && source.type != lane.type) continue;
     using enum LaneSource::Sign;
     bool isFlipped = sign.root && sign.root->definedBy(Opcode::Xor);
     found = {top.root, source, sign == Bit{top.root, source.sign()} ? Kept : isFlipped ? Flipped : Replaced};
@@ -192,6 +199,13 @@ bool Lanes::isStepwise(Value* integer) const {
   return !row.empty() && std::ranges::all_of(row, isAboveFraction);
 }
 
+std::vector<Lane> Lanes::loadedBy(const Op& load) const {
+  std::vector<Lane> lanes = unlessOverlapping({of(load.result()).begin(), of(load.result()).end()});
+  unsigned covered = 0;
+  for (Lane lane : lanes) covered += bitWidth(lane.type);
+  return covered == bitWidth(load.result()->type()) ? lanes : std::vector<Lane>{};
+}
+
 std::vector<Lane> Lanes::storedBy(const Op& store) const {
   Value* value = store.operand(1);
   if (!store.is(Opcode::Store) || of(value).empty()) return {};
@@ -207,10 +221,7 @@ std::vector<Lane> Lanes::storedBy(const Op& store) const {
         lane.type == Type::BF16 && of(value).contains(whole) && !of(value).contains({Type::BF16, whole.first});
     if (of(value).contains(lane) && !isUpperHalf) held.push_back(lane);
   }
-  std::vector<Lane> lanes = declared.empty() ? held : declared;
-  for (auto lane = lanes.begin(); lane != lanes.end(); ++lane)
-    if (std::any_of(lanes.begin(), lane, [&](Lane other) { return overlap(*lane, other); })) return {};
-  return lanes;
+  return unlessOverlapping(declared.empty() ? held : declared);
 }
 
 }  // namespace unweave::autodiff

@@ -40,6 +40,8 @@ class Lanes {
   bool isPlain(const ir::Value* integer) const { return !intricate_.contains(integer); }
   /// Whether it is made of the signs and exponents of floats and of nothing else, and so changes only in steps.
   bool isStepwise(ir::Value* integer) const;
+  /// The floats that a loaded integer is made of. None, if that is not certain.
+  std::vector<Lane> loadedBy(const ir::Op& load) const;
   /// The floats that a store of an integer is taken to write. None, if that is not certain.
   std::vector<Lane> storedBy(const ir::Op& store) const;
 

@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "analysis/Origins.h"
 #include "ir/Builder.h"
 #include "ir/Evaluate.h"
 
@@ -27,8 +28,8 @@ using ValueSet = std::unordered_set<const Value*>;
 struct SwapLoop {
   Op* swap;
   Op* root;
-  ValueSet observed;        ///< All that follows from the contents of the memory.
-  Op* update = nullptr;     ///< The sum, difference or product, if there is one.
+  ValueSet observed;         ///< All that follows from the contents of the memory.
+  Op* update = nullptr;      ///< The sum, difference or product, if there is one.
   Value* operand = nullptr;  ///< For a multiply-add, this stands for the product.
 
   Value* address() const { return swap->operand(0); }
@@ -66,24 +67,32 @@ bool findOperand(SwapLoop& loop) {
   std::erase_if(others, [&](const Value* value) { return loop.observed.contains(value); });
   if (others.size() != (op->is(Fma) ? 2 : 1) || (op->is(Fma) && !loop.observed.contains(op->operand(2)))) return false;
   loop.operand = others[0];
-  while (isInteger(loop.operand->type()) && loop.operand->definedBy(Bitcast)) loop.operand = loop.operand->op()->operand(0);
+  while (isInteger(loop.operand->type()) && loop.operand->definedBy(Bitcast))
+    loop.operand = loop.operand->op()->operand(0);
   return true;
 }
 
 /// Returns whether all that is left inside follows from the memory.
-bool hoistInvariants(const SwapLoop& loop) {
+bool hoistInvariants(const SwapLoop& loop, const analysis::Origins& origins) {
+  auto canLeave = [&](const Op& op) {
+    bool isSureToRun = loop.root->is(Loop) && loop.root->operand(0)->is(1) && op.parentOp() == loop.root;
+    return op.isPure() ||
+           (op.is(Load) && isSureToRun && !op.hasFlag(flag::Volatile) && !origins.mayOverlap(op, *loop.swap));
+  };
   auto isInside = [&](const Value* value) {
     return std::ranges::any_of(loop.root->regions(), [&](const auto& region) { return region->defines(value); });
   };
   for (const auto& region : loop.root->regions())
-    for (Op* op : collect(*region, [](const Op& op) { return op.isPure(); }))
-      if (std::ranges::none_of(op->operands(), isInside) && !loop.observed.contains(op->result())) op->moveBefore(*loop.root);
+    for (Op* op : collect(*region, canLeave))
+      if (std::ranges::none_of(op->operands(), isInside) && !loop.observed.contains(op->result()))
+        op->moveBefore(*loop.root);
   Values needed = loop.update ? loop.update->operands() : Values{loop.operand};
   needed.push_back(loop.address());
-  return std::ranges::none_of(needed, [&](const Value* value) { return isInside(value) && !loop.observed.contains(value); });
+  return std::ranges::none_of(needed,
+                              [&](const Value* value) { return isInside(value) && !loop.observed.contains(value); });
 }
 
-std::optional<SwapLoop> loopAround(Op& swap) {
+std::optional<SwapLoop> loopAround(Op& swap, const analysis::Origins& origins) {
   SwapLoop loop{&swap, swap.parentOp()};
   while (loop.root && loop.root->is(If)) loop.root = loop.root->parentOp();
   if (!loop.root || !loop.root->is(Loop)) return std::nullopt;
@@ -95,9 +104,11 @@ std::optional<SwapLoop> loopAround(Op& swap) {
   if (!findOperand(loop) || !isFloat(loop.operand->type())) return std::nullopt;
 
   bool isSealed = std::ranges::all_of(loop.root->results(), &Value::isUnused);
-  auto hasOtherEffect = [&](const Op& op) { return &op != &swap && !op.is(Load) && !op.is(Yield) && op.has(trait::AnyEffect); };
+  auto hasOtherEffect = [&](const Op& op) {
+    return &op != &swap && !op.is(Load) && !op.is(Yield) && op.has(trait::AnyEffect);
+  };
   for (const auto& region : loop.root->regions()) isSealed &= collect(*region, hasOtherEffect).empty();
-  return isSealed && hoistInvariants(loop) ? std::optional(loop) : std::nullopt;
+  return isSealed && hoistInvariants(loop, origins) ? std::optional(loop) : std::nullopt;
 }
 
 /// One run of a loop. Before each of its first accesses, another thread sets the memory to the next of `contents`.
@@ -116,7 +127,8 @@ class Trial {
 
  private:
   double combined(double old) const {
-    if (loop_.update) return combine_ == AtomicFMul ? old * operand_ : old + (loop_.update->is(FSub) ? -1 : 1) * operand_;
+    if (loop_.update)
+      return combine_ == AtomicFMul ? old * operand_ : old + (loop_.update->is(FSub) ? -1 : 1) * operand_;
     return combine_ == AtomicFMax ? std::max(old, operand_) : std::min(old, operand_);
   }
 
@@ -158,7 +170,8 @@ class Trial {
     if (op.is(Eq) || op.is(Ne) || op.info().shape == Shape::FloatCompare)
       return op.operand(0)->type() == Type::Bool ||
              std::ranges::none_of(op.operands(), [&](const Value* v) { return v->isLiteral() && v != loop_.operand; });
-    return &op == loop_.update || isConversion(&op) || op.is(Select) || op.is(FMin) || op.is(FMax) ||
+    return &op == loop_.update || isConversion(&op) || op.is(ZExt) || op.is(SExt) || op.is(Select) || op.is(FMin) ||
+           op.is(FMax) ||
            (op.isPure() && !op.operands().empty() && op.operand(0)->type() == Type::Bool &&
             op.result()->type() == Type::Bool);
   }
@@ -244,7 +257,8 @@ void replace(const SwapLoop& loop, Opcode combine, Type type) {
     Value* value = seen.back();
     std::erase(seen, value);
     Op* op = value->op();
-    if (!op || !value->isUnused() || !loop.observed.contains(value) || !op->regions().empty() || op->isAtomic()) continue;
+    if (!op || !value->isUnused() || !loop.observed.contains(value) || !op->regions().empty() || op->isAtomic())
+      continue;
     std::ranges::copy(op->operands(), std::back_inserter(seen));
     op->erase();
   }
@@ -253,8 +267,11 @@ void replace(const SwapLoop& loop, Opcode combine, Type type) {
 }  // namespace
 
 void recognizeSwapLoops(Function& function) {
-  for (Op* swap : collect(function.body(), AtomicCas)) {
-    std::optional<SwapLoop> loop = loopAround(*swap);
+  std::vector<Op*> swaps = collect(function.body(), AtomicCas);
+  if (swaps.empty()) return;
+  analysis::Origins origins(function);
+  for (Op* swap : swaps) {
+    std::optional<SwapLoop> loop = loopAround(*swap, origins);
     Type type = loop ? typeInMemory(*loop) : Type::Bool;
     if (!isFloat(type) || (isHalf(type) && loop->operand->type() == Type::F64)) continue;
     std::vector<Opcode> guesses = {AtomicFMax, AtomicFMin};

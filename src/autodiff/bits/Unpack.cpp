@@ -52,36 +52,67 @@ class Unpacker {
  public:
   explicit Unpacker(Function& function) : function_(function), lanes_(function) {}
 
+  /// Nothing is replaced until all twins are made, since the lanes describe the function as it was.
   void run() {
-    auto isStepwise = [&](const Op& op) {
-      return op.isPure() && isInteger(op.result()->type()) && lanes_.isStepwise(op.result());
-    };
-    std::vector<Op*> steps = collect(function_.body(), isStepwise), casts = collect(function_.body(), Bitcast);
-    std::vector<std::pair<Op*, std::vector<Lane>>> stores;
-    for (Op* store : collect(function_.body(), Store))
-      if (!lanes_.isPlain(store->operand(1))) stores.emplace_back(store, lanes_.storedBy(*store));
-
-    // Nothing is replaced while twins are being made, since the lanes describe the function as it was.
-    std::vector<std::pair<Op*, Value*>> derivatives;
-    for (Op* cast : casts) {
-      Value* integer = cast->operand(0);
-      Lane lane{cast->result()->type(), 0};
-      if (lanes_.isWord(cast->result()) || lanes_.isPlain(integer) || !lanes_.sourceOf(integer, lane)) continue;
-      derivatives.emplace_back(cast, converted(Builder(*cast), twinOf(integer, lane), lane.type));
-    }
-    for (const auto& [store, lanes] : stores)
-      if (!lanes.empty()) split(*store, lanes);
-    for (Op* step : steps) derivatives.emplace_back(step, function_.integer(step->result()->type(), 0));
-    for (auto [op, derivative] : derivatives) {
+    for (Op* op : collect(function_.body(), [](const Op&) { return true; })) visit(*op);
+    for (auto [op, derivative] : derivatives_) {
       Op& surrogate = Builder::after(*op).create(Surrogate, {derivative, derivative}, {derivative->type()});
       op->result()->replaceUsesWith(surrogate.result());
       surrogate.setOperand(0, op->result());
     }
-    for (const auto& [store, lanes] : stores)
-      if (!lanes.empty()) store->erase();
+    for (auto [op, word] : replacements_) op->replaceWith(word ? Values{word} : Values{});
   }
 
  private:
+  void visit(Op& op) {
+    if (op.is(Load) && !lanes_.isPlain(op.result())) {
+      if (std::vector<Lane> lanes = lanes_.loadedBy(op); !lanes.empty())
+        replacements_.emplace_back(&op, join(op, lanes));
+    } else if (op.is(Store) && !lanes_.isPlain(op.operand(1))) {
+      if (std::vector<Lane> lanes = lanes_.storedBy(op); !lanes.empty()) split(op, lanes);
+    } else if (op.is(Bitcast) && !lanes_.isWord(op.result())) {
+      if (Value* twin = twinAs(op, op.operand(0), op.result()->type())) derivatives_.emplace_back(&op, twin);
+    } else if (op.is(AtomicSMax) || op.is(AtomicSMin) || op.is(AtomicUMax) || op.is(AtomicUMin)) {
+      offerAsFloat(op);
+    } else if (op.isPure() && isInteger(op.result()->type()) && lanes_.isStepwise(op.result())) {
+      derivatives_.emplace_back(&op, function_.integer(op.result()->type(), 0));
+    }
+  }
+
+  /// The twin of a whole integer, for use by `user`. Null if it needs none, or has none.
+  Value* twinAs(Op& user, Value* integer, Type type) {
+    Lane lane{type, 0};
+    if (lanes_.isPlain(integer) || !lane.fills(integer->type()) || !lanes_.sourceOf(integer, lane)) return nullptr;
+    return converted(Builder(user), twinOf(integer, lane), type);
+  }
+
+  void offerAsFloat(Op& atomic) {
+    Builder at(atomic);
+    Value* bits = atomic.operand(1);
+    Value* twin = twinAs(atomic, bits, derivativeType(bits->type()));
+    if (!twin) return;
+    atomic.setOperand(1,
+                      at.cast(Bitcast, at.emit(Surrogate, {at.cast(Bitcast, bits, twin->type()), twin}), bits->type()));
+  }
+
+  Value* partOf(Op& load, Lane lane) {
+    Value*& part = parts_[{&load, lane}];
+    if (!part) part = accessPart(Builder(load), load, lane.first, lane.type).result();
+    return part;
+  }
+
+  /// A word that is put together from its floats leaves each of them read once, which spares its gradient an atomic.
+  Value* join(Op& load, const std::vector<Lane>& lanes) {
+    Builder at(load);
+    Type type = load.result()->type();
+    Expr word(at, at.zero(integerLike(type)));
+    for (Lane lane : lanes) {
+      Value* bits = at.cast(Bitcast, partOf(load, lane), integerLike(lane.type));
+      word = word | word.with(at.resize(bits, word.type(), false)).apply(Shl, lane.first);
+    }
+    return isFloat(type) ? word.cast(Bitcast, type) : word;
+  }
+
   void split(Op& store, const std::vector<Lane>& lanes) {
     Builder at(store);
     Value* integer = store.operand(1);
@@ -89,10 +120,12 @@ class Unpacker {
       auto lane = std::ranges::find(lanes, first, &Lane::first);
       Type type = lane != lanes.end() ? lane->type : Type::I16;
       Value* part = extract(at, integer, first, type);
-      Value* twin = isFloat(type) ? converted(at, twinOf(integer, *lane), type) : extractAtSource(at, integer, first, type);
+      Value* twin =
+          isFloat(type) ? converted(at, twinOf(integer, *lane), type) : extractAtSource(at, integer, first, type);
       accessPart(at, store, first, type, at.emit(Surrogate, {part, twin}));
       first += static_cast<int>(bitWidth(type));
     }
+    replacements_.emplace_back(&store, nullptr);
   }
 
   /// As `extract`, but from before the bits were packed, so that they do not depend on their neighbours.
@@ -121,7 +154,8 @@ class Unpacker {
     Builder at = afterDefinitionOf(integer);
     auto exact = [&] { return converted(at, extract(at, integer, lane.first, lane.type), type); };
     std::optional<LaneSource> source = lanes_.sourceOf(integer, lane);
-    if (!source) return twins_[{integer, lane}] = converted(at, extractAtSource(at, integer, lane.first, lane.type), type);
+    if (!source)
+      return twins_[{integer, lane}] = converted(at, extractAtSource(at, integer, lane.first, lane.type), type);
     if (source->root == integer && source->lane == lane) return twins_[{integer, lane}] = twinOfRoot(integer, lane);
 
     Expr twin(at, twinOf(source->root, source->lane));
@@ -145,7 +179,7 @@ class Unpacker {
     };
     switch (op.opcode()) {
       case Bitcast: return lanes_.isWord(op.operand(0)) ? twin(op.operand(0)) : converted(at, op.operand(0), type);
-      case Load: return converted(at, accessPart(at, op, lane.first, lane.type).result(), type);
+      case Load: return converted(at, partOf(op, lane), type);
       case Select: return choose(op.operand(0), op.operand(1), op.operand(2));
       case Surrogate: {
         Value* exact = converted(at, extract(at, op.operand(0), lane.first, lane.type), type);
@@ -177,6 +211,8 @@ class Unpacker {
   Function& function_;
   Lanes lanes_;
   std::map<std::pair<const Value*, Lane>, Value*> twins_;
+  std::map<std::pair<const Op*, Lane>, Value*> parts_;
+  std::vector<std::pair<Op*, Value*>> derivatives_, replacements_;
 };
 
 /// Whether any float could get into an integer, or into a float of another type.
@@ -184,7 +220,8 @@ bool reinterpretsFloats(const Function& function) {
   analysis::Origins origins(function);
   std::map<const Value*, std::set<Type>> types;
   for (const Value* parameter : function.body().arguments())
-    for (const Layout::Field& field : function.buffer(parameter->index()).layout.fields) types[parameter].insert(field.type);
+    for (const Layout::Field& field : function.buffer(parameter->index()).layout.fields)
+      types[parameter].insert(field.type);
   bool mayDo = false;
   walk(function.body(), [&](const Op& op) {
     mayDo |= op.is(Bitcast) || op.is(Copy);

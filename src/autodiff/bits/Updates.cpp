@@ -34,13 +34,16 @@ class Tables {
   /// Zeros that last from `before` until `free` is called.
   Value* allocate(const Builder& before, Value* bytes, const std::string& what) {
     Attributes attributes{.flags = flag::Zeroed, .stride = byteSize(type)};
-    return named(allocations_.emplace_back(before.create(Alloc, {sizeFor(before, bytes)}, {Type::Ptr}, attributes).result()), what);
+    return named(
+        allocations_.emplace_back(before.create(Alloc, {sizeFor(before, bytes)}, {Type::Ptr}, attributes).result()),
+        what);
   }
 
   Value* declareShared(const std::string& what) const {
     Op& array = *updates_.object->op();
     Builder at = Builder::after(array);
-    return named(at.create(Shared, {sizeFor(at, array.operand(0))}, {Type::Ptr}, {.stride = byteSize(type)}).result(), what);
+    return named(at.create(Shared, {sizeFor(at, array.operand(0))}, {Type::Ptr}, {.stride = byteSize(type)}).result(),
+                 what);
   }
 
   void free(const Builder& at) const {
@@ -73,7 +76,8 @@ class Tables {
   }
   void setElement(const Builder& at, Value* index, Value* value, Value* derivative) const {
     Value* result = at.emit(Surrogate, {value, derivative});
-    at.store(element(at, updates_.object, index), type == updates_.type ? result : at.cast(FloatCast, result, updates_.type));
+    at.store(element(at, updates_.object, index),
+             type == updates_.type ? result : at.cast(FloatCast, result, updates_.type));
   }
 
   Type type;
@@ -124,7 +128,7 @@ Value* floatsIn(const Builder& at, Value* bytes, Type type) { return Expr(at, by
 void findPeaks(Op& launch, const Updates& updates, const Contest& contest) {
   Cloner cloner(launch.function());
   Op& rehearsal = cloner.clone(launch, Builder(launch));
-  rehearsal.attributes.text += "_peaks";
+  rehearsal.attributes.text = "find_" + contest.peaks->name;
   Replay replay(rehearsal, analysis::Origins(launch.function()));
   for (const Op* original : updates.atomics) {
     Op& atomic = *cloner[original->result()]->op();
@@ -187,7 +191,8 @@ void shareProducts(Op& launch, const Updates& updates, Value* bytes) {
     Builder at(*atomic);
     Value *index = tables.indexOf(at, atomic->operand(0)), *factor = asFull(at, atomic->operand(1));
     Op& choice = at.createIf(Expr(at, factor).equals(0));
-    Builder zero = Builder::atEnd(choice.region(0)).at(at.location), other = Builder::atEnd(choice.region(1)).at(at.location);
+    Builder zero = Builder::atEnd(choice.region(0)).at(at.location),
+            other = Builder::atEnd(choice.region(1)).at(at.location);
     tables.add(zero, counts, index, zero.number(tables.type, 1));
     tables.add(zero, zeros, index, factor);
     tables.add(zero, squares, index, zero.emit(FMul, {factor, factor}));
@@ -231,7 +236,8 @@ void shareExtremaInBlock(Op& barrier, const Updates& updates) {
   phase([&](const Builder& b, const Offer& offer) {
     Value* initial = b.load(updates.type, tables.element(b, updates.object, offer.index));
     b.store(tables.element(b, contest.peaks, offer.index), stopped(b, initial));
-    for (Value* table : {contest.sums, contest.counts}) b.store(tables.cell(b, table, offer.index), b.zero(tables.type));
+    for (Value* table : {contest.sums, contest.counts})
+      b.store(tables.cell(b, table, offer.index), b.zero(tables.type));
   });
   phase([&](const Builder& b, const Offer& offer) { contest.enter(b, offer.atomic, offer.index, offer.operand); });
   phase([&](const Builder& b, const Offer& offer) { contest.claim(b, offer.index, offer.number); });

@@ -2,24 +2,13 @@
 
 #include <algorithm>
 
+#include "autodiff/Elementwise.h"
 #include "autodiff/Shadows.h"
 #include "ir/Expr.h"
 
 namespace unweave::autodiff {
 
 using namespace ir;
-
-namespace {
-
-constexpr int kThreadsPerBlock = 256;
-
-Builder openLaunch(const Builder& at, std::string name, Value* blocks, int threads) {
-  Value* one = at.integer(Type::I64, 1);
-  Values shape{blocks, one, one, at.integer(Type::I64, threads), one, one, at.zero(Type::I64)};
-  return Builder::atEnd(at.create(Opcode::Launch, shape, {}, {.text = std::move(name)}).addRegion()).at(at.location);
-}
-
-}  // namespace
 
 void emitAddBuffer(const Builder& at, Value* to, Value* from, Value* bytes, const Layout& layout, Value* offset) {
   auto sizeOf = [](const Layout::Field& field) { return byteSize(field.type); };
@@ -32,22 +21,12 @@ void emitAddBuffer(const Builder& at, Value* to, Value* from, Value* bytes, cons
   if (word == byteSize(Type::F16) && filled > layout.size)
     refuse(at.location, "cannot differentiate a copy of memory that holds halves among other floats",
            "give each type an allocation of its own");
-  Expr count = Expr(at, bytes) / word;
-  count.value()->name = "count";
-  Builder kernel =
-      openLaunch(at, "add_gradient", (count + (kThreadsPerBlock - 1)) / kThreadsPerBlock, kThreadsPerBlock);
-  auto coordinate = [&](Opcode opcode) {
-    return Expr(kernel, kernel.coordinate(opcode, 0)).cast(Opcode::ZExt, Type::I64);
-  };
-  Expr i = coordinate(Opcode::BlockIdx) * kThreadsPerBlock + coordinate(Opcode::ThreadIdx);
-  i.value()->name = "i";
-
-  auto add = [&](const Builder& b, Type type) {
-    Value* sum = b.ptrAdd(to, i, word);
-    Value* term = accessShadow(b, Opcode::Load, {b.ptrAdd(from, i, word)}, type);
-    accessShadow(b, Opcode::AtomicAdd, {sum, term, b.boolean(true)}, type, {.flags = flag::Gradient});
-  };
-  kernel.ifThen(i < i.with(count), [&](const Builder& inside) {
+  emitElementwise(at, "add_gradient", Expr(at, bytes) / word, [&](const Builder& inside, Value* i) {
+    auto add = [&](const Builder& b, Type type) {
+      Value* sum = b.ptrAdd(to, i, word);
+      Value* term = accessShadow(b, Opcode::Load, {b.ptrAdd(from, i, word)}, type);
+      accessShadow(b, Opcode::AtomicAdd, {sum, term, b.boolean(true)}, type, {.flags = flag::Gradient});
+    };
     if (isDense) return add(inside, layout.fields[0].type);
     Expr position =
         (Expr(inside, i) * word + Expr(inside, offset)).apply(Opcode::URem, static_cast<double>(layout.size));
