@@ -81,9 +81,10 @@ def dtype_named(code: str) -> np.dtype[Any]:
     if code != _BFLOAT16:
         return np.dtype(code)
     try:
-        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+        importlib.import_module("ml_dtypes")  # which teaches NumPy the name
     except ImportError:
         raise ArgumentError("error: NumPy has no bfloat16 of its own\nhelp: install ml_dtypes") from None
+    return np.dtype(code)
 
 
 def fields_of(array: Any) -> list[tuple[str, int, str, int]]:
