@@ -71,6 +71,8 @@ struct EmitOptions {
   std::vector<std::pair<std::string, std::string>> aliases;
   /// The most states of each loop that a thread keeps, from 2 to 255. By default it follows from their size.
   std::optional<int64_t> checkpoints;
+  /// As in VjpOptions. By default the launcher asks how much memory is free.
+  std::optional<int64_t> memoryBudget;
 };
 
 /// Turns the cotangents of one run's outputs into gradients, any number of times.

@@ -162,9 +162,10 @@ nb::str listing(const Entry& entry, const std::optional<std::pair<nb::tuple, nb:
 
 nb::str emitCuda(const Entry& entry, ListingOptions::Mode mode, std::optional<Names> wrt, bool overwrite,
                  std::optional<Extents> block, std::vector<std::pair<std::string, std::string>> aliases,
-                 std::optional<int64_t> checkpoints) {
-  return exportText(withoutGil(
-      [&] { return entry.emitCuda({mode, std::move(wrt), overwrite, block, std::move(aliases), checkpoints}); }));
+                 std::optional<int64_t> checkpoints, std::optional<int64_t> memoryBudget) {
+  return exportText(withoutGil([&] {
+    return entry.emitCuda({mode, std::move(wrt), overwrite, block, std::move(aliases), checkpoints, memoryBudget});
+  }));
 }
 
 void bindEntry(nb::module_& core) {
@@ -201,7 +202,7 @@ void bindEntry(nb::module_& core) {
       .def("check", &check, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("explain", &explain, nb::arg(), nb::arg(), nb::arg().none())
       .def("emit_cuda", &emitCuda, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),
-           nb::arg().none())
+           nb::arg().none(), nb::arg().none())
       .def("listing", &listing, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
 }
 

@@ -124,6 +124,7 @@ def _emit_options(parser: argparse.ArgumentParser) -> None:
     add("--block", type=_extents, metavar="SIZE", help="serve only this shape of block, such as 256 or 16x16")
     add("--alias", action="append", default=[], metavar="A=B", help="these two pointers will be given one buffer")
     add("--checkpoints", type=int, metavar="COUNT", help="the most states of each loop that a thread keeps")
+    add("--memory-budget", type=int, metavar="BYTES", help="the most that the checkpoints of host loops take")
     add("-o", dest="output", metavar="FILE", help="write there, instead of to standard output")
 
 

@@ -98,6 +98,7 @@ def grad(options: Namespace) -> int:
         block=options.block,
         alias=[split_assignment(pair) for pair in options.alias],
         checkpoints=options.checkpoints,
+        memory_budget=options.memory_budget,
     )
     if options.output is None:
         print(text, end="")

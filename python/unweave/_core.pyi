@@ -111,6 +111,7 @@ class Entry:
         block: list[int] | None,
         aliases: list[tuple[str, str]],
         checkpoints: int | None,
+        memory_budget: int | None,
         /,
     ) -> str: ...
     def listing(

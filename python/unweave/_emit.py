@@ -1,4 +1,4 @@
-"""CUDA source for a kernel or its derivative."""
+"""CUDA source for an entry or its derivative."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -24,12 +24,14 @@ def emit_cuda(
     block: Extents | None = None,
     alias: Mapping[str, str] | Iterable[tuple[str, str]] = (),
     checkpoints: int | None = None,
+    memory_budget: int | None = None,
 ) -> str:
     """Returns a self-contained .cu file, whose first comment says how to call it.
 
     `mode` is "primal", "forward" or "reverse", and `wrt` is as for `vjp`. `overwrite` stores the gradients of inputs
     instead of adding to them. `block` fixes the shape of the block. `alias={"a": "b"}` says that two pointers will be
-    given one buffer. `checkpoints` caps the states of each loop that a thread keeps.
+    given one buffer. `checkpoints` caps the states of each loop that a thread keeps, and `memory_budget` the bytes
+    that the checkpoints of host loops take.
     """
     if not isinstance(mode, str) or mode not in _core.Mode.__members__:
         raise ArgumentError(f"there is no mode {mode!r}\nhelp: the modes are: {', '.join(_core.Mode.__members__)}")
@@ -40,6 +42,7 @@ def emit_cuda(
         None if block is None else extents("block", block),
         _pairs(alias),
         whole_number("checkpoints", checkpoints, "states"),
+        whole_number("memory_budget", memory_budget, "bytes"),
     )
 
 

@@ -4,24 +4,16 @@
 
 #include <algorithm>
 
+#include "cuda/HostCode.h"
+#include "cuda/Launches.h"
+
 namespace unweave::cuda {
 
 using ir::Type;
 
-namespace {
-
-/// A variable such as a size_t, which overloads and templates can tell from the type that has its size and sign.
-Code lookalike(const std::string& name, const CType& type) {
-  Code code = prefixed("(" + type.spelling() + ")", {name}, type);
-  code.narrow = std::make_shared<Code>(Code{name, type});
-  return code;
-}
-
-}  // namespace
-
 Convention::Convention(const Subject& subject, Derivatives kind, const Indices& counted, Names& fileNames,
                        Writer& types)
-    : subject_(subject), kind_(kind), bindings_(ir::launch_operand::Count) {
+    : subject_(subject), kind_(kind), bindings_(subject.isKernel ? ir::launch_operand::Count : 0) {
   Declarations declarations(fileNames, types);
   for (const ir::SourceType& type : subject.parameters) sources_.emplace_back(declarations.elementOf(type), "");
   std::vector<Code> globals = declarations.defineGlobals(subject.globals);
@@ -31,14 +23,8 @@ Convention::Convention(const Subject& subject, Derivatives kind, const Indices& 
   addSourceParameters(declarations);
   for (size_t i = 0; i < globals.size(); ++i)
     bindings_.push_back({globals[i], std::to_string(subject.globals[i].initial.size()), true});
-  grid_ = names_.claim("grid");
-  block_ = names_.claim("block");
-  sharedBytes_ = names_.claim("shared_bytes");
+  if (subject.isKernel) addLaunchShape();
   stream_ = names_.claim("stream");
-  for (unsigned i = 0; i < ir::launch_operand::SharedBytes; ++i)
-    bindings_[i].code =
-        cast({fmt::format("{}.{}", i < 3 ? grid_ : block_, "xyz"[i % 3]), {Type::I32, true}}, {Type::I64});
-  bindings_[ir::launch_operand::SharedBytes].code = lookalike(sharedBytes_, {Type::I64, true});
 
   for (unsigned index : counted) {
     Binding& buffer = bindings_[index];
@@ -60,10 +46,20 @@ void Convention::addSourceParameters(Declarations& declarations) {
          isRecord ? element->fields : std::vector<Element::Field>{{0, declarations.scalarOf(type)}}) {
       leaves_[bindings_.size()] = {i, field.path};
       bool isLookalike = field.type.type == Type::I64 && !isRecord && element->fields.empty();
-      bindings_.push_back({isLookalike ? lookalike(name, field.type) : Code{name + field.path, field.type}});
+      bindings_.push_back({isLookalike ? lookalike({name, field.type}) : Code{name + field.path, field.type}});
     }
     if (type.kind == ir::SourceType::Kind::Pointer) element = Element::of(declarations.scalarOf(type));
   }
+}
+
+void Convention::addLaunchShape() {
+  grid_ = names_.claim("grid");
+  block_ = names_.claim("block");
+  sharedBytes_ = names_.claim("shared_bytes");
+  for (unsigned i = 0; i < ir::launch_operand::SharedBytes; ++i)
+    bindings_[i].code =
+        cast({fmt::format("{}.{}", i < 3 ? grid_ : block_, "xyz"[i % 3]), {Type::I32, true}}, {Type::I64});
+  bindings_[ir::launch_operand::SharedBytes].code = lookalike({sharedBytes_, {Type::I64, true}});
 }
 
 void Convention::addDerivative(unsigned index) {
@@ -85,8 +81,9 @@ void Convention::addDerivative(unsigned index) {
 }
 
 std::vector<std::string> Convention::parameters(bool withDerivatives) const {
-  std::vector<std::string> list = {"dim3 " + grid_, "dim3 " + block_, "size_t " + sharedBytes_,
-                                   "cudaStream_t " + stream_};
+  std::vector<std::string> list;
+  if (subject_.isKernel) list = {"dim3 " + grid_, "dim3 " + block_, "size_t " + sharedBytes_};
+  list.push_back("cudaStream_t " + stream_);
   for (const auto& [element, name] : sources_) list.push_back(element->name + " " + name);
   for (const Derivative& derivative : derivatives_)
     if (withDerivatives) list.push_back(derivative.whole.code.type.spelling() + " " + derivative.whole.code.text);
@@ -116,7 +113,8 @@ void Convention::writeChecks(bool withDerivatives, Helpers& helpers, Writer& out
 }
 
 void Convention::writeReturnIfEmpty(Writer& out) const {
-  out.line(fmt::format("if ({0}.x == 0 || {0}.y == 0 || {0}.z == 0) return cudaSuccess;", grid_));
+  if (subject_.isKernel)
+    out.line(fmt::format("if ({0}.x == 0 || {0}.y == 0 || {0}.z == 0) return cudaSuccess;", grid_));
 }
 
 std::string Convention::threadCount() const {
@@ -153,8 +151,8 @@ std::vector<std::string> Convention::explanations() const {
   return sentences;
 }
 
-Launcher Convention::launcher(const std::string& name, bool withDerivatives, const std::optional<Binding>& log) const {
-  Launcher launcher{name, stream_, subject_.limits, bindings_, names_};
+Launcher Convention::launcher(const std::string& name, bool withDerivatives, const std::vector<Binding>& extra) const {
+  Launcher launcher{name, stream_, subject_.limits, bindings_, names_, kind_ == Derivatives::Tangents ? "_jvp" : ""};
   std::vector<Binding> addresses;
   for (unsigned index : withDerivatives ? subject_.shadowed() : Indices{}) {
     const std::string& path = derivativeAt_.at(index).second;
@@ -166,14 +164,12 @@ Launcher Convention::launcher(const std::string& name, bool withDerivatives, con
     launcher.bindings.push_back(binding);
     if (!isBuffer(index)) addresses.push_back(binding);
   }
-  if (log) launcher.bindings.push_back(*log);
+  launcher.bindings.insert(launcher.bindings.end(), extra.begin(), extra.end());
   launcher.bindings.insert(launcher.bindings.end(), addresses.begin(), addresses.end());
 
   // A derivative needs more registers than its source, and must still launch with any block that the source does.
-  constexpr unsigned kLargestBlock = 1024;
-  if (withDerivatives || log)
+  if (withDerivatives || !extra.empty() || !subject_.isKernel)
     launcher.limits = {subject_.limits.mostThreads == 0 ? kLargestBlock : subject_.limits.mostThreads};
-  if (const auto& block = subject_.block) launcher.limits.mostThreads = (*block)[0] * (*block)[1] * (*block)[2];
   return launcher;
 }
 

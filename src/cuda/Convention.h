@@ -21,13 +21,14 @@ class Convention {
   /// A sentence on each derivative and each count.
   std::vector<std::string> explanations() const;
 
-  /// The bindings are for the entry's parameters, then any derivatives, then `log`, then the addresses of scalars.
-  Launcher launcher(const std::string& name, bool withDerivatives, const std::optional<Binding>& log = {}) const;
+  /// The bindings are for the entry's parameters, then any derivatives, then `extra`, then the addresses of scalars.
+  Launcher launcher(const std::string& name, bool withDerivatives, const std::vector<Binding>& extra = {}) const;
   const Binding& binding(unsigned index) const { return bindings_[index]; }
   /// The whole that a derivative is part of.
   const Binding& derivativeOf(unsigned index) const { return derivatives_[derivativeAt_.at(index).first].whole; }
   Names& names() { return names_; }
   const std::string& stream() const { return stream_; }
+  /// Of a kernel.
   std::string threadCount() const;
 
  private:
@@ -42,6 +43,7 @@ class Convention {
   };
 
   void addSourceParameters(Declarations& declarations);
+  void addLaunchShape();
   void addDerivative(unsigned index);
   bool isBuffer(unsigned index) const { return subject_.entry.parameter(index)->type() == ir::Type::Ptr; }
   std::string explain(const Derivative& derivative) const;

@@ -58,12 +58,12 @@ bool isNegativeLiteral(const Value* value) {
 
 }  // namespace
 
-Expressions::Expressions(const Function& function, Target target, Helpers& helpers)
+Expressions::Expressions(const Function& function, Target target, Helpers& helpers, Typing::Declared declared)
     : target_(target),
       helpers_(helpers),
       origins_(function),
       intervals_(function),
-      typing_(function, origins_, intervals_),
+      typing_(function, origins_, intervals_, std::move(declared)),
       variables_(function) {
   if (isOnDevice()) keptApart_ = sumsToKeepApart(function, origins_);
 }

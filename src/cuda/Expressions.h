@@ -13,7 +13,7 @@ enum class Target : uint8_t { Host, Device, Nvrtc };
 /// Writes the values of a function in print form as C++, with the meaning that Ops.def gives them.
 class Expressions {
  public:
-  Expressions(const ir::Function& function, Target target, Helpers& helpers);
+  Expressions(const ir::Function& function, Target target, Helpers& helpers, Typing::Declared declared = {});
 
   /// Says what stands for a parameter or a variable from now on.
   void bind(const ir::Value* value, Code code) { bound_[value] = std::move(code); }

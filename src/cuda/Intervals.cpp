@@ -96,7 +96,7 @@ bool Intervals::fitsSigned(const Op& op) const {
 
 Interval Intervals::compute(const Op& op) const {
   Type type = op.result()->type();
-  if (op.operands().empty()) return ofCoordinate(op);
+  if (op.operands().empty()) return op.has(trait::DeviceOnly) ? ofCoordinate(op) : ofType(type);
   if (op.is(Separable)) return ofSeparable(op);
   Interval a = of(op.operands().front()), b = of(op.operands().back());
   if (op.is(Specialize)) return a;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/Loops.h"
+#include "analysis/Origins.h"
 #include "cuda/Intervals.h"
 #include "ir/Builder.h"
 
@@ -47,6 +48,7 @@ Value* asIntegerTest(Op& op) {
 
 /// The bounds are whole numbers, among which the sign of a zero does not matter.
 Value* simpler(Op& op, const Intervals& intervals) {
+  if (op.operands().empty()) return nullptr;
   Value *result = op.result(), *x = op.operands().front(), *y = op.operands().back();
   Interval range = intervals.of(result), a = intervals.of(x), b = intervals.of(y);
   bool isTest = result->type() == Type::Bool;
@@ -73,8 +75,9 @@ Value* simpler(Op& op, const Intervals& intervals) {
 bool isOnHost(const Op& op) { return !op.parentOp() || (!op.parentOp()->is(Launch) && isOnHost(*op.parentOp())); }
 
 /// Returns whether anything changed.
-bool foldOnce(Function& host) {
-  Intervals intervals(host, shapeOf(host, 1)), usual(host, shapeOf(host, 2));
+bool foldOnce(Function& host, bool takesShape) {
+  Intervals intervals(host, takesShape ? shapeOf(host, 1) : Intervals::Map{});
+  Intervals usual(host, takesShape ? shapeOf(host, 2) : Intervals::Map{});
   std::vector<std::pair<Op*, Value*>> replacements;
   for (Op* op :
        collect(host.body(), [](const Op& op) { return op.isPure() && isOnHost(op) && !op.result()->isUnused(); })) {
@@ -87,20 +90,27 @@ bool foldOnce(Function& host) {
   return !replacements.empty();
 }
 
+/// Tells a test that picks between twins from the source's own branches.
+bool isTestOfTwins(const Op& branch) {
+  Values conjuncts;
+  addConjuncts(branch.operand(0), conjuncts);
+  return std::ranges::any_of(conjuncts, [](const Value* test) { return test->definedBy(Specialize); });
+}
+
 /// The branches that send a launch here when the test for a faster version of it fails, innermost first.
 std::vector<Op*> failedTestsOf(const Op& launch) {
   std::vector<Op*> branches;
   for (const Op* inner = &launch; Op* branch = inner->parentOp(); inner = branch)
-    if (branch->is(If) && &inner->parent() == &branch->region(1) && !collect(branch->region(0), Launch).empty())
+    if (branch->is(If) && &inner->parent() == &branch->region(1) && isTestOfTwins(*branch) &&
+        !collect(branch->region(0), Launch).empty())
       branches.push_back(branch);
   return branches;
 }
 
 /// The other tests are of how threads share memory.
 bool isOfIndexWidth(const Op& branch) {
-  Values conjuncts;
-  addConjuncts(branch.operand(0), conjuncts);
-  return std::ranges::none_of(conjuncts, [](const Value* test) { return test->definedBy(Specialize); });
+  const Op* test = branch.operand(0)->definedBy(Specialize);
+  return test && !test->attributes.text.empty();
 }
 
 void replaceUsesIn(const Region& region, const Value* old, Value* replacement) {
@@ -134,8 +144,20 @@ void fixBlockShape(Function& entry, const std::array<unsigned, 3>& block) {
     size->replaceWith({entry.integer(Type::I32, block[size->attributes.axis])});
 }
 
-void foldLaunchTests(Function& host) {
-  while (foldOnce(host)) {
+std::optional<std::array<unsigned, 3>> fixedBlockOf(const Op& launch) {
+  std::array<unsigned, 3> block{};
+  int64_t room = kLargestBlock;
+  for (unsigned axis = 0; axis < 3; ++axis) {
+    const Value* size = launch.operand(launch_operand::Block + axis);
+    if (!size->isConstant() || size->asInteger() < 1 || size->asInteger() > room) return std::nullopt;
+    block[axis] = size->asInteger();
+    room /= block[axis];
+  }
+  return block;
+}
+
+void foldLaunchTests(Function& host, bool takesShape) {
+  while (foldOnce(host, takesShape)) {
   }
   for (Op* flag : collect(host.body(), Specialize)) {
     Values conjuncts;
@@ -147,14 +169,12 @@ void foldLaunchTests(Function& host) {
 void dropNeedlessNarrowing(Function& host) {
   auto isCostly = [](const Op& op) {
     bool isWide = op.info().shape == Shape::IntBinary && op.result()->type() == Type::I64;
-    return isWide && (op.info().cost > 1 || analysis::loopDepth(op) != 0);
+    const Op* launch = analysis::launchAround(op);
+    return isWide && launch && (op.info().cost > 1 || analysis::loopDepth(op) > analysis::loopDepth(*launch));
   };
-  for (const Op* launch : collect(host.body(), Launch)) {
-    std::vector<Op*> branches = failedTestsOf(*launch);
-    if (!branches.empty() && branches[0] == launch->parentOp() && isOfIndexWidth(*branches[0]) &&
-        collect(launch->region(), isCostly).empty())
-      branches[0]->setOperand(0, host.boolean(false));
-  }
+  for (Op* branch : collect(host.body(), If))
+    if (isOfIndexWidth(*branch) && collect(branch->region(1), isCostly).empty())
+      branch->setOperand(0, host.boolean(false));
 }
 
 void mergeSpecializations(Function& host) {
@@ -171,7 +191,7 @@ void mergeSpecializations(Function& host) {
       replaceUsesIn(launch->region(), flag, flags.size() == 1 ? merged : inside.emit(Or, {merged, flag}));
   }
   for (Op* flag : all) {
-    if (flag->operand(0)->op()) flag->operand(0)->name = flag->result()->name;
+    if (flag->operand(0)->op() && flag->attributes.text.empty()) flag->operand(0)->name = flag->result()->name;
     flag->replaceWith({flag->operand(0)});
   }
 }
@@ -201,6 +221,10 @@ void passDerivativeByAddress(Value* derivative, const Value* scalar) {
       Value* tangent = Builder::atStart(launch->region()).at(launch->location).load(scalar->type(), pointer);
       replaceUsesIn(launch->region(), derivative, tangent);
     }
+    if (derivative->isUnused()) return;
+    Value* onHost = Builder::atStart(host.body()).at({}).load(scalar->type(), pointer);
+    onHost->name = derivative->name + "_value";
+    derivative->replaceUsesWith(onHost);
     return;
   }
   Type type = isHalf(scalar->type()) ? Type::F32 : scalar->type();

@@ -8,9 +8,14 @@ namespace unweave::cuda {
 /// Makes the block's shape a constant, in the launch and in its kernel.
 void fixBlockShape(ir::Function& entry, const std::array<unsigned, 3>& block);
 
+constexpr unsigned kLargestBlock = 1024;
+
+/// The shape of the launch's block, if that is a valid constant.
+std::optional<std::array<unsigned, 3>> fixedBlockOf(const ir::Op& launch);
+
 /// Drops the parts of the tests before a launch that CUDA's limits settle. A `specialize` that can hold only for one
-/// block or one thread along x becomes false. Simplify afterwards.
-void foldLaunchTests(ir::Function& host);
+/// block or one thread along x becomes false. `takesShape` is true of a kernel entry. Simplify afterwards.
+void foldLaunchTests(ir::Function& host, bool takesShape);
 
 /// Undoes narrowIndices where a kernel has no 64-bit division and no 64-bit arithmetic in a loop: a second copy of its
 /// text would save a few instructions. Simplify afterwards.

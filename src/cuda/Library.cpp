@@ -2,15 +2,12 @@
 
 #include <algorithm>
 
+#include "cuda/HostHelpers.h"
+
 namespace unweave::cuda {
 namespace {
 
 using ir::Opcode;
-
-struct Helper {
-  std::string_view name;
-  std::string_view definition;
-};
 
 constexpr Helper kHelpers[] = {
     {"zmul", R"(
@@ -101,7 +98,7 @@ inline __device__ double digamma(double x) {
 )"},
     {"load_unaligned", R"(
 template <class T>
-__device__ T load_unaligned(const void* from) {
+__host__ __device__ T load_unaligned(const void* from) {
   T value;
   memcpy(&value, from, sizeof value);
   return value;
@@ -109,7 +106,7 @@ __device__ T load_unaligned(const void* from) {
 )"},
     {"store_unaligned", R"(
 template <class T>
-__device__ void store_unaligned(void* to, T value) {
+__host__ __device__ void store_unaligned(void* to, T value) {
   memcpy(to, &value, sizeof value);
 }
 )"},
@@ -146,69 +143,6 @@ __device__ T swap_in(T* address, T value, bool exclusive) {
   return value;
 }
 )"},
-    {"store_one", R"(
-template <class T>
-__global__ void store_one(T* address, T value) {
-  *address = value;
-}
-)"},
-    {"separable", R"(
-// One part of an address: a stride, times a number whose range is `span` long.
-struct Digit {
-  double stride, span;
-};
-
-// Whether different digits always give addresses that lie `width` or more apart.
-inline bool separable(double width, std::initializer_list<Digit> digits) {
-  for (const Digit& digit : digits) {
-    const double stride = fabs(digit.stride);
-    double reach = width;
-    for (const Digit& finer : digits) {
-      if (&finer == &digit || finer.stride == 0 || fabs(finer.stride) > stride) continue;
-      reach += fabs(finer.stride * finer.span);
-    }
-    if (digit.span != 0 && !(reach <= stride && stride < 9e15)) return false;
-  }
-  return true;
-}
-)"},
-    {"are_distinct", R"(
-// Whether each written buffer starts where no other buffer does. Null stands for no buffer.
-inline bool are_distinct(std::initializer_list<const void*> written, std::initializer_list<const void*> read) {
-  for (const void* buffer : written) {
-    int count = 0;
-    for (const void* other : written) count += other == buffer;
-    for (const void* other : read) count += other == buffer;
-    if (buffer && count > 1) return false;
-  }
-  return true;
-}
-)"},
-    {"Scratch", R"(
-// Device memory that is allocated and freed in the order of a stream.
-struct Scratch {
-  explicit Scratch(cudaStream_t order) : stream(order) {}
-  Scratch(const Scratch&) = delete;
-  ~Scratch() {
-    if (data) cudaFreeAsync(data, stream);
-  }
-
-  cudaError_t allocate(size_t bytes) { return bytes == 0 ? cudaSuccess : cudaMallocAsync(&data, bytes, stream); }
-
-  cudaStream_t stream;
-  void* data = nullptr;
-};
-)"},
-    {"zero_async", R"(
-inline cudaError_t zero_async(void* to, size_t bytes, cudaStream_t stream) {
-  return bytes == 0 ? cudaSuccess : cudaMemsetAsync(to, 0, bytes, stream);
-}
-)"},
-    {"copy_async", R"(
-inline cudaError_t copy_async(void* to, const void* from, size_t bytes, cudaStream_t stream) {
-  return bytes == 0 ? cudaSuccess : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream);
-}
-)"},
 };
 
 /// Each stands between spaces. Keywords are listed only if a name that we made up, or one of the user's, can become
@@ -216,13 +150,19 @@ inline cudaError_t copy_async(void* to, const void* from, size_t bytes, cudaStre
 constexpr std::string_view kReserved =
     " this new delete class template operator int long short char float double bool void signed unsigned const auto if"
     " else for while do return break default switch case true false nullptr and or not xor std size_t dim3 Digit"
-    " threadIdx blockIdx blockDim gridDim warpSize min max printf assert memcpy error ";
+    " threadIdx blockIdx blockDim gridDim warpSize min max printf fprintf stderr assert memcpy memset error ";
 
 /// Besides the library.
 constexpr Opcode kCalls[] = {Opcode::Fma,   Opcode::FAbs, Opcode::FMin, Opcode::FMax,  Opcode::CopySign, Opcode::Sqrt,
                              Opcode::Floor, Opcode::Ceil, Opcode::Rint, Opcode::Round, Opcode::FTrunc};
 constexpr Opcode kHaveIntrinsics[] = {Opcode::Exp, Opcode::Exp10, Opcode::Log, Opcode::Log2, Opcode::Log10,
                                       Opcode::Sin, Opcode::Cos,   Opcode::Tan, Opcode::Pow};
+
+const Helper* helperNamed(std::string_view name) {
+  for (std::span<const Helper> table : {std::span<const Helper>(kHelpers), hostHelpers()})
+    if (auto found = std::ranges::find(table, name, &Helper::name); found != table.end()) return &*found;
+  return nullptr;
+}
 
 bool isCall(Opcode opcode) {
   return (ir::infoOf(opcode).traits & ir::trait::Library) || std::ranges::count(kCalls, opcode);
@@ -245,21 +185,21 @@ std::string mathFunction(const ir::Op& op, bool isOnDevice) {
 
 bool isReserved(std::string_view name) {
   return kReserved.find(" " + std::string(name) + " ") != std::string_view::npos || isMathFunction(name) ||
-         (name.ends_with('f') && isMathFunction(name.substr(0, name.size() - 1))) ||
-         std::ranges::count(kHelpers, name, &Helper::name) != 0;
+         (name.ends_with('f') && isMathFunction(name.substr(0, name.size() - 1))) || helperNamed(name) != nullptr;
 }
 
 std::string Helpers::use(std::string_view name) {
-  const Helper* helper = std::ranges::find(kHelpers, name, &Helper::name);
-  if (helper == std::end(kHelpers)) ir::internalError("there is no helper '" + std::string(name) + "'");
+  const Helper* helper = helperNamed(name);
+  if (!helper) ir::internalError("there is no helper '" + std::string(name) + "'");
   used_.insert(helper->name);
   return std::string(name);
 }
 
 std::string Helpers::definitions() const {
   std::string text;
-  for (const Helper& helper : kHelpers)
-    if (used_.contains(helper.name)) text += helper.definition;
+  for (std::span<const Helper> table : {std::span<const Helper>(kHelpers), hostHelpers()})
+    for (const Helper& helper : table)
+      if (used_.contains(helper.name)) text += helper.definition;
   return text;
 }
 

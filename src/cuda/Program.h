@@ -23,29 +23,33 @@ struct Binding {
   bool isGlobal = false;  ///< Then `code` is valid only on the device.
 };
 
+/// A kernel that has been written.
+struct WrittenKernel {
+  std::string name;
+  std::optional<size_t> templateParameter;
+  std::map<size_t, CType> passed;  ///< By the index of the parameter.
+};
+
 /// The parts of a file that all its launchers add to.
 struct FileParts {
   Names names;
   Helpers helpers;
   Writer kernels;
+  std::map<std::string, WrittenKernel> written;  ///< By all that tells one kernel from another.
 };
 
 struct Launcher {
   std::string name;
   std::string stream;
-  ir::LaunchLimits limits;
+  ir::LaunchLimits limits;  ///< For the kernels whose blocks have no fixed shape.
   std::vector<Binding> bindings;
   Names names;
+  std::string kernelSuffix;  ///< Follows the name of a kernel of the source.
+  std::string scratch;       ///< Its Scratch, if it has declared one already.
 };
 
 /// Writes the kernels to the file, and the statements that launch them to `out`. They return any error. The program is
 /// used up.
 void writeProgram(Program& program, const Launcher& launcher, FileParts& file, Writer& out);
-
-/// A statement that makes a call of the runtime, and returns its error.
-std::string checked(const std::string& call);
-
-/// Declares a variable that holds the address of a global, for the host, and returns it.
-Code addressOnHost(const Code& global, Names& names, Writer& out);
 
 }  // namespace unweave::cuda

@@ -6,6 +6,7 @@
 
 #include "cuda/Convention.h"
 #include "cuda/Halves.h"
+#include "cuda/HostCode.h"
 
 namespace unweave::cuda {
 namespace {
@@ -23,10 +24,15 @@ Indices measuredBy(const Program& program, const Subject& subject) {
   return measured;
 }
 
+std::string noteOnWaiting(const Program& program) {
+  return waitsForStream(*program.host) ? " It waits for the stream, to read values back." : "";
+}
+
 class File {
  public:
   File(const Subject& subject, Derivatives kind, const Indices& counted)
       : parts{.kernels = Writer(subject.entry.location.file)},
+        out(subject.entry.location.file),
         convention(subject, kind, counted, parts.names, types),
         subject_(subject) {}
 
@@ -49,7 +55,7 @@ class File {
 
   /// A launcher that does nothing but run its program.
   void writeLauncher(const std::string& name, Program& program, bool withDerivatives, const std::string& description) {
-    open(name, convention.parameters(withDerivatives), description);
+    open(name, convention.parameters(withDerivatives), description + noteOnWaiting(program));
     convention.writeChecks(withDerivatives, parts.helpers, out);
     convention.writeReturnIfEmpty(out);
     writeProgram(program, convention.launcher(name, withDerivatives), parts, out);
@@ -60,7 +66,8 @@ class File {
     Writer file;
     writeHeader(title, file);
     file.verbatim("#include <assert.h>\n" + includesForHalves(types.text() + parts.kernels.text() + out.text()) +
-                  "#include <cuda_runtime.h>\n#include <math.h>\n#include <stdio.h>\n#include <string.h>\n\n#include "
+                  "#include <cuda_runtime.h>\n#include <math.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include "
+                  "<string.h>\n\n#include "
                   "<initializer_list>\n");
     for (const std::string& part : {types.text(), "namespace {\n" + parts.helpers.definitions(), parts.kernels.text(),
                                     std::string("}  // namespace\n"), out.text()}) {
@@ -84,9 +91,10 @@ class File {
     file.comment("");
     Strings explanations = convention.explanations();
     file.comment(
-        fmt::format("After what would stand in <<<...>>> come the kernel's own arguments{} Every pointer is to device "
+        fmt::format("After {} come the {}'s own arguments{} Every pointer is to device "
                     "memory, and the "
                     "work is queued on the stream.",
+                    subject_.isKernel ? "what would stand in <<<...>>>" : "the stream", subject_.noun(),
                     explanations.empty() ? "." : ", and then those below."));
     for (const std::string& explanation : explanations) file.comment("  " + explanation, "    ");
     file.comment("");
@@ -100,9 +108,9 @@ class File {
         same.push_back(convention.binding(index).code.text + " must be " +
                        convention.binding(subject_.bufferOf[index]).code.text);
     const auto& block = subject_.block;
-    return fmt::format("{} No buffer that is written may overlap another{}.",
-                       block ? fmt::format("The block must be {} x {} x {}.", (*block)[0], (*block)[1], (*block)[2])
-                             : "The block may have any shape that the source allows.",
+    std::string shape = block ? fmt::format("The block must be {} x {} x {}. ", (*block)[0], (*block)[1], (*block)[2])
+                              : "The block may have any shape that the source allows. ";
+    return fmt::format("{}No buffer that is written may overlap another{}.", subject_.isKernel ? shape : "",
                        same.empty() ? "" : ", but " + joined(same, " and "));
   }
 
@@ -160,16 +168,15 @@ class ReverseFile {
     if (members().empty()) return out.line("struct " + type_ + " {};");
     out.open("struct " + type_);
     for (const auto& [index, name] : members_)
-      out.line(fmt::format("void* {} = nullptr;  // as it was before the kernel ran", name));
-    if (programs_.hasLog)
-      out.line(fmt::format("void* {} = nullptr;  // what depended on the order of the threads", log_));
+      out.line(fmt::format("void* {} = nullptr;  // as it was before the {} ran", name, subject_.noun()));
+    if (programs_.hasLog) out.line(fmt::format("void* {} = nullptr;  // what a second run might not find again", log_));
     out.close(";");
   }
 
   std::string allocate(const std::string& wish, const std::string& bytes) {
     std::string name = convention_.names().claim(wish);
-    out_.line(fmt::format("{} {}({});", helper("Scratch"), name, convention_.stream()));
-    out_.line(checked(fmt::format("{}.allocate({})", name, bytes)));
+    out_.line("void* " + name + ";");
+    out_.line(checked(fmt::format("{}.allocate(&{}, {})", scratch_, name, bytes)));
     return name;
   }
 
@@ -178,12 +185,17 @@ class ReverseFile {
   }
 
   void zero(const std::string& pointer, const std::string& bytes) {
-    out_.line(checked(fmt::format("{}({}, {}, {})", helper("zero_async"), pointer, bytes, convention_.stream())));
+    out_.line(checked(fmt::format("{}({}, 0, {}, {})", helper("fill_async"), pointer, bytes, convention_.stream())));
   }
 
-  void handOver(const std::string& member, const std::string& scratch) {
-    out_.line(fmt::format("{0}->{1} = {2}.data;", residuals_, member, scratch));
-    out_.line(scratch + ".data = nullptr;");
+  void handOver(const std::string& member, const std::string& memory) {
+    out_.line(fmt::format("{}->{} = {}.keep({});", residuals_, member, scratch_, memory));
+  }
+
+  void writeForwardProgram(const std::string& name, const std::vector<Binding>& log = {}) {
+    Launcher launcher = convention_.launcher(name, false, log);
+    launcher.scratch = scratch_;
+    writeProgram(programs_.forward, launcher, file_.parts, out_);
   }
 
   struct Snapshot {
@@ -195,13 +207,15 @@ class ReverseFile {
     Strings parameters = convention_.parameters(false);
     parameters.push_back(fmt::format("{}* {}", type_, residuals_));
     file_.open(name, parameters,
-               mayRunAgain() ? "runs the kernel, and fills the residuals. It waits for the stream, to see whether its "
-                               "log was long enough."
-                             : "runs the kernel, and fills the residuals.");
+               fmt::format("runs the {}, and fills the residuals.{}", subject_.noun(),
+                           mayRunAgain() ? " It waits for the stream, and starts again if its log was too short."
+                                         : noteOnWaiting(programs_.forward)));
     out_.line(fmt::format("*{} = {}();", residuals_, type_));
     convention_.writeChecks(false, file_.parts.helpers, out_);
     convention_.writeReturnIfEmpty(out_);
     convention_.names().openScope();
+    if (!members().empty())
+      scratch_ = declareScratch(convention_.stream(), convention_.names(), file_.parts.helpers, out_);
     std::map<unsigned, Snapshot> snapshots;
     for (unsigned index : saved()) {
       const Binding& buffer = convention_.binding(index);
@@ -209,43 +223,45 @@ class ReverseFile {
           (buffer.isGlobal ? addressOnHost(buffer.code, convention_.names(), out_) : buffer.code).text;
       const Snapshot& snapshot =
           snapshots[index] = {address, allocate(buffer.code.text + "_before", buffer.bytes), buffer.bytes};
-      copy(snapshot.scratch + ".data", address, buffer.bytes);
+      copy(snapshot.scratch, address, buffer.bytes);
     }
     if (programs_.hasLog) {
       writeRecording(name, snapshots);
     } else {
-      writeProgram(programs_.forward, convention_.launcher(name, false), file_.parts, out_);
+      writeForwardProgram(name);
     }
     for (const auto& [index, member] : members_) handOver(member, snapshots.at(index).scratch);
     convention_.names().closeScope();
     file_.close();
   }
 
+  std::string firstLogBytes() const {
+    constexpr uint64_t kGuessPerThread = 64, kGuessForHost = 1 << 16;
+    if (!subject_.isKernel) return std::to_string(kGuessForHost);
+    return fmt::format("{} + {} * {}", mayRunAgain() ? kGuessForHost : 8, convention_.threadCount(),
+                       programs_.logBytesPerThread.value_or(kGuessPerThread));
+  }
+
   void writeRecording(const std::string& name, const std::map<unsigned, Snapshot>& snapshots) {
-    constexpr uint64_t kFirstGuess = 64;
     std::string bytes = convention_.names().claim("log_bytes");
-    out_.line(fmt::format("size_t {} = 8 + {} * {};", bytes, convention_.threadCount(),
-                          programs_.logBytesPerThread.value_or(kFirstGuess)));
+    out_.line(fmt::format("size_t {} = {};", bytes, firstLogBytes()));
     if (mayRunAgain()) out_.open("while (true)");
     std::string log = allocate("log_scratch", bytes);
-    zero(log + ".data", bytes);
+    zero(log, bytes);
     std::string needed = convention_.names().claim("needed");
-    writeProgram(programs_.forward,
-                 convention_.launcher(name, false, Binding{{log + ".data", CType::of(ir::Type::Ptr)}, bytes}),
-                 file_.parts, out_);
+    writeForwardProgram(name, {{{log, CType::of(ir::Type::Ptr)}, bytes}});
     if (!mayRunAgain()) return handOver(log_, log);
 
     out_.line("size_t " + needed + ";");
-    out_.line(checked(fmt::format("cudaMemcpyAsync(&{}, {}.data, 8, cudaMemcpyDeviceToHost, {})", needed, log,
-                                  convention_.stream())));
-    out_.line(checked(fmt::format("cudaStreamSynchronize({})", convention_.stream())));
+    out_.line(checked(fmt::format("{}(&{}, {}, 8, {})", helper("read_back"), needed, log, convention_.stream())));
     out_.open(fmt::format("if ({} <= {})", needed, bytes));
     handOver(log_, log);
     out_.line("break;");
     out_.close();
+    out_.line(fmt::format("{}.release({});", scratch_, log));
     out_.comment("The next run is scheduled anew, and may need more.");
     out_.line(fmt::format("{} = 2 * {};", bytes, needed));
-    for (const auto& [index, snapshot] : snapshots) copy(snapshot.buffer, snapshot.scratch + ".data", snapshot.bytes);
+    for (const auto& [index, snapshot] : snapshots) copy(snapshot.buffer, snapshot.scratch, snapshot.bytes);
     out_.close();
   }
 
@@ -254,8 +270,9 @@ class ReverseFile {
     Strings parameters = convention_.parameters(true);
     parameters.push_back(fmt::format("const {}&{}", type_, members().empty() ? "" : " " + residuals_));
     file_.open(name, parameters,
-               "computes gradients, any number of times. It takes the same arguments, and needs the buffers that the "
-               "kernel only reads to be as they were.");
+               fmt::format("computes gradients, any number of times. It takes the same arguments, and needs the "
+                           "buffers that the {} only reads to be as they were.{}",
+                           subject_.noun(), noteOnWaiting(programs_.backward)));
     convention_.writeChecks(true, file_.parts.helpers, out_);
     std::set<std::string> cleared;
     for (unsigned index : programs_.toClear)
@@ -264,8 +281,10 @@ class ReverseFile {
     convention_.writeReturnIfEmpty(out_);
 
     auto kept = [&](const std::string& member) { return Code{residuals_ + "." + member, CType::of(ir::Type::Ptr)}; };
-    Launcher launcher =
-        convention_.launcher(name, true, programs_.hasLog ? std::optional(Binding{kept(log_)}) : std::nullopt);
+    std::vector<Binding> extra;
+    if (programs_.hasLog) extra.push_back({kept(log_)});
+    if (programs_.takesBudget) extra.emplace_back();
+    Launcher launcher = convention_.launcher(name, true, extra);
     for (const auto& [index, member] : members_) {
       Binding& buffer = launcher.bindings[index];
       buffer = {cast(kept(member), buffer.code.type), buffer.bytes};
@@ -277,7 +296,7 @@ class ReverseFile {
   void writeRelease() {
     std::string name = file_.nameFor("release");
     if (members().empty()) {
-      file_.open(name, {"cudaStream_t", type_ + "*"}, "frees the residuals, of which this kernel needs none.");
+      file_.open(name, {"cudaStream_t", type_ + "*"}, "frees the residuals, of which there are none.");
       return file_.close();
     }
     file_.open(name, {"cudaStream_t stream", type_ + "* residuals"}, "frees the residuals.");
@@ -295,7 +314,7 @@ class ReverseFile {
   File file_;
   Convention& convention_;
   Writer& out_;
-  std::string type_, residuals_, log_;
+  std::string type_, residuals_, log_, scratch_;
   std::map<unsigned, std::string> members_;
 };
 
@@ -303,14 +322,15 @@ class ReverseFile {
 
 std::string printPrimal(const Subject& subject, Program program) {
   File file(subject, Derivatives::None, {});
-  file.writeLauncher(file.nameFor("primal"), program, false, "runs the kernel.");
-  return file.text("The kernel");
+  file.writeLauncher(file.nameFor("primal"), program, false, fmt::format("runs the {}.", subject.noun()));
+  return file.text(fmt::format("The {}", subject.noun()));
 }
 
 std::string printForwardMode(const Subject& subject, Program program) {
   File file(subject, Derivatives::Tangents, measuredBy(program, subject));
-  file.writeLauncher(file.nameFor("jvp"), program, true,
-                     "runs the kernel, and computes the tangents of the buffers that it writes.");
+  file.writeLauncher(
+      file.nameFor("jvp"), program, true,
+      fmt::format("runs the {}, and computes the tangents of the buffers that it writes.", subject.noun()));
   return file.text("Forward mode of");
 }
 

@@ -77,6 +77,13 @@ void Statements::writeDefinition(const Op& op) {
             op.location);
 }
 
+Code Statements::variableFor(const Op& op) {
+  const Variable unused{{op.result()}, &op};
+  const Variable& variable = variables_.of(op.result()) ? *variables_.of(op.result()) : unused;
+  if (variable.declaredAt == &op) out_.line(declare(variable, nullptr) + ";", op.location);
+  return targetOf(variable);
+}
+
 void Statements::writeVectorLoad(const Op& op) {
   ElementRef vector = Element::vector(op.result()->type(), op.numResults());
   const Value* source = expressions_.origins().of(op.operand(0)).single();

@@ -21,6 +21,8 @@ class Statements {
         extension_(std::move(extension)) {}
 
   void writeBody(const ir::Function& function);
+  /// For an extension that assigns the result of an operation itself. Declares the variable if this is the place.
+  Code variableFor(const ir::Op& op);
 
  private:
   struct Copy {

@@ -17,8 +17,12 @@ std::optional<bool> signOfOperands(Opcode opcode) {
   return std::nullopt;
 }
 
-Typing::Typing(const Function& function, const analysis::Origins& origins, const Intervals& intervals)
-    : origins_(origins), intervals_(intervals), writesAnywhere_(function.kind == Function::Kind::Host) {
+Typing::Typing(const Function& function, const analysis::Origins& origins, const Intervals& intervals,
+               Declared declared)
+    : origins_(origins),
+      intervals_(intervals),
+      declared_(std::move(declared)),
+      writesAnywhere_(function.kind == Function::Kind::Host) {
   walk(function.body(), [&](const Op& op) {
     if (!op.has(trait::Reads | trait::Writes)) return;
     const analysis::PointsTo& address = origins.of(op.operand(0));
@@ -48,12 +52,16 @@ int Typing::votesForUnsigned(const Value* value) const {
 /// A write through a pointer counts against all its targets, so one that is never written shows that there is none.
 bool Typing::isReadOnly(const Value* pointer) const {
   const analysis::PointsTo& address = origins_.of(pointer);
-  return !writesAnywhere_ && std::ranges::any_of(address.targets, [&](const analysis::Target& target) {
-    return !written_.contains(target.object);
+  return std::ranges::any_of(address.targets, [&](const analysis::Target& target) {
+    auto declared = declared_.find(target.object);
+    return declared != declared_.end() ? declared->second.isConst
+                                       : !writesAnywhere_ && !written_.contains(target.object);
   });
 }
 
 ElementRef Typing::pointeeOf(const Value* pointer) const {
+  for (const analysis::Target& target : origins_.of(pointer).targets)
+    if (auto declared = declared_.find(target.object); declared != declared_.end()) return declared->second.pointee;
   TypeSet types;
   auto include = [&](const Value* value) {
     if (auto found = accessed_.find(value); found != accessed_.end())

@@ -14,7 +14,10 @@ std::optional<bool> signOfOperands(ir::Opcode opcode);
 /// Chooses C++ types, which the IR does not have, so that few casts are needed. Any choice would be right.
 class Typing {
  public:
-  Typing(const ir::Function& function, const analysis::Origins& origins, const Intervals& intervals);
+  /// The types of the pointers to some objects.
+  using Declared = std::unordered_map<const ir::Value*, CType>;
+
+  Typing(const ir::Function& function, const analysis::Origins& origins, const Intervals& intervals, Declared declared);
 
   /// For one variable that holds these values.
   CType of(const ir::Values& values) const;
@@ -30,6 +33,7 @@ class Typing {
 
   const analysis::Origins& origins_;
   const Intervals& intervals_;
+  Declared declared_;
   std::unordered_map<const ir::Value*, TypeSet> accessed_;  ///< By object, and by each pointer that leads to an access.
   std::set<const ir::Value*> written_;
   bool writesAnywhere_;

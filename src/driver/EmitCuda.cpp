@@ -20,14 +20,21 @@ void checkOptions(const EmitOptions& options) {
   constexpr int kMostCheckpoints = 255;
   if (options.mode == Mode::Primal && options.wrt)
     argumentError("the mode 'primal' differentiates nothing, but wrt was given", "choose 'forward' or 'reverse'");
-  if (options.mode != Mode::Reverse && (options.overwrite || options.checkpoints))
-    argumentError(fmt::format("{} is only for the mode 'reverse'", options.overwrite ? "overwrite" : "checkpoints"));
+  for (auto [name, isGiven] : {std::pair{"overwrite", options.overwrite},
+                               {"checkpoints", options.checkpoints.has_value()},
+                               {"memory_budget", options.memoryBudget.has_value()}})
+    if (isGiven && options.mode != Mode::Reverse) argumentError(fmt::format("{} is only for the mode 'reverse'", name));
+  if (options.memoryBudget && *options.memoryBudget <= 0)
+    argumentError(fmt::format("memory_budget must be a positive number of bytes, but is {}", *options.memoryBudget));
   if (options.checkpoints && (*options.checkpoints < 2 || *options.checkpoints > kMostCheckpoints))
     argumentError(fmt::format("checkpoints must be from 2 to {}, but is {}", kMostCheckpoints, *options.checkpoints));
 }
 
 std::optional<std::array<unsigned, 3>> blockOf(const CompiledEntry& entry, const EmitOptions& options) {
   if (!options.block) return std::nullopt;
+  if (!entry.isKernel())
+    argumentError(fmt::format("'{}' is a host function, which chooses its own blocks", entry.name()),
+                  "leave the block out");
   checkShape(entry.name(), {.block = *options.block});
   auto [x, y, z] = *options.block;
   if (unsigned most = entry.limits().mostThreads; most != 0 && x * y * z > most)
@@ -80,6 +87,7 @@ class Emitter {
                  entry_.limits(),  blockOf(entry_, options), call.aliasing().bufferOf} {
     for (unsigned index = 0; index < subject_.bufferOf.size(); ++index)
       if (call.bufferOf(index) == index && call.isWritten(index)) subject_.written.insert(index);
+    subject_.isKernel = entry_.isKernel();
     FunctionPtr lowered = ir::clone(entry_.lowered());
     if (subject_.block) cuda::fixBlockShape(*lowered, *subject_.block);
     prepared_ = prepare(*lowered, call.aliasing());
@@ -97,7 +105,7 @@ class Emitter {
   }
 
  private:
-  cuda::Program finish(FunctionPtr host) const { return finishForSource(std::move(host), subject_.block); }
+  cuda::Program finish(FunctionPtr host) const { return finishForSource(std::move(host), subject_.isKernel); }
 
   cuda::Program finishDerivative(FunctionPtr host) const {
     size_t next = prepared_->numParameters();
@@ -111,7 +119,13 @@ class Emitter {
   cuda::ReversePrograms reverseMode(const autodiff::Request& request) const {
     autodiff::ReverseMode mode =
         finishReverseMode(*prepared_, request, Tapes::Bounded, options_.checkpoints.value_or(0));
-    cuda::ReversePrograms programs{.hasLog = mode.recording != nullptr, .logBytesPerThread = mode.logBytesPerThread};
+    cuda::ReversePrograms programs{.hasLog = mode.recording != nullptr,
+                                   .takesBudget = mode.takesBudget,
+                                   .logBytesPerThread = mode.logBytesPerThread};
+    if (mode.takesBudget) {
+      ir::Value* budget = mode.backward->body().arguments().back();
+      budget->replaceUsesWith(mode.backward->integer(ir::Type::I64, options_.memoryBudget.value_or(0)));
+    }
     programs.toClear.insert(mode.toClear.begin(), mode.toClear.end());
     std::vector<analysis::BufferEffects> effects = analysis::bufferEffects(*mode.backward);
     for (unsigned index : subject_.written)

@@ -28,17 +28,19 @@ Slot HostMemory::allocate(const ir::Op& op, int64_t bytes) {
   runtime::Buffer buffer{nullptr, static_cast<size_t>(bytes), op.result()->name,
                          static_cast<size_t>(std::max<int64_t>(op.attributes.stride, 1))};
   if (bytes < 0) failAt(op, fmt::format("the size of {} is negative: {} bytes", labelOf(buffer), bytes));
+  bool isOnHost = op.hasFlag(ir::flag::OnHost);
+  const runtime::Device& device = isOnHost ? *runtime::host() : device_;
   std::shared_ptr<std::byte> memory;
   try {
-    if (device_.isHost() && bytes >= LeastCheckedBytes && buffer.bytes > device_.freeMemory()) throw std::bad_alloc();
-    memory = device_.allocate(bytes);
+    if (device.isHost() && bytes >= LeastCheckedBytes && buffer.bytes > device.freeMemory()) throw std::bad_alloc();
+    memory = device.allocate(bytes);
   } catch (const std::bad_alloc&) {
     failAt(op, fmt::format("out of memory: {} needs {} bytes, and {} are free", labelOf(buffer), bytes,
-                           device_.freeMemory()));
+                           device.freeMemory()));
   }
   buffer.data = memory.get();
-  if (op.hasFlag(ir::flag::Zeroed)) device_.zero(buffer.data, bytes);
-  Slot start{pointerTo(buffer), ++count_};
+  if (op.hasFlag(ir::flag::Zeroed)) device.zero(buffer.data, bytes);
+  Slot start{pointerTo(buffer), ++count_, isOnHost};
   live_.emplace(start.bits, Allocation{start, std::move(memory)});
   return start;
 }

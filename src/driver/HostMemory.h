@@ -13,6 +13,7 @@ namespace unweave::driver {
 struct Slot : runtime::Argument {
   /// Counts the run's allocations from 1, since addresses are used again. 0 for any other buffer.
   uint64_t allocation = 0;
+  bool isOnHost = false;  ///< Whatever device the kernels run on.
 };
 
 /// The allocations of one run of a host program, which end with it at the latest. What would corrupt memory is a launch
@@ -28,6 +29,7 @@ class HostMemory {
 
   /// The address, if all these bytes lie in the pointer's buffer. `verb` says what is done to them.
   std::byte* reach(const ir::Op& op, std::string_view verb, const Slot& pointer, int64_t bytes) const;
+  const runtime::Device& deviceOf(const Slot& pointer) const { return pointer.isOnHost ? *runtime::host() : device_; }
   bool isFreed(const Slot& pointer) const;
 
   /// For an address that came from memory or from an integer.

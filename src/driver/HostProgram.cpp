@@ -194,24 +194,32 @@ class HostProgram::Runner : Walker {
     auto target = [&](int64_t bytes) { return memory_.reach(op, "writes", operand(step, 0), bytes); };
     switch (op.opcode()) {
       case Opcode::Free: return memory_.free(op, operand(step, 0));
-      case Opcode::Fill: return device_.fill(target(size(step, 2)), operand(step, 1).bits, size(step, 2));
-      case Opcode::Copy: {
-        std::byte* to = target(size(step, 2));
-        return device_.copy(to, memory_.reach(op, "reads", operand(step, 1), size(step, 2)), size(step, 2));
-      }
+      case Opcode::Fill: return deviceOf(step).fill(target(size(step, 2)), operand(step, 1).bits, size(step, 2));
+      case Opcode::Copy: return copy(step, target(size(step, 2)));
       case Opcode::Store: {
         unsigned bytes = ir::byteSize(op.operand(1)->type());
-        return device_.write(target(bytes), &operand(step, 1).bits, bytes);
+        return deviceOf(step).write(target(bytes), &operand(step, 1).bits, bytes);
       }
       case Opcode::Load: return load(step);
       default: ir::internalError(fmt::format("'{}' cannot run on the host", op.info().mnemonic));
     }
   }
 
+  const runtime::Device& deviceOf(const Step& access) const { return memory_.deviceOf(operand(access, 0)); }
+
+  void copy(const Step& step, std::byte* to) {
+    int64_t bytes = size(step, 2);
+    const std::byte* from = memory_.reach(*step.op, "reads", operand(step, 1), bytes);
+    bool isToHost = operand(step, 0).isOnHost;
+    if (isToHost == operand(step, 1).isOnHost) return deviceOf(step).copy(to, from, bytes);
+    isToHost ? device_.read(to, from, bytes) : device_.write(to, from, bytes);
+  }
+
   void load(const Step& step) {
     ir::Type type = step.op->result()->type();
     ir::Bits bits = 0;
-    device_.read(&bits, memory_.reach(*step.op, "reads", operand(step, 0), ir::byteSize(type)), ir::byteSize(type));
+    deviceOf(step).read(&bits, memory_.reach(*step.op, "reads", operand(step, 0), ir::byteSize(type)),
+                        ir::byteSize(type));
     result(step) = type == ir::Type::Ptr ? memory_.pointerAt(bits) : Slot{{bits}};
   }
 

@@ -27,6 +27,7 @@
 #include "transform/ExpandAtomics.h"
 #include "transform/MergeShared.h"
 #include "transform/Narrow.h"
+#include "transform/PlaceOnHost.h"
 #include "transform/PlainProducts.h"
 #include "transform/Simplify.h"
 #include "transform/UniformBarriers.h"
@@ -56,6 +57,7 @@ void finishHost(ir::Function& function) {
   // Last, because it may double a launch.
   run("narrow", transform::narrowIndices, function);
   run("simplify", transform::simplify, function);
+  run("place-on-host", transform::placeOnHost, function);
 }
 
 /// Values stay as they are, but a plain run needs none of this.
@@ -174,11 +176,11 @@ FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVa
   return kernel;
 }
 
-cuda::Program finishForSource(FunctionPtr host, const std::optional<std::array<unsigned, 3>>& block) {
+cuda::Program finishForSource(FunctionPtr host, bool isKernelEntry) {
   run("drop-surrogates", transform::dropSurrogates, *host);
   run("expand-atomics", transform::expandAtomics, *host, true);
   run("drop-narrowing", cuda::dropNeedlessNarrowing, *host);
-  run("fold-launch-tests", cuda::foldLaunchTests, *host);
+  run("fold-launch-tests", cuda::foldLaunchTests, *host, isKernelEntry);
   run("simplify", transform::simplify, *host);
   run("merge-specializations", cuda::mergeSpecializations, *host);
   run("separate-shared", cuda::separateSharedArrays, *host);
@@ -187,7 +189,8 @@ cuda::Program finishForSource(FunctionPtr host, const std::optional<std::array<u
   analysis::Origins origins(*host);
   for (ir::Op* launch : ir::collect(host->body(), ir::Opcode::Launch)) {
     auto [kernel, arguments] = transform::outline(*launch, origins);
-    if (block) run("outline", transform::specializeKernel, *kernel, transform::KernelVariant{*block});
+    if (auto block = cuda::fixedBlockOf(*launch))
+      run("outline", transform::specializeKernel, *kernel, transform::KernelVariant{*block});
     run("simplify", transform::simplify, *kernel);
     run("accumulate", transform::lowerAccumulation, *kernel);
     run("simplify", transform::simplify, *kernel);

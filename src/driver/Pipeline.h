@@ -38,7 +38,7 @@ FunctionPtr finishForChecking(const ir::Function& lowered, const Aliasing& alias
 FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVariant& variant, Backend backend);
 
 /// Takes a host function that is ready to run, and gives what is printed as CUDA source.
-cuda::Program finishForSource(FunctionPtr host, const std::optional<std::array<unsigned, 3>>& block);
+cuda::Program finishForSource(FunctionPtr host, bool isKernelEntry);
 
 std::unique_ptr<runtime::Executable> makeExecutable(FunctionPtr kernel, Backend backend);
 

@@ -186,7 +186,8 @@ void narrowLaunch(Op& launch) {
   if (!choice.conditions.empty()) {
     Value* test = ranges.emitTest(choice.conditions);
     test->name = "indices_fit";
-    Op& branch = Builder(launch).createIf(test);
+    Builder host(launch);
+    Op& branch = host.createIf(host.create(Specialize, {test}, {Type::Bool}, {.text = test->name}).result());
     Cloner(launch.function()).clone(launch, Builder::atEnd(branch.region(1)));
     launch.moveBefore(branch.region(0).yield());
   }

@@ -19,9 +19,9 @@ SCRIPTS = ["gpu_bundle/check.py", "gpu_bundle/timing.py", "python/emitted.py", "
 def emit_workloads(names):
     for source in sorted((TESTS.parent / "bench").glob("*.cu")):
         workload = runpy.run_path(str(source.with_suffix(".py")))
-        if (launch := workload["launch"](1)) and (not names or source.stem in names):
-            kernel = uw.load(source)[workload["ENTRY"]]
-            yield source, uw.emit_cuda(kernel, wrt=workload["WRT"], overwrite=True, block=launch[1])
+        if not names or source.stem in names:
+            entry, launch = uw.load(source)[workload["ENTRY"]], workload["launch"](1)
+            yield source, uw.emit_cuda(entry, wrt=workload["WRT"], overwrite=True, block=launch and launch[1])
 
 
 def build(folder, names=()):

@@ -77,7 +77,7 @@ def compile_with_nvcc(files):
 
 def launchers(text):
     """The names of each launcher's parameters, leaving out the stream and the residuals."""
-    found = re.findall(r"^cudaError_t (\w+)\((.*?)\) \{", text, re.M | re.S)
+    found = re.findall(r"^cudaError_t (\w+)\((.*?)\) \{", text.rpartition("}  // namespace")[2], re.M | re.S)
     return {
         name: [word.split()[-1] for word in words.split(",") if not re.search("cudaStream_t|_residuals", word)]
         for name, words in found
@@ -136,15 +136,17 @@ class Program:
     prefix: tuple = ()  # a command to run it under
 
     def run(self, launch, values, order="up", **environment):
-        """Calls the file's launchers in turn. One array given twice is one buffer. Fails if memory leaks."""
-        grid, block, shared = launch
-        shape = {"grid": [*np.atleast_1d(grid), 1, 1][:3], "block": [*np.atleast_1d(block), 1, 1][:3]}
+        """Calls the file's launchers in turn. One array given twice is one buffer. Fails if memory leaks.
+
+        `launch` is None for a host function.
+        """
+        shape = [] if launch is None else [*_dim3(launch[0]), *_dim3(launch[1]), launch[2]]
         paths = {id(value): name for name, value in values.items() if isinstance(value, np.ndarray)}
         words = []
         for names in filter(None, launchers(self.text).values()):
-            words += [*shape["grid"], *shape["block"], shared]
-            for name in names[3:]:
-                value = values[name]
+            words += shape
+            for name in names[3:] if shape else names:
+                value = values[name if name in values else name.replace("_2", "")]  # a reserved name gets a number
                 words.append("null" if value is None else paths.get(id(value)) or value + 0)
         with tempfile.TemporaryDirectory() as work:
             for path in paths.values():
@@ -173,16 +175,21 @@ class Program:
             )
 
     def findings(self, outcome):
-        """What uw.check finds in the launches of a traced run, when our own front end reads the file."""
+        """What uw.check finds in each kernel's first launch in a traced run, when our own front end reads the file."""
         import unweave as uw
 
         assert outcome.launches
         module, found = uw.compile(self.text, path=f"{self.name}.cu"), []
-        for name, shape, words in outcome.launches:
+        first = {launch[0]: launch for launch in reversed(outcome.launches)}
+        for name, shape, words in first.values():
             kernel = module[name]
             arguments = [_argument(*pair) for pair in zip(kernel._native.parameters(), words, strict=True)]
             found += map(str, uw.check(kernel[shape], arguments))
         return found
+
+
+def _dim3(sizes):
+    return [*np.atleast_1d(sizes), 1, 1][:3]
 
 
 def _launch(work, name, *words):

@@ -11,7 +11,7 @@ from emitted import counts_of
 CASES = {
     case.source.stem: case
     for case in run.find_cases([Path(run.__file__).parent / "cases"])
-    if case.TIER in ("threads", "blocks")
+    if case.TIER in ("threads", "blocks", "host")
 }
 MODES = ("primal", "forward", "reverse")
 VARIANTS = (*MODES, "two_checkpoints", "overwrite")
@@ -23,8 +23,8 @@ def emit_variants(case):
 
     kernel, texts = uw.load(case.source)[case.ENTRY], {}
     options = {mode: {"mode": mode} for mode in MODES} | {
-        "two_checkpoints": {"checkpoints": 2},
-        "overwrite": {"overwrite": True, "block": case.LAUNCH[1]},
+        "two_checkpoints": {"checkpoints": 2, "memory_budget": 1},
+        "overwrite": {"overwrite": True, "block": case.LAUNCH and case.LAUNCH[1]},
     }
     for variant in VARIANTS:
         try:

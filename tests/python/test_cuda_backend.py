@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import mock_cuda
 import numpy as np
@@ -111,6 +112,23 @@ def test_a_log_that_overflows_is_recorded_again(mock, gpu):
     assert len(mock.launches) > 1 and count.fetch() == 32 * 600
     gradient = pullback({"y": gpu.Array(zeros(32 * 600) + 1)})["x"]
     np.testing.assert_allclose(gradient.fetch(), 1200 * X[:32], rtol=1e-4)
+
+
+def test_a_host_loop_keeps_its_checkpoints_books_on_the_host_and_never_waits(mock, gpu):
+    run = uw.load(Path(__file__).with_name("emitted_host.cu")).chain
+    want = uw.vjp(run, (X, zeros(50), 0.5, 5, 50), ["x"])({"y": X + 2})
+    pullback = uw.vjp(run, (gpu.Array(X.copy()), gpu.Array(zeros(50)), 0.5, 5, 50), ["x"], memory_budget=1)
+    got = pullback({"y": gpu.Array(X + 2)})
+    assert not (WAITS | {"cuMemcpyHtoDAsync"}) & set(mock.calls)
+    np.testing.assert_allclose(got["x"].fetch(), want["x"], rtol=1e-4)
+
+
+def test_an_array_that_only_the_host_indexes_is_read_back_at_once(mock, gpu):
+    run, want, y = uw.load(Path(__file__).with_name("emitted_host.cu")).median, zeros(50), gpu.Array(zeros(50))
+    run(X[::-1].copy(), want, 50)
+    run(gpu.Array(X[::-1].copy()), y, 50)
+    assert mock.calls.count("cuMemcpyDtoHAsync") == 1
+    np.testing.assert_allclose(y.fetch(), want, rtol=1e-5)
 
 
 def test_a_failed_assertion_names_its_thread_and_the_gpu_stays_usable(gpu):

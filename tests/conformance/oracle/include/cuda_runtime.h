@@ -146,6 +146,7 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 
 // Runtime API. Everything is synchronous, and misuse ends the program.
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorInvalidConfiguration = 9 };
+enum cudaDeviceAttr { cudaDevAttrMaxThreadsPerBlock = 1, cudaDevAttrMultiProcessorCount = 16 };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaMemcpyKind { cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost,
                       cudaMemcpyDeviceToDevice, cudaMemcpyDefault };
@@ -160,6 +161,7 @@ inline bool on_device(const void* p, size_t bytes) {
       if (base <= (const char*)p && (const char*)p + bytes <= base + size) return true;
   return false;
 }
+inline bool overruns(const void* p, size_t bytes) { return on_device(p, 1) && !on_device(p, bytes); }
 template <class... P, size_t... I> void apply(void (*kernel)(P...), void** args, std::index_sequence<I...>) {
   kernel(*(P*)args[I]...);
 }
@@ -174,6 +176,7 @@ inline cudaError_t cudaFree(void* p) {
   return cudaSuccess;
 }
 inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  if (oracle::overruns(to, bytes) || oracle::overruns(from, bytes)) oracle::fail("out-of-bounds cudaMemcpy");
   if (kind != cudaMemcpyDefault &&
       (oracle::on_device(to, bytes) != bool(kind & 1) || oracle::on_device(from, bytes) != bool(kind & 2)))
     oracle::fail("cudaMemcpy with the wrong direction or size");
@@ -199,6 +202,11 @@ inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cud
   return cudaMemcpy(to, from, bytes, kind);
 }
 inline cudaError_t cudaMemsetAsync(void* p, int byte, size_t bytes, cudaStream_t = 0) { return cudaMemset(p, byte, bytes); }
+inline cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return *free = *total = 1 << 30, cudaSuccess; }
+inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  return *value = attribute == cudaDevAttrMultiProcessorCount ? 3 : 1024, cudaSuccess;
+}
 inline cudaError_t cudaStreamCreate(cudaStream_t* s) { return *s = nullptr, cudaSuccess; }
 inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return ++oracle::synchronizations, cudaSuccess; }
