@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/Carry.h"
 #include "analysis/Origins.h"
 #include "check/Doubts.h"
 #include "check/Machine.h"
@@ -130,7 +131,9 @@ class Checker final : public Observer {
   }
 
   void leaves(Doubt doubt, const Access& store) override {
-    Lifetime* target = store.array->lifetime;
+    Lifetime* target = lifetimeOf(*store.array);
+    if (target && analysis::isCarry(store.op) && !doubts_.isAboutNumber(doubt))
+      return target->setWritten(store.address, store.size, false);
     bool isCopy = store.op.operand(1)->definedBy(Load) && doubts_.isAboutUnwritten(doubt);
     if (!isCopy || !target || !target->allocatedAt) return dependsOn(doubt, store.op);
     target->setWritten(store.address, store.size, false);
@@ -183,11 +186,13 @@ class Checker final : public Observer {
     return isFlag ? Writes | Atomic : Writes | HoldsValue | Volatile;
   }
 
+  Lifetime* lifetimeOf(const Array& array) {
+    return array.space == Space::Shared ? &sharedLifetimes_.try_emplace(&array, array.buffer, false).first->second
+                                        : array.lifetime;
+  }
+
   Doubt trackInitialization(const Access& access) {
-    const Array& array = *access.array;
-    Lifetime* memory = array.space == Space::Shared
-                           ? &sharedLifetimes_.try_emplace(&array, array.buffer, false).first->second
-                           : array.lifetime;
+    Lifetime* memory = lifetimeOf(*access.array);
     if (!memory) return 0;
     bool readsUnwritten = access.op.has(ir::trait::Reads) && memory->firstUnwritten(access.address, access.size);
     if (access.op.has(ir::trait::Writes)) memory->setWritten(access.address, access.size, true);

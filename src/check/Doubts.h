@@ -18,6 +18,7 @@ class Doubts {
   Doubt aboutNumber(const ir::Op& op, Thread thread, std::span<const Cell> operands, const Cell& result);
 
   bool isAboutUnwritten(Doubt doubt) const { return suspects_[doubt - 1].cause == Cause::Unwritten; }
+  bool isAboutNumber(Doubt doubt) const { return doubt && suspects_[doubt - 1].cause == Cause::NotFinite; }
   void blame(Doubt doubt, const ir::Op& user);
   void clear();
 
@@ -34,7 +35,6 @@ class Doubts {
   };
 
   Doubt about(const Suspect& suspect);
-  bool isAboutNumber(Doubt doubt) const { return doubt && suspects_[doubt - 1].cause == Cause::NotFinite; }
 
   Report& report_;
   std::vector<Suspect> suspects_;  ///< A doubt is 1 + an index into these.

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "analysis/Carry.h"
 #include "check/Machine.h"
 #include "ir/Evaluate.h"
 
@@ -61,7 +62,9 @@ void Machine::store(const Instruction& instruction, Threads threads) {
     if (!access) continue;
     Cell value = operand(instruction, 1)[thread];
     announce(*access, arrays_.load(*access, type).bits != value.bits);
-    if (value.doubt && access->array->space == Space::Global) observer_->leaves(std::exchange(value.doubt, 0), *access);
+    Space space = access->array->space;
+    if (value.doubt && (space == Space::Global || (space == Space::Shared && analysis::isCarry(access->op))))
+      observer_->leaves(std::exchange(value.doubt, 0), *access);
     arrays_.store(*access, value);
   }
 }

@@ -20,7 +20,7 @@ class Observer {
   /// A good access to global or shared memory. `changes` is whether it leaves other bits there, and `isExclusive`
   /// whether it is an atomic that need not be one. Returns the doubt about what it reads.
   virtual Doubt accesses(const Access& access, bool changes, bool isExclusive) = 0;
-  /// After a store of a doubtful value to global memory.
+  /// After a store of a doubtful value to global memory, or a carry of one to shared memory.
   virtual void leaves(Doubt doubt, const Access& store) = 0;
   /// A bad access, which is skipped.
   virtual void faults(Fault fault, const Access& access) = 0;

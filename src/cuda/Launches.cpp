@@ -124,7 +124,10 @@ void replaceUsesIn(const Region& region, const Value* old, Value* replacement) {
 /// A float that starts at zero, and is added to the half at `pointer` when the function ends.
 Value* sumForHalf(Value* pointer, Type half) {
   Builder start = Builder::atStart(*pointer->region()), end = Builder::atEnd(*pointer->region());
-  Value* sum = start.create(Alloc, {start.integer(Type::I64, sizeof(float))}, {Type::Ptr}, {.flags = flag::Zeroed, .stride = sizeof(float)}).result();
+  Value* sum = start
+                   .create(Alloc, {start.integer(Type::I64, sizeof(float))}, {Type::Ptr},
+                           {.flags = flag::Zeroed, .stride = sizeof(float)})
+                   .result();
   sum->name = pointer->name + "_wide";
   Values shape(launch_operand::Count, end.integer(Type::I64, 1));
   shape[launch_operand::SharedBytes] = end.zero(Type::I64);
@@ -232,8 +235,7 @@ void passDerivativeByAddress(Value* derivative, const Value* scalar) {
   for (Op* addition : std::vector(derivative->users())) {
     Builder at(*addition);
     Value* term = addition->operand(1);
-    at.emit(AtomicAdd, {sum, term->type() == type ? term : at.cast(FloatCast, term, type)},
-            addition->attributes.flags);
+    at.emit(AtomicAdd, {sum, term->type() == type ? term : at.cast(FloatCast, term, type)}, addition->attributes.flags);
     addition->erase();
   }
 }

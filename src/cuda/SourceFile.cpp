@@ -238,8 +238,7 @@ class ReverseFile {
   std::string firstLogBytes() const {
     constexpr uint64_t kGuessPerThread = 64, kGuessForHost = 1 << 16;
     if (!subject_.isKernel) return std::to_string(kGuessForHost);
-    return fmt::format("{} + {} * {}", mayRunAgain() ? kGuessForHost : 8, convention_.threadCount(),
-                       programs_.logBytesPerThread.value_or(kGuessPerThread));
+    return fmt::format("8 + {} * {}", convention_.threadCount(), programs_.logBytesPerThread.value_or(kGuessPerThread));
   }
 
   void writeRecording(const std::string& name, const std::map<unsigned, Snapshot>& snapshots) {

@@ -143,12 +143,13 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, const auto
   // Tests bound the tapes of every backend, and to very few checkpoints.
   const char* forced = std::getenv("UNWEAVE_CHECKPOINTS");
   if (forced && checkpoints == 0) checkpoints = parseCheckpoints(forced);
-  autodiff::ReverseMode derivative = autodiff::reverseMode(*exposeFloats(prepared, request), request, [&](ir::Function& launch) {
-    inspect("differentiate-launch", launch);
-    if (tapes == Tapes::Bounded || forced) run("bound-tapes", transform::boundTapes, launch, checkpoints);
-    // What is left shows which buffers the host must find again.
-    run("simplify", transform::simplify, launch);
-  });
+  autodiff::ReverseMode derivative =
+      autodiff::reverseMode(*exposeFloats(prepared, request), request, [&](ir::Function& launch) {
+        inspect("differentiate-launch", launch);
+        if (tapes == Tapes::Bounded || forced) run("bound-tapes", transform::boundTapes, launch, checkpoints);
+        // What is left shows which buffers the host must find again.
+        run("simplify", transform::simplify, launch);
+      });
   if (derivative.recording) finishDerivative(*derivative.recording);
   finishDerivative(*derivative.backward);
   return derivative;

@@ -74,7 +74,7 @@ __global__ void pointers(PARAMETERS) {
 }
 
 __global__ void arrays(PARAMETERS) {
-  __shared__ double tile[32], sums[1];
+  __shared__ double tile[48], sums[1];  // the end of the tile is never written
   double own[4];
   for (int j = 0; j < 4; ++j) own[j] = a * j;
   tile[threadIdx.x] = x[rank()];

@@ -43,7 +43,11 @@ def test_some_cases_have_checkpoints():
 
 @needs_nvcc
 def test_nvcc_has_no_warning():
-    assert compile_with_nvcc({name: text for name, text in files().items() if not name.endswith("_overwrite")})
+    # In a host program, two checkpoints only change a number.
+    repeats = {f"{name}_two_checkpoints" for name, case in CASES.items() if case.TIER == "host"}
+    assert compile_with_nvcc(
+        {name: text for name, text in files().items() if not name.endswith("_overwrite") and name not in repeats}
+    )
 
 
 def machine_code(workload, wrt):

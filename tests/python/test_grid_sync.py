@@ -180,6 +180,7 @@ __global__ void skipped(float* x, int index) {
     ("name", "threads", "kind"),
     [
         ("second_sync_missing", 1, "grid-race"),
+        ("unwritten", 1, "uninitialized-read"),
         ("past_the_tile", 1, "out-of-bounds"),
         ("skipped", 2, "divergent-barrier"),
     ],
@@ -187,6 +188,16 @@ __global__ void skipped(float* x, int index) {
 def test_check_sees_faults_as_the_source_has_them(name, threads, kind):
     (finding,) = uw.check(module(FAULTY)[name][2, threads], (floats(1, 2), 2))
     assert (finding.kind, sorted(finding.lines)) == (kind, lines_with(f"// {name}", FAULTY))
+
+
+def test_an_undefined_value_may_cross_a_sync_if_it_is_then_discarded():
+    source = """#include <cooperative_groups.h>
+    __global__ void k(const float* x, float* y) {
+      float next = __shfl_down_sync(~0u, x[threadIdx.x], 1);
+      cooperative_groups::this_grid().sync();
+      y[threadIdx.x] = threadIdx.x + 1 < blockDim.x ? next : 0;
+    }"""
+    assert not uw.check(uw.compile(source).k[1, 2], (floats(1, 2), zeros(2)), wrt=["x"])
 
 
 RACY = """template <class T> __global__ void mirror(T* x, T* y) {

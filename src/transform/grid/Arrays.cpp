@@ -115,7 +115,7 @@ class Copier {
                             : Expr(inside, element) * Expr(inside, threads_) + Expr(inside, owner);
       Value* near = inside.ptrAdd(array, element, byteSize(type_));
       Value* far = inside.ptrAdd(memory_, index, byteSize(type_));
-      inside.store(isInward ? near : far, inside.load(type_, isInward ? far : near));
+      storeAny(inside, isInward ? near : far, inside.load(type_, isInward ? far : near));
     });
     if (isShared && isInward) at.create(Opcode::Barrier, {});
   }

@@ -13,6 +13,12 @@ namespace {
 /// About what it costs to store a value, load it, and save it for the reverse sweep.
 constexpr unsigned kMostRecomputed = 40;
 
+/// An index that several values are computed from is better stored in their place.
+unsigned costOfStoring(const Value* value) {
+  bool isCommonIndex = isInteger(value->type()) && value->type() != Type::Bool && value->users().size() > 1;
+  return isCommonIndex ? kMostRecomputed / 3 : kMostRecomputed + 1;
+}
+
 /// The operation around `user` before which its operands are fetched. It stands under the phase's mask, so that an idle
 /// thread fetches nothing, but in no loop.
 Op& anchorOf(Op& user, const Op& phase) {
@@ -106,7 +112,8 @@ unsigned Registers::costOfRecomputing(const Value* value) {
   if (levels_.isKnownToHost(value) || value->op()->has(trait::Allocates)) return 0;
   if (auto known = costs_.find(value); known != costs_.end()) return known->second;
   const Op& op = *value->op();
-  unsigned cost = op.isPure() ? op.info().cost : kMostRecomputed + 1;
+  if (!op.isPure()) return costOfStoring(value);
+  unsigned cost = op.info().cost;
   for (const Value* operand : op.operands())
     if (cost <= kMostRecomputed) cost += costOfRecomputing(operand);
   return costs_[value] = cost;

@@ -1,5 +1,6 @@
 #include "transform/grid/Scratch.h"
 
+#include "analysis/Carry.h"
 #include "ir/Expr.h"
 
 namespace unweave::transform::grid {
@@ -46,7 +47,7 @@ Value* loadAny(const Builder& at, Type type, Value* address) {
 }
 
 void storeAny(const Builder& at, Value* address, Value* value) {
-  at.store(address, at.resize(value, storedType(value->type()), false));
+  analysis::markAsCarry(at.store(address, at.resize(value, storedType(value->type()), false)));
 }
 
 }  // namespace unweave::transform::grid
