@@ -36,7 +36,7 @@ const clang::FunctionDecl& findEntry(Ast& ast, const EntryName& name) {
 }  // namespace
 
 struct TranslationUnit::State {
-  explicit State(Source source) : ast(std::move(source)), kernels(listKernels(ast)) {}
+  explicit State(Source source) : ast(std::move(source)), kernels(listKernels(ast)) { findNamedLines(ast); }
 
   Entry lower(const EntryName& name) {
     std::string spelling = name.qualified + name.templateArguments;

@@ -32,6 +32,12 @@ bool isBarrier(const clang::Stmt& statement) {
   return call && llvm::is_contained({"__uw_barrier", "sync", "synchronize"}, calleeName(*call));
 }
 
+/// A tree is surveyed again for each entry, which may have brought new instances of templates.
+bool isOurHint(const clang::Stmt& statement) {
+  const auto* hinted = dyn_cast<clang::AttributedStmt>(&statement);
+  return hinted && hinted->getAttrs().front()->getLocation().isInvalid();
+}
+
 class Survey {
  public:
   explicit Survey(const Ast& ast) : ast_(ast) {}
@@ -54,7 +60,7 @@ class Survey {
       visitChildren(*child);
       if (isBarrier(*child)) add(llvm::cast<clang::Expr>(child)->getExprLoc(), barriers);
       if (!llvm::isa<clang::ForStmt, clang::WhileStmt, clang::DoStmt, clang::CXXForRangeStmt>(child)) continue;
-      if (llvm::is_contained(ast_.source.evaluatedLoops, add(child->getBeginLoc(), loops)))
+      if (llvm::is_contained(ast_.source.evaluatedLoops, add(child->getBeginLoc(), loops)) && !isOurHint(parent))
         child = neverUnrolled(child);
     }
   }
