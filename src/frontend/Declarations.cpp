@@ -182,7 +182,12 @@ class TypeDescriber {
  private:
   /// False if the record's bytes are not those of separate fields.
   bool addFields(const clang::CXXRecordDecl& record, uint64_t offset, unsigned depth, std::vector<SourceType>& fields) {
-    if (record.isUnion() || record.getNumVBases() != 0) return false;
+    // The union in a std::optional has one member that holds anything.
+    auto counts = [&](const clang::FieldDecl* field) {
+      const clang::CXXRecordDecl* held = field->getType()->getAsCXXRecordDecl();
+      return !record.isUnion() || !held || !held->isEmpty();
+    };
+    if ((record.isUnion() && llvm::count_if(record.fields(), counts) != 1) || record.getNumVBases() != 0) return false;
     const clang::ASTRecordLayout& layout = context_.getASTRecordLayout(&record);
     auto add = [&](clang::QualType type, std::string name, uint64_t at) {
       fields.push_back(describe(type, depth));
@@ -195,6 +200,7 @@ class TypeDescriber {
       if (!addFields(*base, offset + layout.getBaseClassOffset(base).getQuantity(), depth, fields)) return false;
     }
     for (const clang::FieldDecl* field : record.fields()) {
+      if (!counts(field)) continue;
       if (field->isBitField()) return false;
       const clang::FieldDecl& named = firstOfSynonyms(*field);
       add(named.getType(), named.getNameAsString(), layout.getFieldOffset(field->getFieldIndex()) / 8);

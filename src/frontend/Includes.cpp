@@ -29,10 +29,14 @@ constexpr StandIn StandIns[] = {
     {"cub/*.cuh", "#include <unweave/cub.h>", InPart},
     {"cuda/std/*", "#include <unweave/cuda_std.h>\n#include <{}>", nullptr},
     {"cuda/atomic cuda/cmath cuda/functional", "#include <unweave/cuda_std.h>", InPart},
-    {"cublas.h cublas_api.h cublas_v2.h cublasLt.h cublasXt.h cudnn.h cudnn_frontend.h cufft.h cufftXt.h curand.h "
-     "curand_kernel.h curand_philox4x32_x.h cusolverDn.h cusolverSp.h cusparse.h cusparse_v2.h nccl.h npp.h nvml.h "
+    // Sources count on these for the types of 16 bits.
+    {"cublas.h cublas_api.h cublas_v2.h cublasLt.h cublasXt.h cusolverDn.h cusolverSp.h cusparse.h cusparse_v2.h mma.h "
+     "nccl.h",
+     "#include <cuda_bf16.h>", "is not supported"},
+    {"cudnn.h cudnn_frontend.h cufft.h cufftXt.h curand.h "
+     "curand_kernel.h curand_philox4x32_x.h npp.h nvml.h "
      "nvrtc.h nvToolsExt.h nvtx3/*.h nvtx3/*.hpp cuda_profiler_api.h cuda_gl_interop.h cuda_pipeline.h "
-     "cuda_awbarrier.h mma.h thrust/*.h cuda/barrier cuda/pipeline cuda/ptx cuda/semaphore "
+     "cuda_awbarrier.h thrust/*.h cuda/barrier cuda/pipeline cuda/ptx cuda/semaphore "
      "pybind11/*.h Python.h",
      "", "is not supported"},
 };

@@ -127,6 +127,9 @@ constexpr Rule Rules[] = {
     {"lop3", "b", 4, lookUpBits},
 };
 
+constexpr std::pair<string_view, Opcode> Roundings[] = {
+    {"cvt.rni", Rint}, {"cvt.rzi", FTrunc}, {"cvt.rmi", Floor}, {"cvt.rpi", Ceil}};
+
 /// Such as "ld.global.nc.v2.f32 {$0, $1}, [$2+8]".
 struct Instruction {
   explicit Instruction(string_view source) : text(source), operands(split(source, " \t\r\n,{}[]")) {
@@ -142,9 +145,9 @@ struct Instruction {
       string_view scalar = part.ends_with("x2") ? part.substr(0, part.size() - 2) : part;
       const auto* known = std::ranges::find(Types, scalar, &std::pair<string_view, Type>::first);
       if (known != std::end(Types)) {
+        if (types.empty()) kind = ir::isFloat(known->second) ? 'f' : part.front();
+        isPair |= scalar != part;
         types.push_back(known->second);
-        kind = ir::isFloat(known->second) ? 'f' : part.front();
-        isPair = scalar != part;
       } else if (!isAmong(part, Ignored) && !isAmong(part, Scopes)) {
         name.append(name.empty() ? "" : ".").append(part);
       }
@@ -177,6 +180,8 @@ class Assembler {
     if (name == "reg") return declare(operands, isPair ? Type::I32 : types[0]);
     require(operands.size() >= 2);
     if (name == "cvt") return convert(operands, types);
+    for (auto [spelling, rounding] : Roundings)
+      if (name == spelling) return convertToInteger(instruction, rounding);
     require(types.size() == 1);
     if (isAmong(name, "ld ld.volatile ld.relaxed") && !isPair) return load(operands, types[0], name != "ld");
     if (isAmong(name, "st st.volatile st.relaxed") && !isPair) return store(operands, types[0], name != "st");
@@ -309,6 +314,14 @@ class Assembler {
     auto converted = [&](size_t i) { return read(operands[i], types[1]).cast(FloatCast, types[0]); };
     require(operands.size() == 2 || (operands.size() == 3 && ir::isHalf(types[0])));
     write(operands[0], operands.size() == 2 ? converted(1) : joined(converted(2), converted(1), Type::I32));
+  }
+
+  void convertToInteger(const Instruction& instruction, Opcode rounding) {
+    const std::vector<Type>& types = instruction.types;
+    require(types.size() == 2 && ir::isInteger(types[0]) && ir::isFullFloat(types[1]) &&
+            instruction.operands.size() == 2);
+    Expr whole = read(instruction.operands[1], types[1]).apply(rounding);
+    write(instruction.operands[0], whole.cast(instruction.kind == 's' ? FToS : FToU, types[0]));
   }
 
   void compute(const Instruction& instruction) {

@@ -288,7 +288,7 @@ def test_the_real_headers_of_libraries_are_never_read(tmp_path):
 
 def test_host_functions_are_held_to_the_same_rule():
     loaded = uw.compile("""#include <cublas_v2.h>
-    template <class T> __global__ void fill(T* x, T value) { *x = value; }
+    template <class T> __global__ void fill(T* x, T value) { *x = __nv_bfloat16(value); }
     __global__ void broken(float* x) { *x = absent; }
     float pick(absent_t) { return 1; }
     float pick(double) { return 2; }

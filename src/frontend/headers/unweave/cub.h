@@ -2,6 +2,7 @@
 // keeps its operands in order. The choice of algorithm is ignored.
 #pragma once
 
+#include <cuda_bf16.h>
 #include <float.h>
 
 #include "cuda_std.h"

@@ -28,6 +28,19 @@ static UNWEAVE_DEVICE void __assert_fail(const char* expression, const char*, un
 }
 UNWEAVE_DEVICE void __trap() { __uw_fail("the kernel called __trap()", ""); }
 
+// What the library's checked accessors, such as array::at, call in order to throw.
+#define UNWEAVE_THROW(name, cause)                 \
+  template <class... Details>                      \
+  UNWEAVE_DEVICE void __throw_##name(Details...) { \
+    __uw_fail(cause, "");                          \
+  }
+namespace std {
+UNWEAVE_THROW(out_of_range_fmt, "an index is out of range")
+UNWEAVE_THROW(bad_optional_access, "the optional is empty")
+UNWEAVE_THROW(bad_variant_access, "the variant holds another type")
+}  // namespace std
+#undef UNWEAVE_THROW
+
 #if __cplusplus < 202002L
 namespace std {
 
