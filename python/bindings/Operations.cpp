@@ -55,8 +55,10 @@ std::vector<Array> arraysOf(const std::vector<View>& views) {
 
 void construct(Operation* self, const Entry& entry, const std::vector<std::pair<Path, nb::object>>& constants,
                const std::vector<std::pair<std::vector<Path>, bool>>& slots, std::vector<std::vector<size_t>> groups,
-               size_t open, std::pair<size_t, bool> influences, bool isDeterministic) {
-  Operation operation{entry, {}, {}, std::move(groups), open, {influences.first, influences.second}, isDeterministic};
+               size_t open, std::pair<size_t, bool> influences, bool isDeterministic,
+               std::optional<int64_t> memoryBudget) {
+  Operation operation{entry,           {},          {}, std::move(groups), open, {influences.first, influences.second},
+                      isDeterministic, memoryBudget};
   for (const auto& [path, value] : constants) operation.constants.emplace_back(path, importValue(value));
   for (const auto& [paths, isDeclared] : slots) operation.slots.push_back({paths, isDeclared});
   new (self) Operation(std::move(operation));
@@ -85,7 +87,8 @@ void bindOperations(nb::module_& core) {
     self.run(arraysOf(operands), arraysOf(results));
   };
   nb::class_<Operation>(core, "Operation")
-      .def("__init__", &construct)
+      .def("__init__", &construct, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
       .def("check", check, WithoutGil())
       .def("run", run, WithoutGil());
 }

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from unweave import _arrays, _core
-from unweave._derivatives import Arguments, split_arguments
+from unweave._derivatives import Arguments, split_arguments, whole_number
 from unweave._errors import ArgumentError, CompileError
 from unweave._module import Entry
 
 Array = TypeVar("Array")
 Path = tuple[int | str, ...]
 Group = tuple[int, ...]
+Leaves = tuple[tuple[Path, str], ...]
 
 ARRAY, DECLARED, NUMBER, NULL, EMPTY = "array", "declared", "number", "null", "empty"
 """The kinds of leaf that arguments have."""
@@ -37,7 +38,8 @@ class Output:
 def flatten(args: Arguments) -> list[tuple[Path, Any]]:
     """Every leaf of the arguments, with its path."""
     positional, named = split_arguments(args)
-    return [leaf for key, item in [*enumerate(positional), *named.items()] for leaf in _leaves((key,), item)]
+    items: list[tuple[int | str, Any]] = [*enumerate(positional), *named.items()]
+    return [leaf for key, item in items for leaf in _leaves((key,), item)]
 
 
 def _leaves(path: Path, value: Any) -> list[tuple[Path, Any]]:
@@ -66,12 +68,13 @@ def kind_of_constant(path: Path, value: Any, arrays: str) -> str:
 class Pattern:
     """An entry, and the kinds of leaf that it is called with. `arrays` lists the paths of the arrays among them."""
 
-    def __init__(self, entry: Entry, leaves: tuple[tuple[Path, str], ...]) -> None:
+    def __init__(self, entry: Entry, leaves: Leaves, memory_budget: int | None) -> None:
         self.entry, self.leaves = entry, leaves
+        self.memory_budget = whole_number("memory_budget", memory_budget, "bytes")
         self.arrays = [(path, kind == DECLARED) for path, kind in leaves if kind in (ARRAY, DECLARED)]
         self.receivers = [_core.receiver_at(entry._native, path) for path, _ in self.arrays]
         self.state_bytes, self.is_ordered = _core.influences_on(entry._native)
-        self.key = f"{entry._module._key} {entry._name} {leaves}"
+        self.key = f"{entry._module._key} {entry._name} {leaves} {memory_budget}"
         self.written = tuple(receiver.name for receiver in self.receivers if receiver.is_written)
         for (_, is_declared), receiver in zip(self.arrays, self.receivers, strict=True):
             if is_declared and receiver.name and not receiver.is_written:
@@ -86,9 +89,10 @@ class Pattern:
         return Operation(self, slots, (tuple(written),), 0)
 
 
-def pattern_of(entry: Entry, leaves: tuple[tuple[Path, str], ...]) -> Pattern:
-    patterns = entry._module._patterns
-    return patterns.get((entry._name, leaves)) or patterns.setdefault((entry._name, leaves), Pattern(entry, leaves))
+def pattern_of(entry: Entry, leaves: Leaves, memory_budget: int | None) -> Pattern:
+    patterns: dict[object, Pattern] = entry._module._patterns
+    key = entry._name, leaves, memory_budget
+    return patterns.get(key) or patterns.setdefault(key, Pattern(entry, leaves, memory_budget))
 
 
 class Term(NamedTuple):
@@ -151,8 +155,8 @@ class Operation:
         ]
         slots = [([pattern.arrays[i][0] for i in slot], pattern.arrays[slot[0]][1]) for slot in self.slots]
         entry = pattern.entry._module._shaped(pattern.entry._name, shape)
-        influences = pattern.state_bytes, pattern.is_ordered
-        return _core.Operation(entry, constants, slots, self.groups, self.open, influences, is_deterministic)
+        settings = (pattern.state_bytes, pattern.is_ordered), is_deterministic, pattern.memory_budget
+        return _core.Operation(entry, constants, slots, self.groups, self.open, *settings)
 
     def push_forward(self, operands: Sequence[Any], tangents: Sequence[Any], is_float: Sequence[bool]) -> list[Term]:
         """The summands of the results' tangents. A tangent that is zero is None. `operands` are as `primals` gives."""

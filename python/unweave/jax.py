@@ -28,11 +28,12 @@ __all__ = ["call"]
 _TARGET = "unweave_apply"
 
 
-def call(run: Entry, args: Arguments) -> dict[str, jax.Array]:
+def call(run: Entry, args: Arguments, *, memory_budget: int | None = None) -> dict[str, jax.Array]:
     """Runs the entry on copies of the buffers that it writes, and returns those by name.
 
     A buffer is an array, or `uw.Output(shape, dtype)` or a `jax.ShapeDtypeStruct` if it starts as zeros. Each is a
     buffer of its own, even if one array is given twice. A scalar parameter may be an array of no dimensions.
+    `memory_budget` is as for `uw.vjp`.
     """
     require_entry(run)
     leaves, numbers, arrays = [], [], []
@@ -47,7 +48,7 @@ def call(run: Entry, args: Arguments) -> dict[str, jax.Array]:
             leaves.append((path, _pure.kind_of_constant(path, value, "arrays")))
             if leaves[-1][1] == _pure.NUMBER:
                 numbers.append(value)
-    pattern = _pure.pattern_of(run, tuple(leaves))
+    pattern = _pure.pattern_of(run, tuple(leaves), memory_budget)
     operation = pattern.call(tuple((index,) for index in range(len(arrays))))
     results = _primitive.bind(*arrays, operation=operation, numbers=_Numbers(run._shape, numbers))
     return dict(zip(pattern.written, results, strict=False))
@@ -135,8 +136,8 @@ def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, operation: Op
 
 _primitive = Primitive("unweave")
 _primitive.multiple_results = True
-_primitive.def_impl(_evaluate_now)  # type: ignore[no-untyped-call]
-_primitive.def_abstract_eval(_result_types)  # type: ignore[no-untyped-call]
+_primitive.def_impl(_evaluate_now)
+_primitive.def_abstract_eval(_result_types)
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batch

@@ -17,8 +17,8 @@ from torch import Tensor
 from unweave import _pure
 from unweave._derivatives import Arguments, require_entry
 from unweave._errors import ArgumentError
-from unweave._module import Entry, constant_when_compiled
-from unweave._pure import Operation, Output, Path
+from unweave._module import Entry, Module, constant_when_compiled
+from unweave._pure import Leaves, Operation, Output
 
 __all__ = ["call"]
 
@@ -28,11 +28,11 @@ _AUTOCAST_TYPES = {"f4": torch.float32, "f2": torch.float16, "bfloat16": torch.b
 _patterns: weakref.WeakValueDictionary[str, _pure.Pattern] = weakref.WeakValueDictionary()
 
 
-def call(run: Entry, args: Arguments) -> dict[str, Tensor]:
+def call(run: Entry, args: Arguments, *, memory_budget: int | None = None) -> dict[str, Tensor]:
     """Runs the entry on copies of the buffers that it writes, and returns those by name, tracked by autograd.
 
     A buffer is a tensor, or `uw.Output(shape, dtype)` if it starts as zeros. A float parameter may be a tensor of no
-    dimensions, and then has a gradient too.
+    dimensions, and then has a gradient too. `memory_budget` is as for `uw.vjp`.
     """
     require_entry(run)
     leaves, numbers, arrays = [], list(run._shape), []
@@ -47,7 +47,7 @@ def call(run: Entry, args: Arguments) -> dict[str, Tensor]:
             leaves.append((path, _pure.kind_of_constant(path, value, "tensors")))
             if leaves[-1][1] == _pure.NUMBER:
                 numbers.append(_as_scalar(value))
-    key, *names = _register(run._module, run._name, tuple(leaves))
+    key, *names = _register(run._module, run._name, tuple(leaves), memory_budget)
     return dict(zip(names, _call(key, numbers, arrays), strict=True))
 
 
@@ -67,9 +67,9 @@ def _as_scalar(number: Any) -> Any:
 
 
 @constant_when_compiled
-def _register(module: Any, name: str, leaves: tuple[tuple[Path, str], ...]) -> tuple[str, ...]:
+def _register(module: Module, name: str, leaves: Leaves, memory_budget: int | None) -> tuple[str, ...]:
     """The key of the pattern, and the names of its results."""
-    pattern = _pure.pattern_of(Entry(module, name), leaves)
+    pattern = _pure.pattern_of(Entry(module, name), leaves, memory_budget)
     _patterns[pattern.key] = pattern
     return pattern.key, *pattern.written
 
@@ -80,7 +80,7 @@ def _pattern(key: str) -> _pure.Pattern:
     return pattern
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+@torch.compiler.allow_in_graph
 def _call(key: str, numbers: list[Any], arrays: list[Tensor]) -> list[Tensor]:
     """Returns a tensor for each name that is written."""
     pattern = _pattern(key)
@@ -91,7 +91,7 @@ def _call(key: str, numbers: list[Any], arrays: list[Tensor]) -> list[Tensor]:
 
     device = _device(operation, [arrays[slot[0]] for slot in operation.slots])
     operands = [_autocast(arrays[slot[0]], pattern.receivers[slot[0]].pointee, device) for slot in operation.slots]
-    results = _Apply.apply(_Bound(operation, numbers), *operands)  # type: ignore[no-untyped-call]
+    results = _Apply.apply(_Bound(operation, numbers), *operands)
     written = zip(operation.groups[0], results, strict=False)
     by_index = {index: result for slot, result in written for index in operation.slots[slot]}
     return [by_index[index] for index, receiver in enumerate(pattern.receivers) if receiver.is_written]
@@ -117,7 +117,7 @@ class _Bound:
         self.operation, self.numbers = operation, numbers
 
     def apply(self, operation: Operation, operands: Sequence[Tensor]) -> Any:
-        return _Apply.apply(_Bound(operation, self.numbers), *operands)  # type: ignore[no-untyped-call]
+        return _Apply.apply(_Bound(operation, self.numbers), *operands)
 
 
 class _Apply(torch.autograd.Function):
@@ -191,7 +191,7 @@ def _view(tensor: Tensor) -> tuple[int, str, Sequence[int], str, int]:
     return tensor.data_ptr(), str(tensor.dtype).removeprefix("torch."), tensor.shape, device, stream
 
 
-_library = torch.library.Library("unweave", "DEF")  # type: ignore[no-untyped-call]
-_library.define("apply(str key, str form, Scalar[] numbers, Tensor[] operands) -> Tensor[]")  # type: ignore[no-untyped-call]
-_library.impl("apply", _run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("unweave", "DEF")
+_library.define("apply(str key, str form, Scalar[] numbers, Tensor[] operands) -> Tensor[]")
+_library.impl("apply", _run, "CompositeExplicitAutograd")
 torch.library.register_fake("unweave::apply", _allocate, lib=_library)

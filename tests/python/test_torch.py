@@ -80,6 +80,13 @@ def test_structs_and_integer_outputs():
     assert_close(torch.autograd.grad(results["y"].sum(), leaves), (weights, x, 3 * shift.flip(0)))
 
 
+def test_a_memory_budget_reaches_the_backward_pass():
+    x = random(N, dtype=torch.float64)
+    y = uw.torch.call(tier("simulate"), (x, 0.5, x.detach(), N), memory_budget=0)["y"]
+    with raises(uw.ArgumentError, "memory_budget must be a positive"):
+        y.sum().backward()
+
+
 def test_an_input_that_was_modified_is_noticed():
     x = random(4).clone()
     y = scale(x)

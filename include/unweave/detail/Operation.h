@@ -62,6 +62,7 @@ struct Operation {
   size_t open = 0;
   Influences influences;
   bool isDeterministic = false;
+  std::optional<int64_t> memoryBudget;  ///< As in VjpOptions.
 };
 
 }  // namespace unweave::detail

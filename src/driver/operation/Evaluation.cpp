@@ -218,7 +218,8 @@ Record Evaluation::gradients(const Record& cotangents, std::span<const Array> re
     if (const Slot& slot = slots_[operation_.groups[1][i]]; slot.pointer)
       destinations[bufferOf(slot)] = bytesOf(results[i]);
   Launcher launcher = launcherFor(call_.backend());
-  ForwardRun run(call_, {namesOf(operation_.groups[1]), false}, launcher, {}, ForwardRun::Outputs::Unwanted);
+  ForwardRun run(call_, {namesOf(operation_.groups[1]), false, operation_.memoryBudget}, launcher, {},
+                 ForwardRun::Outputs::Unwanted);
   return run.pullback(cotangents, launcher, destinations);
 }
 
@@ -226,7 +227,8 @@ Record Evaluation::otherDerivative(const std::vector<Record>& seeds) {
   placeBuffers(nullptr);
   Launcher launcher = launcherFor(call_.backend());
   if (operation_.open != 0)
-    return hvp(call_, seeds[0], seeds[1], {namesOf(operation_.groups[operation_.open])}, launcher);
+    return hvp(call_, seeds[0], seeds[1], {namesOf(operation_.groups[operation_.open]), false, operation_.memoryBudget},
+               launcher);
   return order() == 1 ? jvp(call_, seeds[0], launcher) : jvpOfJvp(call_, seeds[0], seeds[1], launcher);
 }
 

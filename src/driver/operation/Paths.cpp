@@ -11,7 +11,7 @@ const Parameter* memberAt(const std::vector<Parameter>& members, const Step& ste
   if (const auto* position = std::get_if<size_t>(&step))
     return *position < members.size() ? &members[*position] : nullptr;
   auto found = std::ranges::find(members, std::get<std::string>(step), [](const Parameter& member) {
-    return member.type->name.empty() ? member.name : member.type->name;
+    return member.declaredType().name.empty() ? member.name : member.declaredType().name;
   });
   return found == members.end() ? nullptr : &*found;
 }
