@@ -50,6 +50,8 @@ class Module {
   const std::string& text() const;
   std::vector<Declaration> kernels() const;
   std::vector<SkippedInclude> skippedIncludes() const;
+  /// The paths of the headers that have been read for it, and for its entries so far.
+  std::vector<std::string> includedFiles() const;
   /// `name` is written as in C++, such as "ns::scale<float, 4>".
   Entry operator[](const std::string& name) const;
   /// A view of a __device__ or __constant__ variable, which keeps its value from one launch to the next.
@@ -70,7 +72,8 @@ struct Installation {
   std::string hostHeaders;     ///< That of the C++ standard library; empty if it is missing.
   std::string target;          ///< The processor and its vector instructions.
   bool hasGpu = false;
-  std::string gpu;  ///< The first one with its driver, or why none can be used.
+  std::string gpu;              ///< The first one with its driver, or why none can be used.
+  std::filesystem::path cache;  ///< The folder of the disk cache; empty if it is off.
 };
 Installation describeInstallation();
 

@@ -104,6 +104,11 @@ void bindModule(nb::module_& core) {
                     return withoutGil([&] { return Module::compile(std::move(text), path, options); });
                   })
       .def("text", [](const Module& module) { return nb::bytes(module.text().data(), module.text().size()); })
+      .def("included_files",
+           [](const Module& module) {
+             std::vector<std::string> paths = module.includedFiles();
+             return std::vector<std::filesystem::path>(paths.begin(), paths.end());
+           })
       .def("kernels", &Module::kernels, WithoutGil())
       .def("skipped_includes", &Module::skippedIncludes)
       .def("entry", &Module::operator[], WithoutGil())
@@ -254,6 +259,7 @@ void bindReports(nb::module_& core) {
       .def_ro("builtin_headers", &Installation::builtinHeaders)
       .def_ro("host_headers", &Installation::hostHeaders)
       .def_ro("target", &Installation::target)
+      .def_prop_ro("cache", [](const Installation& found) { return exportText(found.cache.native()); })
       .def_ro("has_gpu", &Installation::hasGpu)
       .def_ro("gpu", &Installation::gpu);
   core.def("describe_installation", &describeInstallation, WithoutGil());

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from unweave import _cli_values, _commands, _core
 from unweave._errors import Error, InternalError
@@ -126,6 +127,7 @@ def _emit_options(parser: argparse.ArgumentParser) -> None:
     add("--checkpoints", type=int, metavar="COUNT", help="the most states of each loop that a thread keeps")
     add("--memory-budget", type=int, metavar="BYTES", help="the most that the checkpoints of host loops take")
     add("-o", dest="output", metavar="FILE", help="write there, instead of to standard output")
+    add("--depfile", metavar="FILE", help="list the files that were read there, as a rule for make")
 
 
 def _listing_options(parser: argparse.ArgumentParser) -> None:
@@ -198,6 +200,15 @@ _COMMANDS = [
 ]
 
 
+class _PrintCmakeDir(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        folder = Path(__file__).parent / "lib/cmake/unweave"
+        if not folder.is_dir():
+            parser.error("this build of unweave has no CMake package; install the wheel")
+        print(folder)
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="unweave",
@@ -207,6 +218,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"unweave {_core.version}")
+    parser.add_argument("--cmake-dir", action=_PrintCmakeDir, nargs=0, help="show the folder of the CMake package")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
         values = f"{_cli_values.HELP}\n\n" if _call_options in command.options else ""

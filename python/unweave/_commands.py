@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -90,8 +92,14 @@ def _audit_options(module: unweave.Module, options: Namespace) -> dict[str, Any]
 
 
 def grad(options: Namespace) -> int:
+    if options.depfile is not None and options.output is None:
+        raise ArgumentError("--depfile lists what the output depends on\nhelp: give -o too")
+    for path in (options.output, options.depfile):
+        if path is not None and Path(path).resolve() == Path(options.file).resolve():
+            raise ArgumentError(f"the output would replace the source, {options.file}\nhelp: give it another path")
+    module = _load(options)
     text = unweave.emit_cuda(
-        _entry(_load(options), options),
+        _entry(module, options),
         options.mode,
         options.wrt,
         overwrite=options.overwrite,
@@ -102,11 +110,16 @@ def grad(options: Namespace) -> int:
     )
     if options.output is None:
         print(text, end="")
-    elif Path(options.output).resolve() == Path(options.file).resolve():
-        raise ArgumentError(f"the output would replace the source, {options.file}\nhelp: give -o another path")
     else:
         Path(options.output).write_text(text)
+    if options.depfile is not None:
+        sources = map(_for_make, [options.file, *module._native.included_files()])
+        Path(options.depfile).write_bytes(_for_make(options.output) + b": " + b" \\\n  ".join(sources) + b"\n")
     return 0
+
+
+def _for_make(path: str | os.PathLike[str]) -> bytes:
+    return re.sub(rb"([ #])", rb"\\\1", os.fsencode(Path(path).resolve())).replace(b"$", b"$$")
 
 
 def explain(options: Namespace) -> int:
@@ -137,8 +150,9 @@ def doctor(options: Namespace) -> int:
         "unweave": (True, found.version),
         "clang": (True, found.clang_version),
         "clang headers": (bool(found.builtin_headers), found.builtin_headers or "missing: install clang-22"),
-        "C++ headers": (bool(found.host_headers), found.host_headers or "missing: install g++"),
         "rules header": (Path(unweave.include_dir(), "unweave", "rules.h").exists(), "-I" + unweave.include_dir()),
+        "C++ headers": (True, found.host_headers or "not available: a source that includes them needs g++"),
+        "cache": (True, found.cache or "off"),
         "processor": (True, found.target),
         "cpu": _try_gradient("cpu"),
         "interpreter": _try_gradient("interpreter"),

@@ -8,9 +8,11 @@
 
 #include "cpu/Backend.h"
 #include "cuda/Backend.h"
+#include "driver/CachedUnit.h"
 #include "driver/CompiledEntry.h"
 #include "driver/Errors.h"
 #include "driver/SourceText.h"
+#include "runtime/DiskCache.h"
 
 namespace unweave {
 namespace {
@@ -48,7 +50,7 @@ struct Module::State {
 
   std::optional<Backend> backend;
   std::shared_ptr<const driver::SourceText> text;
-  frontend::TranslationUnit unit;
+  driver::CachedUnit unit;
   std::shared_ptr<driver::Globals> globals = std::make_shared<driver::Globals>();
   driver::Cache<std::string, std::shared_ptr<const driver::CompiledEntry>> entries;
   driver::Cache<std::string, Array> symbols;
@@ -85,9 +87,11 @@ std::vector<Module::SkippedInclude> Module::skippedIncludes() const {
   return skipped;
 }
 
+std::vector<std::string> Module::includedFiles() const { return state_->unit.includedFiles(); }
+
 Entry Module::operator[](const std::string& name) const {
   auto lower = [&] {
-    return std::make_shared<driver::CompiledEntry>(driver::lower(state_->unit, name), state_->globals, state_->backend);
+    return std::make_shared<driver::CompiledEntry>(state_->unit.lower(name), state_->globals, state_->backend);
   };
   return {withPublicErrors([&] { return state_->entries.get(name, lower); }), state_->text};
 }
@@ -108,6 +112,7 @@ Installation describeInstallation() {
     frontend::ToolchainReport toolchain = frontend::describeToolchain();
     Installation found{UNWEAVE_VERSION, toolchain.clangVersion, toolchain.builtinHeaders, toolchain.hostHeaders,
                        cpu::describeTarget()};
+    found.cache = runtime::cacheFolder();
     try {
       found.gpu = cuda::describeTarget();
       found.hasGpu = true;

@@ -86,6 +86,11 @@ Entry TranslationUnit::lower(const std::string& name) const {
   return entry;
 }
 
+bool TranslationUnit::hasNumberedFunctions() const {
+  std::scoped_lock lock(state_->mutex);
+  return !state_->functionIds.isEmpty();
+}
+
 Global TranslationUnit::variable(const std::string& name) const {
   std::scoped_lock lock(state_->mutex);
   return onLargeStack([&] {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "frontend/Files.h"
 #include "ir/IR.h"
 #include "ir/SourceType.h"
 
@@ -19,6 +20,7 @@ struct Source {
   std::vector<unsigned> gridBarriers;    ///< The lines whose block barriers become grid barriers.
   bool isForHost = false;                ///< Whether to read it as the host's compiler does, without __CUDA_ARCH__.
   bool isTolerated = false;              ///< The front end sets this once it has met an error or skipped a header.
+  std::shared_ptr<Files> files = std::make_shared<Files>();  ///< Where its headers are read from.
 };
 
 using ir::Global;
@@ -75,6 +77,9 @@ class TranslationUnit {
 
   /// A __device__ or __constant__ variable by its qualified name. Refuses one that holds addresses.
   Global variable(const std::string& name) const;
+
+  /// Whether the address of any function has been given its constant. Those depend on what was lowered before.
+  bool hasNumberedFunctions() const;
 
  private:
   struct State;

@@ -15,6 +15,7 @@ class FunctionIds {
  public:
   /// Even, because a pointer to a member function marks a virtual one with its lowest bit.
   ir::Bits of(const std::string& symbol) { return ids_.try_emplace(symbol, 2 * ids_.size() + 2).first->second; }
+  bool isEmpty() const { return ids_.empty(); }
 
  private:
   std::map<std::string, ir::Bits> ids_;

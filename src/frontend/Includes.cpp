@@ -8,6 +8,7 @@
 #include <llvm/Support/VirtualFileSystem.h>
 
 #include "frontend/EmbeddedHeaders.h"
+#include "frontend/FileSystem.h"
 
 namespace unweave::frontend {
 namespace {
@@ -156,15 +157,16 @@ class IncludeWatcher : public clang::PPCallbacks {
 
 }  // namespace
 
-llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> fileSystemWithHeaders() {
-  auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::OverlayFileSystem>(llvm::vfs::getRealFileSystem());
+llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> fileSystemWithHeaders(const Source& source) {
+  auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::OverlayFileSystem>(fileSystemOf(source.files));
   files->pushOverlay(llvm::makeIntrusiveRefCnt<HeaderFiles>());
   return files;
 }
 
-void addIncludeDirs(clang::HeaderSearchOptions& options, const std::vector<std::string>& dirs) {
-  for (const std::string& dir : dirs) {
-    bool isLibrary = llvm::any_of(Landmarks, [&](const char* file) { return llvm::sys::fs::exists(dir + "/" + file); });
+void addIncludeDirs(clang::HeaderSearchOptions& options, const Source& source) {
+  for (const std::string& dir : source.includeDirs) {
+    bool isLibrary = llvm::any_of(
+        Landmarks, [&](const char* file) { return source.files->at(dir + "/" + file).kind != Files::Kind::Missing; });
     options.AddPath(dir, isLibrary ? clang::frontend::After : clang::frontend::Angled, false, true);
   }
 }

@@ -17,11 +17,11 @@ namespace unweave::frontend {
 
 constexpr const char* HeaderDir = "/unweave/include";
 
-/// The machine's files, and under HeaderDir our headers and the stand-ins for those of PyTorch and NVIDIA's libraries.
-llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> fileSystemWithHeaders();
+/// The source's files, and under HeaderDir our headers and the stand-ins for those of PyTorch and NVIDIA's libraries.
+llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> fileSystemWithHeaders(const Source& source);
 
 /// The user's folders come before ours, apart from those that hold what ours stand in for.
-void addIncludeDirs(clang::HeaderSearchOptions& options, const std::vector<std::string>& dirs);
+void addIncludeDirs(clang::HeaderSearchOptions& options, const Source& source);
 
 /// Has the preprocessor go on past a header that it cannot find, and list those and the stand-ins in `skipped`.
 void skipMissingIncludes(clang::Preprocessor& preprocessor, std::vector<SkippedInclude>& skipped);

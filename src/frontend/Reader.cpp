@@ -20,17 +20,17 @@
 #include "frontend/ErrorLogger.h"
 #include "frontend/Includes.h"
 #include "frontend/Limits.h"
+#include "frontend/ResourceDir.h"
 
 namespace unweave::frontend {
 namespace {
 
 /// Never run: Clang looks for the system's headers from where it takes itself to be.
 constexpr const char* DriverPath = UNWEAVE_LLVM_PREFIX "/bin/clang++";
-constexpr const char* ResourceDir = UNWEAVE_LLVM_PREFIX "/lib/clang/" CLANG_VERSION_MAJOR_STRING;
 
 // clang-format off
 constexpr const char* Arguments[] = {
-    DriverPath, "-resource-dir", ResourceDir, "-fsyntax-only",
+    DriverPath, "-fsyntax-only",
     // Clang aborts unless it is told a version of PTX.
     "-x", "cuda", "--cuda-device-only", "--cuda-gpu-arch=sm_80", "--cuda-feature=+ptx80",
     "-nocudainc", "-nocudalib", "--cuda-path=/unweave", "-isystem", HeaderDir, "-include", "cuda_runtime.h",
@@ -63,6 +63,7 @@ const clang::CompilerInvocation& commonInvocation(bool isForHost, bool isTolerat
   std::unique_ptr<clang::CompilerInvocation>& invocation = invocations[isForHost][isTolerated];
   if (invocation) return *invocation;
   std::vector<const char*> arguments(std::begin(Arguments), std::end(Arguments));
+  arguments.insert(arguments.end(), {"-resource-dir", resourceDir().c_str()});
   if (isForHost) llvm::append_range(arguments, HostArguments);
   // In any dialect, nvcc takes some constant expressions that Clang does only from C++23 on.
   arguments.push_back(isTolerated ? "-std=c++23" : "-std=c++17");
@@ -82,7 +83,7 @@ std::shared_ptr<clang::CompilerInvocation> invocationFor(const Source& source) {
   clang::PreprocessorOptions& preprocessor = invocation->getPreprocessorOpts();
   preprocessor.addRemappedFile(path, llvm::MemoryBuffer::getMemBufferCopy(source.text, path).release());
   for (const auto& [name, value] : source.defines) preprocessor.addMacroDef(fmt::format("{}={}", name, value));
-  addIncludeDirs(invocation->getHeaderSearchOpts(), source.includeDirs);
+  addIncludeDirs(invocation->getHeaderSearchOpts(), source);
   return invocation;
 }
 
@@ -221,7 +222,7 @@ Reader::Reader(Ast& ast) {
   checkOptions(ast.source);
   state_ = std::make_unique<State>(ast);
   clang::CompilerInstance& compiler = state_->compiler;
-  compiler.setVirtualFileSystem(fileSystemWithHeaders());
+  compiler.setVirtualFileSystem(fileSystemWithHeaders(ast.source));
   compiler.createDiagnostics(makeErrorLogger(compiler, state_->log.errors).release());
   state_->isOpen =
       compiler.createTarget() && state_->action.BeginSourceFile(compiler, compiler.getFrontendOpts().Inputs[0]);

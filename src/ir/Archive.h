@@ -76,6 +76,10 @@ class Writer {
   void write(const std::unique_ptr<Function>& function);
 
   template <class T>
+    requires T::IsLeftOutOfArchives
+  void write(const std::shared_ptr<T>& /*leftOut*/) {}
+
+  template <class T>
   void write(const T& value) {
     if constexpr (Number<T>) {
       writeNumber(static_cast<uint64_t>(value));

@@ -119,6 +119,14 @@ def test_ir(unweave, options, expected):
     assert expected in unweave(f"ir k.cu --entry scale {options}")
 
 
+def test_grad_lists_the_files_that_it_read(unweave):
+    Path("a $b.h").write_text(SOURCE)
+    Path("main.cu").write_text('#include "a $b.h"')
+    unweave("grad main.cu --entry scale -o out.cu --depfile out.d")
+    rule = Path("out.d").read_text().replace(f"{Path.cwd()}/", "")
+    assert rule.startswith("out.cu: main.cu \\\n") and "  a\\ $$b.h" in rule
+
+
 def test_doctor_as_a_program():
     report = json.loads(subprocess.check_output([sys.executable, "-m", "unweave", "doctor", "--json"]))
     assert report["cpu"]["ok"] and "22" in report["clang"]["detail"]

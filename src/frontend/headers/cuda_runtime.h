@@ -7,16 +7,22 @@
 #include "unweave/library.h"
 #include "unweave/math.h"
 
-#include <assert.h>
 #include <limits.h>
 #include <stddef.h>
+
+#include <cmath>
+
+#if __has_include(<new>)
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-#include <cmath>
 #include <new>
+#else
+#include "unweave/bare.h"
+#endif
 
 #include "unweave/atomics.h"
 #include "unweave/integers.h"
