@@ -1,8 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
-project(unweave VERSION 0.1.0 LANGUAGES C CXX)
+
+# Whoever has Clang's libraries has Clang, the compiler that unweave is tested with. pip would choose Python's.
+find_program(UNWEAVE_CLANG clang++-22)
+if(UNWEAVE_CLANG AND NOT CMAKE_CXX_COMPILER AND (SKBUILD OR NOT DEFINED ENV{CXX}))
+  set(CMAKE_CXX_COMPILER ${UNWEAVE_CLANG})
+endif()
+project(unweave VERSION 0.1.0 LANGUAGES CXX)
 
 option(UNWEAVE_TESTS "Build the C++ tests" ON)
 option(UNWEAVE_PYTHON "Build the Python package" ON)
+option(UNWEAVE_INSTALL "Link Clang and LLVM statically, into a shared library that can be installed" OFF)
 option(UNWEAVE_WERROR "Treat warnings as errors" ON)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -19,6 +26,9 @@ foreach(component ir analysis runtime autodiff transform frontend check cpu cuda
   add_subdirectory(src/${component})
 endforeach()
 
+if(UNWEAVE_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 if(UNWEAVE_PYTHON)
   add_subdirectory(python)
 endif()

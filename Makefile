@@ -3,6 +3,8 @@
 #   make setup       .venv with unweave, the test dependencies, PyTorch and JAX
 #   make demo        recovers a volume from rendered views; needs only NumPy
 #   make test        the C++ and the Python tests
+#   make test-slow   the wheel and an installation from git in new environments, and torch.compile with Inductor
+#   make wheel       a self-contained wheel in dist/; PYTHON=3.12 makes it for that version
 #   make bench       times the workloads beside PyTorch and JAX
 #   make gpu-bundle  a folder that checks and times emitted CUDA on another machine; see docs/gpu.md
 #   make lint        clang-format, clang-tidy, ruff and mypy
@@ -10,10 +12,14 @@
 BUILD := build-release
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+PYTHON := $(BIN)/python
+
+# Every build from here has the same flags, so that ccache serves each from the last.
+export SKBUILD_CMAKE_DEFINE := UNWEAVE_WERROR=ON
 
 BUILD_PACKAGES := ca-certificates ccache clang-22 cmake g++ libclang-22-dev libclang-cpp22-dev libfmt-dev libglm-dev \
                   libgmock-dev libgtest-dev libpthreadpool-dev libsleef-dev lld-22 llvm-22-dev ninja-build python3-dev \
-                  python3-venv
+                  python3-venv zlib1g-dev
 LINT_PACKAGES := clang-format-22 clang-tidy-22
 
 # A folder is listed too, so that removing a file counts as a change.
@@ -21,7 +27,7 @@ SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include python src -
 CXX_FILES = $(shell find include python src tests/cpp -name '*.cpp' -o -name '*.h')
 WORKLOADS := diffusion gelu layer_norm nbody ray_march recurrence
 
-.PHONY: setup demo test bench gpu-bundle lint clean system-packages
+.PHONY: setup demo test test-slow wheel bench gpu-bundle lint clean system-packages
 .NOTPARALLEL:
 
 setup: .venv/.unweave .venv/.group-test
@@ -32,16 +38,28 @@ demo: .venv/.unweave
 test: setup
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist loadfile
+
+test-slow: setup wheel
+	$(BIN)/pytest -m slow
+
+# auditwheel adds the small libraries that are linked dynamically, and names the oldest Linux that can run the result.
+wheel: .venv/.group-wheel
+	rm -rf build-wheel/dist
+	$(BIN)/uv build --quiet --wheel --python $(PYTHON) --out-dir build-wheel/dist
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-wheel/dist/*.whl
 
 bench: setup
 	$(BIN)/python bench/first_gradient.py $(WORKLOADS)
+	$(BIN)/python bench/overhead.py $(WORKLOADS)
 	$(BIN)/python bench/compare.py $(WORKLOADS)
 
 # PyTorch does not always bring NumPy along.
 gpu-bundle: setup
 	rm -rf $@
 	$(BIN)/python tests/gpu_bundle/build.py $@
+	$(MAKE) wheel PYTHON=3.12
+	cp dist/unweave-*-cp312-*.whl $@
 	$(BIN)/pip download --quiet --dest $@ --only-binary :all: --python-version 3.12 \
 	  --platform manylinux_2_28_x86_64 numpy
 
@@ -54,7 +72,7 @@ lint: .venv/.unweave .venv/.group-lint
 	$(BIN)/python scripts/tidy.py $(BUILD)
 
 clean:
-	rm -rf .venv $(BUILD) gpu-bundle
+	rm -rf .venv $(BUILD) build-wheel* dist gpu-bundle
 
 system-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -71,6 +89,6 @@ $(BIN)/uv: | system-packages
 # The C++ tests are configured in the same folder, and later link the libraries that this compiles.
 .venv/.unweave: $(SOURCES) .venv/.group-build
 	@echo "Compiling unweave. The first time takes a few minutes."
-	CC=clang-22 CXX=clang++-22 LDFLAGS=-fuse-ld=lld $(INSTALL) --no-build-isolation --reinstall-package unweave \
-	  -C build-dir=$(BUILD) -C build.targets=_core -C cmake.define.UNWEAVE_TESTS=ON -C cmake.define.UNWEAVE_WERROR=ON .
+	$(INSTALL) --no-build-isolation --reinstall-package unweave \
+	  -C build-dir=$(BUILD) -C cmake.define.UNWEAVE_TESTS=ON .
 	@touch $@

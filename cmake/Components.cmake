@@ -16,6 +16,9 @@ endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
                     $<$<BOOL:${UNWEAVE_WERROR}>:-Werror>)
 
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=lld UNWEAVE_HAS_LLD)
+add_link_options($<$<BOOL:${UNWEAVE_HAS_LLD}>:-fuse-ld=lld>)
 # The build ID tells the entries of the disk cache apart from those of any other build.
 add_link_options(LINKER:--build-id,--gc-sections)
 

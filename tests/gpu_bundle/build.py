@@ -1,4 +1,4 @@
-"""Makes a folder that checks and times emitted CUDA on a machine that has a GPU, but not unweave."""
+"""Makes a folder that checks and times CUDA on a machine that has a GPU. The Makefile adds the wheels."""
 
 import argparse
 import runpy
@@ -13,7 +13,13 @@ sys.path[:0] = [str(TESTS), str(TESTS / "python")]
 
 from emitted_cases import CASES, emit_variants  # noqa: E402
 
-SCRIPTS = ["gpu_bundle/check.py", "gpu_bundle/timing.py", "python/emitted.py", "python/emitted_cases.py"]
+SCRIPTS = [
+    "gpu_bundle/check.py",
+    "gpu_bundle/jit.py",
+    "gpu_bundle/timing.py",
+    "python/emitted.py",
+    "python/emitted_cases.py",
+]
 
 
 def emit_workloads(names):

@@ -1,5 +1,6 @@
-"""Runs every emitted case against its reference, then the derivatives under compute-sanitizer, and then times the
-workloads beside PyTorch. The exit status is 0 only if all of that was done and nothing failed."""
+"""Runs every case against its reference, through the wheel's JIT and as emitted source, then the derivatives under
+compute-sanitizer, and then times the workloads beside PyTorch. The exit status is 0 only if all of that was done and
+nothing failed."""
 
 import argparse
 import os
@@ -11,12 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import emitted
+import jit
 import timing
 import torch
 from emitted_cases import CASES, Expectation
 
 BUNDLE = Path(__file__).resolve().parents[1]
-STAGES = ("cases", "memcheck", "racecheck", "workloads")
+STAGES = ("jit", "cases", "memcheck", "racecheck", "workloads")
 # The sanitizers leave the workloads this long.
 WORKLOADS_S = 200
 
@@ -81,11 +83,13 @@ def main():
     build = emitted.emulate if options.emulate else emitted.build_for_gpu
 
     failures, deadline = 0, start + options.seconds
-    if set(options.stages) != {"workloads"}:
+    device = "cpu" if options.emulate else "cuda"
+    if "jit" in options.stages:
+        failures += report("jit", jit.trials(BUNDLE / "cases", device), deadline)
+    if set(options.stages) - {"jit", "workloads"}:
         failures += check_cases(options.stages, build, deadline - WORKLOADS_S * ("workloads" in options.stages))
     if "workloads" in options.stages:
         programs = build({path.stem: path.read_text() for path in sorted((BUNDLE / "workloads").glob("*.cu"))})
-        device = "cpu" if options.emulate else "cuda"
         failures += timing.compare_workloads(programs, options.peers, options.scale, device, deadline)
     print(f"{failures} failures in {time.monotonic() - start:.0f} s")
     return 1 if failures else 0

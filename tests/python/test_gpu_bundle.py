@@ -1,4 +1,4 @@
-"""A small GPU bundle: on the emulator, without unweave, and as far as nvcc gets without a GPU."""
+"""A small GPU bundle: on the emulator, and as far as nvcc gets without a GPU."""
 
 import os
 import subprocess
@@ -8,6 +8,8 @@ import pytest
 from emitted import build_for_gpu
 from gpu_bundle.build import build
 from kernels import needs_nvcc
+
+import unweave
 
 # Runs the program that it is given, and objects to one kind of them.
 SANITIZER = """#!/bin/sh
@@ -28,8 +30,8 @@ def run(bundle, *options):
     tools.mkdir()
     (tools / "compute-sanitizer").write_text(SANITIZER)
     (tools / "compute-sanitizer").chmod(0o755)
-    for missing in ("unweave", "pytest"):
-        (tools / f"{missing}.py").write_text("raise ImportError")
+    (tools / "pytest.py").write_text("raise ImportError")
+    (bundle / "unweave").symlink_to(unweave.__path__[0])
     environment = {"PYTHON": sys.executable, "PYTHONPATH": str(tools), "PATH": f"{tools}:{os.environ['PATH']}"}
     command = [bundle / "run.sh", "--emulate", *options]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
@@ -43,7 +45,7 @@ def test_every_stage_runs_and_each_fault_is_counted(bundle):
     assert done.returncode == 1 and lines[-1].startswith("2 failures"), done.stdout + done.stderr
     failed = [line.partition(":")[0] for line in lines if line.startswith("FAIL")]
     assert failed == ["FAIL cases gelu_primal", "FAIL racecheck gelu_reverse"]
-    assert "memcheck: 2 passed, 0 failed" in lines
+    assert {"jit: 1 passed, 0 failed", "memcheck: 2 passed, 0 failed"} <= set(lines)
     (row,) = (line.split() for line in lines if line.startswith("gelu"))
     assert all(float(cell) > 0 for cell in row[1:3])
 
