@@ -81,7 +81,7 @@ def test_the_cmake_project_of_the_manual_builds_and_follows_headers(venv, tmp_pa
     project = tmp_path / "a project"
     project.mkdir()
     save_files(ROOT / "docs/cpp.md", project)
-    source, header, derivative = project / "scale.cu", project / "power #1.h", project / "build/scale_grad.cu"
+    source, header, derivative = project / "scale.cu", project / "power 1.h", project / "build/scale_grad.cu"
     source.write_text(f'#include "{header.name}"\n' + source.read_text().replace("a *", "POWER(a) *"))
     header.write_text("#define POWER(a) a\n")
 

@@ -12,7 +12,8 @@
 
 #include <cmath>
 
-#if __has_include(<new>)
+// Clang has a <new> of its own, which wraps that of the library.
+#if __has_include(<cstddef>)
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
