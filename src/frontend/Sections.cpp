@@ -13,9 +13,9 @@ using llvm::dyn_cast;
 using llvm::is_contained;
 using llvm::isa;
 
-const clang::Decl& withoutTemplate(const clang::Decl& declaration) {
-  const auto* pattern = dyn_cast<clang::TemplateDecl>(&declaration);
-  return pattern && pattern->getTemplatedDecl() ? *pattern->getTemplatedDecl() : declaration;
+const clang::Decl* withoutTemplate(const clang::Decl* declaration) {
+  const auto* pattern = dyn_cast<clang::TemplateDecl>(declaration);
+  return pattern && pattern->getTemplatedDecl() ? pattern->getTemplatedDecl() : declaration;
 }
 
 /// The declarations in namespaces and classes that the source spells out.
@@ -28,7 +28,7 @@ void collectWritten(const clang::DeclContext& scope, std::vector<const clang::De
       collectWritten(*llvm::cast<clang::DeclContext>(declaration), written);
       continue;
     }
-    const auto* record = dyn_cast<clang::CXXRecordDecl>(&withoutTemplate(*declaration));
+    const auto* record = dyn_cast<clang::CXXRecordDecl>(withoutTemplate(declaration));
     if (record && clang::isTemplateInstantiation(record->getTemplateSpecializationKind())) continue;
     written.push_back(declaration);
     if (record && record->isThisDeclarationADefinition()) collectWritten(*record, written);
@@ -98,7 +98,7 @@ class Sections::Cutter {
  public:
   Cutter(Sections& result, const std::vector<const clang::Decl*>& written) : result_(result), tokens_(result.tokens_) {
     for (const clang::Decl* declaration : written)
-      if (const auto* tag = dyn_cast<clang::TagDecl>(&withoutTemplate(*declaration));
+      if (const auto* tag = dyn_cast<clang::TagDecl>(withoutTemplate(declaration));
           tag && tag->isThisDeclarationADefinition())
         tags_[tag->getBraceRange().getBegin()] = tag;
   }
@@ -201,7 +201,7 @@ void Sections::place(const clang::Decl& declaration) {
   Section* section = find(declaration.getLocation());
   if (!section) return;
   section->declarations.push_back(&declaration);
-  clang::SourceLocation body = bodyStartOf(withoutTemplate(declaration));
+  clang::SourceLocation body = bodyStartOf(*withoutTemplate(&declaration));
   if (body.isValid()) section->bodyStart = std::min(section->bodyStart, indexOf(body));
 }
 
