@@ -48,7 +48,8 @@ class Module {
   static Module compile(std::string text, const std::string& path, const Options& options = {});
 
   const std::string& text() const;
-  std::vector<Declaration> kernels() const;
+  /// The kernels, and the host functions that launch them.
+  std::vector<Declaration> entries() const;
   std::vector<SkippedInclude> skippedIncludes() const;
   /// The paths of the headers that have been read for it, and for its entries so far.
   std::vector<std::string> includedFiles() const;

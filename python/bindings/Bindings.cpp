@@ -109,7 +109,7 @@ void bindModule(nb::module_& core) {
              std::vector<std::string> paths = module.includedFiles();
              return std::vector<std::filesystem::path>(paths.begin(), paths.end());
            })
-      .def("kernels", &Module::kernels, WithoutGil())
+      .def("entries", &Module::entries, WithoutGil())
       .def("skipped_includes", &Module::skippedIncludes)
       .def("entry", &Module::operator[], WithoutGil())
       .def("symbol", [](const Module& module, const std::string& name) {

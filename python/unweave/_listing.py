@@ -23,7 +23,7 @@ class Listed:
 
 def list_entries(module: Module, names: list[str]) -> list[Listed]:
     """Those that are named, or else all."""
-    declarations = module._native.kernels()
+    declarations = module._native.entries()
     if not names:
         return [_examine(module, declaration.name, declaration) for declaration in declarations]
     return [_examine(module, name, _declaration_of(module, name, declarations)) for name in names]

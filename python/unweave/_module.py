@@ -146,7 +146,7 @@ class Module:
     @property
     def entries(self) -> list[str]:
         """The names of the file's kernels and of the host functions that launch any, in order."""
-        return [kernel.name for kernel in self._native.kernels()]
+        return [entry.name for entry in self._native.entries()]
 
     @property
     def skipped_includes(self) -> list[str]:

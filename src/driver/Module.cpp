@@ -70,7 +70,7 @@ Module Module::compile(std::string text, const std::string& path, const Options&
 
 const std::string& Module::text() const { return state_->text->text; }
 
-std::vector<Module::Declaration> Module::kernels() const {
+std::vector<Module::Declaration> Module::entries() const {
   return withPublicErrors([&] {
     std::vector<Declaration> declarations;
     for (const frontend::Declaration& kernel : state_->unit.kernels())
