@@ -8,11 +8,7 @@ import torch
 from conformance import run
 from emitted import counts_of
 
-CASES = {
-    case.source.stem: case
-    for case in run.find_cases([Path(run.__file__).parent / "cases"])
-    if case.TIER in ("threads", "blocks", "host")
-}
+CASES = {case.source.stem: case for case in run.find_cases([Path(run.__file__).parent / "cases"])}
 MODES = ("primal", "forward", "reverse")
 VARIANTS = (*MODES, "two_checkpoints", "overwrite")
 

@@ -231,15 +231,11 @@ def test_a_second_derivative_through_halves_and_a_product():
     np.testing.assert_allclose(wide(got), 2 * wide(cotangent).repeat(2) * wide(tangent), rtol=2**-9)
 
 
-EMITTED = [name for name in CASES if name not in ("float_swaps", "double_swaps", "tied_maxima", "odd_updates")]
-
-
 @cache
 def files():
     return {
         f"{name}_{mode}": uw.emit_cuda(module()[case.entry], mode=mode, wrt=case.wrt)
         for name, case in CASES.items()
-        if name in EMITTED
         for mode in ("forward", "reverse")
     }
 
@@ -262,7 +258,7 @@ def run_emitted(file, case, seeds):
     return outcome.buffers, {name: outcome.buffers[f"d_{name}"] for name in case.wrt}
 
 
-@pytest.mark.parametrize("name", EMITTED)
+@pytest.mark.parametrize("name", CASES)
 def test_emitted(name, emulated):
     case = CASES[name]
     case.expect_tangents(*run_emitted(emulated[f"{name}_forward"], case, case.seeds))
