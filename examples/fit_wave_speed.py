@@ -59,7 +59,7 @@ def fit(simulate: uw.Entry, recorded: Floats, steps: int) -> tuple[Floats, float
     return speed, misfits[-1] / misfits[0]
 
 
-def coloured(values: Floats) -> Floats:
+def coloured(values: NDArray[np.floating]) -> Floats:
     """From blue at -1 through white to red at 1, stretched to the size of a panel."""
     rows, columns = (np.arange(SIDE * ZOOM) * size // (SIDE * ZOOM) for size in values.shape)
     level = np.clip(values[np.ix_(rows, columns)], -1, 1)[..., None]

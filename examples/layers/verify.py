@@ -2,13 +2,14 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import unweave as uw
 
 BLOCK_PER_ROW = ("R", 64)
 
 # The launch and the arguments of each layer. Capitals are sizes, which gradcheck draws.
-LAYERS = {
+LAYERS: dict[str, tuple[Any, dict[str, Any]]] = {
     "inverse_norms": (BLOCK_PER_ROW, dict(x="RxC", out="R", cols="C", eps=1e-3)),
     "row_dots": (BLOCK_PER_ROW, dict(a="RxC", b="RxC", out="R", cols="C")),
     "channel_multiply": (
@@ -24,7 +25,7 @@ LAYERS = {
 }
 
 
-def load(name, **options):
+def load(name: str, **options: Any) -> uw.Entry:
     return uw.load(Path(__file__).with_name(f"{name}.cu"), **options)[name]
 
 

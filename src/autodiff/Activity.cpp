@@ -258,7 +258,8 @@ class Activity::Solver {
     switch (object.loss.cause) {
       case Cause::Bits:
         return because("integer arithmetic on the bits of a float",
-                       "give the function a custom derivative with UNWEAVE_DERIVATIVE from <unweave/rules.h>, or use floating-point operations, such as ldexpf");
+                       "give the function a custom derivative with UNWEAVE_DERIVATIVE from <unweave/rules.h>, or use "
+                       "floating-point operations, such as ldexpf");
       case Cause::Width:
         return because("floats that are read or written here as a type of another size or format",
                        "move them as floats, or as a vector of them such as float4");

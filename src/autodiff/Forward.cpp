@@ -47,7 +47,8 @@ class Tangents {
     Value* tangent = nullptr;
     if (op.is(Opcode::Load)) {
       tangent = shadows_.readWhereShadowed(at, op.operand(0), [&](const Builder& inside) {
-        return accessShadow(inside, Opcode::Load, {shadows_.of(op.operand(0))}, shadowType(op.result()->type()), op.attributes);
+        return accessShadow(inside, Opcode::Load, {shadows_.of(op.operand(0))}, shadowType(op.result()->type()),
+                            op.attributes);
       });
     } else if (op.info().shape == Shape::Shuffle) {
       Values operands = op.operands();
@@ -68,7 +69,8 @@ class Tangents {
       accessShadow(at, Opcode::AtomicAdd, {shadows_.of(address), of(value, at)}, value->type());
     if (!op.is(Opcode::Store) || value->type() == Type::Ptr || !activity_.touchesActive(op)) return;
     Value* tangent = isActive ? of(value, at) : at.zero(value->type());
-    accessShadow(shadows_.whereShadowed(at, address), Opcode::Store, {shadows_.of(address), tangent}, isActive ? shadowType(value->type()) : value->type(), op.attributes);
+    accessShadow(shadows_.whereShadowed(at, address), Opcode::Store, {shadows_.of(address), tangent},
+                 isActive ? shadowType(value->type()) : value->type(), op.attributes);
   }
 
   void emitForBuffer(const Op& op, const Builder& at) const {

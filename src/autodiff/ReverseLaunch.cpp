@@ -216,7 +216,7 @@ class BackwardBuilder {
   Shadows shadows_;
   Replay replay_;
   SweepContext context_;
-  std::vector<Op*> accesses_;                             ///< Those of the forward kernel.
+  std::vector<Op*> accesses_;  ///< Those of the forward kernel.
 };
 
 }  // namespace

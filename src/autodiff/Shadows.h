@@ -46,8 +46,8 @@ class Shadows {
   std::unordered_map<const ir::Value*, ir::Value*> pointers_;
 };
 
-/// Loads, stores or atomically updates a `stored` in a shadow. Where that is a half, the operand and the result, which is
-/// null for a store, are floats.
+/// Loads, stores or atomically updates a `stored` in a shadow. Where that is a half, the operand and the result, which
+/// is null for a store, are floats.
 ir::Value* accessShadow(const ir::Builder& at, ir::Opcode opcode, ir::Values operands, ir::Type stored,
                         ir::Attributes attributes = {});
 /// What a shadow holds in place of an active value.

@@ -119,7 +119,8 @@ class Sweep {
       case Opcode::Store: return pass(at, adjoints, op.operand(1), sweepStore(op, at));
       case Opcode::AtomicAdd:
         if (!isFloat(op.result()->type())) return;
-        return pass(at, adjoints, op.operand(1), accessShadow(at, Opcode::Load, {context_.shadows.of(op.operand(0))}, op.result()->type()));
+        return pass(at, adjoints, op.operand(1),
+                    accessShadow(at, Opcode::Load, {context_.shadows.of(op.operand(0))}, op.result()->type()));
       case Opcode::Barrier:
       case Opcode::BarrierCount: at.create(Opcode::Barrier, {}); return;
       case Opcode::WarpBarrier: at.create(Opcode::WarpBarrier, op.operands()); return;

@@ -5,8 +5,8 @@
 #include "driver/EmitCuda.h"
 #include "driver/Errors.h"
 #include "driver/Explain.h"
-#include "unweave/Error.h"
 #include "driver/gradcheck/Gradcheck.h"
+#include "unweave/Error.h"
 
 namespace unweave {
 

@@ -52,7 +52,8 @@ Value* updateBySwapping(const Builder& at, const Op& atomic) {
 void expandAtomics(Function& function, bool addsHalves) {
   auto isMissing = [&](const Op& op) {
     if (op.is(AtomicFMin) || op.is(AtomicFMax) || op.is(AtomicFMul)) return true;
-    return op.is(AtomicExchange) ? bitWidth(op.result()->type()) == 16 : op.is(AtomicAdd) && isHalf(op.result()->type());
+    return op.is(AtomicExchange) ? bitWidth(op.result()->type()) == 16
+                                 : op.is(AtomicAdd) && isHalf(op.result()->type());
   };
   for (Op* atomic : collect(function.body(), isMissing)) {
     Builder at(*atomic);

@@ -18,7 +18,10 @@ namespace {
 class Rewriter {
  public:
   Rewriter(Function& entry, const Parameters& inputs)
-      : entry_(entry), origins_(entry), scheduling_(entry, origins_), activity_(entry, {inputs}, origins_, scheduling_) {}
+      : entry_(entry),
+        origins_(entry),
+        scheduling_(entry, origins_),
+        activity_(entry, {inputs}, origins_, scheduling_) {}
 
   /// Rewrites one group, after which the analyses are out of date. Returns whether there was any.
   bool rewriteFirst() {
@@ -55,7 +58,8 @@ class Rewriter {
         return op->is(Load) && order.mayFollow(*op, *write) && origins_.mayOverlap(*op, *write);
       });
     };
-    return std::ranges::none_of(ops, [&](const Op* op) { return scheduling_.hasUnrepeatableResult(*op) || readsBack(op); });
+    return std::ranges::none_of(ops,
+                                [&](const Op* op) { return scheduling_.hasUnrepeatableResult(*op) || readsBack(op); });
   }
 
   /// The whole object is settled afterwards, so it must hold nothing else, and be within reach of the launch.
@@ -71,7 +75,8 @@ class Rewriter {
     std::vector<Op*> ops = collect(launch.region(), [](const Op&) { return true; });
     std::optional<Updates> updates = gather(first, object, ops);
     bool isProduct = first.is(AtomicFMul);
-    if (!updates || !isArrayOf(object, updates->type, launch) || (!isProduct && !canRehearse(launch, ops))) return false;
+    if (!updates || !isArrayOf(object, updates->type, launch) || (!isProduct && !canRehearse(launch, ops)))
+      return false;
     Value* bytes = object->isArgument() ? Builder(launch).emit(Extent, {object}) : object->op()->operand(0);
     (isProduct ? shareProducts : shareExtrema)(launch, *updates, bytes);
     return true;
