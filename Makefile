@@ -4,6 +4,7 @@
 #   make demo        recovers a volume from rendered views; needs only NumPy
 #   make test        the C++ and the Python tests
 #   make test-slow   the wheel and an installation from git in new environments, and torch.compile with Inductor
+#   make sanitize    the C++ tests under AddressSanitizer and UBSan
 #   make wheel       a self-contained wheel in dist/; PYTHON=3.12 makes it for that version
 #   make bench       times the workloads beside PyTorch and JAX
 #   make gpu-bundle  a folder that checks and times emitted CUDA on another machine; see docs/gpu.md
@@ -27,7 +28,7 @@ SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include python src -
 CXX_FILES = $(shell find include python src tests/cpp -name '*.cpp' -o -name '*.h')
 WORKLOADS := diffusion gelu layer_norm nbody ray_march recurrence
 
-.PHONY: setup demo test test-slow wheel bench gpu-bundle lint clean system-packages
+.PHONY: setup demo test test-slow sanitize wheel bench gpu-bundle lint clean system-packages
 .NOTPARALLEL:
 
 setup: .venv/.unweave .venv/.group-test
@@ -42,6 +43,13 @@ test: setup
 
 test-slow: setup wheel
 	$(BIN)/pytest -m slow
+
+# LLVM's libraries are not instrumented, so they never unpoison what its inline allocators poison here.
+sanitize: system-packages
+	@scripts/install-packages libclang-rt-22-dev
+	cmake --preset sanitize
+	cmake --build build-sanitize
+	ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1 ctest --test-dir build-sanitize --output-on-failure
 
 # auditwheel adds the small libraries that are linked dynamically, and names the oldest Linux that can run the result.
 wheel: .venv/.group-wheel
@@ -72,7 +80,7 @@ lint: .venv/.unweave .venv/.group-lint
 	$(BIN)/python scripts/tidy.py $(BUILD)
 
 clean:
-	rm -rf .venv $(BUILD) build-wheel* dist gpu-bundle
+	rm -rf .venv $(BUILD) build-sanitize build-wheel* dist gpu-bundle
 
 system-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
