@@ -29,9 +29,14 @@ Parameters shadowedParameters(const Request& request) {
 
 Op* onlyLaunch(const Function& function) {
   std::vector<Op*> actions = function.body().ops();
-  std::erase_if(actions, [](const Op* op) { return op->isPure(); });
+  auto isPointer = [](const Value* value) { return value->type() == Type::Ptr; };
+  std::erase_if(actions, [&](const Op* op) {
+    bool seesAddress =
+        op->is(Opcode::PtrToInt) || (op->info().shape == Shape::IntCompare && !op->has(trait::Commutative));
+    return op->isPure() && !(seesAddress && std::ranges::any_of(op->operands(), isPointer));
+  });
   if (actions.size() != 1 || !actions[0]->is(Opcode::Launch)) return nullptr;
-  auto isComputedPointer = [](const Value* value) { return value->type() == Type::Ptr && !value->isArgument(); };
+  auto isComputedPointer = [&](const Value* value) { return isPointer(value) && !value->isArgument(); };
   return std::ranges::any_of(freeValues(actions[0]->region()), isComputedPointer) ? nullptr : actions[0];
 }
 

@@ -19,6 +19,8 @@ namespace {
 
 constexpr int kWordBytes = 8, kRecordBytes = 16;
 
+Type storedType(Type type) { return type == Type::Bool ? Type::I8 : type; }
+
 class Log {
  public:
   explicit Log(Function& function)
@@ -75,7 +77,7 @@ class Log {
   void write(const Builder& at, Value* offset, Value* value, Value* next) const {
     at.ifThen(Expr(at, offset) + kRecordBytes <= Expr(at, capacity_), [&](const Builder& inside) {
       Value* record = inside.ptrAdd(log_, offset, 1);
-      inside.store(record, value);
+      inside.store(record, inside.resize(value, storedType(value->type()), false));
       inside.store(linkOf(inside, record), next);
     });
   }
@@ -83,7 +85,7 @@ class Log {
   /// The value, and the offset of the next record.
   std::pair<Value*, Value*> read(const Builder& at, Value* offset, Type type) const {
     Value* record = at.ptrAdd(log_, offset, 1);
-    return {at.load(type, record), at.load(Type::I64, linkOf(at, record))};
+    return {at.resize(at.load(storedType(type), record), type, false), at.load(Type::I64, linkOf(at, record))};
   }
 
   Value* claimOnHost(const Builder& at, Expr bytes) const {

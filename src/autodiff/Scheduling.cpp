@@ -14,6 +14,28 @@ namespace {
 
 bool isUsedAtomic(const Op& op) { return op.isAtomic() && !op.result()->isUnused(); }
 
+/// Adds the objects that a pointer may lead to, or whose addresses an integer is a sum of.
+void addObjectsIn(const Value* value, const analysis::Origins& origins, std::set<const Value*>& objects,
+                  unsigned depth = 0) {
+  constexpr unsigned kDeepest = 4;
+  for (const Target& target : origins.of(value).targets) objects.insert(target.object);
+  const Op* op = value->op();
+  if (!op || depth == kDeepest || !(op->is(Opcode::PtrToInt) || op->is(Opcode::Add) || op->is(Opcode::Sub))) return;
+  for (const Value* operand : op->operands()) addObjectsIn(operand, origins, objects, depth + 1);
+}
+
+/// Whether it asks which of two arrays lies lower. Their copies may lie the other way round. In a kernel, a pointer
+/// that may lead to several arrays is taken to be compared with the end of its own.
+bool ordersArrays(const Op& op, const analysis::Origins& origins) {
+  if (op.info().shape != Shape::IntCompare || op.has(trait::Commutative)) return false;
+  std::set<const Value*> left, right;
+  addObjectsIn(op.operand(0), origins, left);
+  addObjectsIn(op.operand(1), origins, right);
+  if (left.empty() || right.empty()) return false;
+  if (!analysis::launchAround(op)) return left.size() > 1 || left != right;
+  return std::ranges::none_of(left, [&](const Value* object) { return right.contains(object); });
+}
+
 }  // namespace
 
 Scheduling::Scheduling(const Function& function, const analysis::Origins& origins) : origins_(origins) {
@@ -64,6 +86,7 @@ bool Scheduling::isContended(const Op& access) const {
 }
 
 bool Scheduling::hasUnrepeatableResult(const Op& op) const {
+  if (ordersArrays(op, origins_)) return true;
   if (!op.is(Opcode::Load)) return isUsedAtomic(op) || op.is(Opcode::ActiveMask) || op.is(Opcode::FreeMemory);
   if (analysis::launchAround(op)) return isContended(op);
   return std::ranges::any_of(origins_.of(op.operand(0)).targets,

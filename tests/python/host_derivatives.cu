@@ -201,6 +201,17 @@ void looks_at_addresses(const double* x, double* y, double gain, int n) {
   for (int step = 0; step < n / 6; ++step) by_alignment<<<3, 8>>>(y + peeled, gain, n - peeled);
 }
 
+__global__ void square_if_lower(const double* x, double* y, double gain, int n) {
+  EACH(i, n);
+  y[i] = x < y ? x[i] * x[i] : gain * x[i];
+}
+
+void orders_addresses(const double* x, double* y, double gain, int n) {
+  square_if_lower<<<3, 8>>>(x, y, gain, n);
+  if (x < y) axpy<<<3, 8>>>(y, y, gain, x, n);
+  axpy<<<3, 8>>>(y, y, reinterpret_cast<uintptr_t>(y) < reinterpret_cast<uintptr_t>(x) ? 1 : 2, x, n);
+}
+
 void shifted_onto_itself(const double* x, double* y, double gain, int n) {
   axpy<<<3, 8>>>(y, y, gain, x, n);
   cudaMemcpy(y, y + n / 2, n / 2 * sizeof(double), cudaMemcpyDeviceToDevice);

@@ -74,6 +74,16 @@ def test_compiled_with_bounded_tapes(entry, monkeypatch):
     verify(module("cpu")[entry])
 
 
+@pytest.mark.parametrize("x_is_lower", [True, False])
+@pytest.mark.parametrize("copy", [True, False])
+def test_the_order_of_two_arrays_is_remembered(x_is_lower, copy):
+    x, y = np.full((2, N), 3.0)[:: 1 if x_is_lower else -1]
+    kernel, host = module().square_if_lower[3, 8], module().orders_addresses
+    for run, slope in [(kernel, 6 if x_is_lower else 0.5), (host, 8.5 if x_is_lower else 1.5)]:
+        gradients = uw.vjp(run, (x, y, 0.5, N), ["x"], copy=copy)({"y": np.ones(N)})
+        np.testing.assert_array_equal(gradients["x"], slope)
+
+
 def test_an_array_that_could_be_filled_differently_is_refused():
     with raises(uw.CompileError, "host_derivatives.cu", "needs", "order in which threads run", "call of its own"):
         uw.vjp(module().first_come_first_served, arguments(), ["x"])
