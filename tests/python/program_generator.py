@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
-N = 12
+N, BLOCK = 12, 4
 BUFFERS = ["x", "state", "out"]
 INPUTS = [*BUFFERS, "gain"]
 POINTERS = ["p", "q", "r"]  # They start at state and at two temporaries, and are swapped about.
 
 KERNELS = """
 #include <cmath>
+#include <cooperative_groups.h>
 #include <utility>
 #define EACH(i, n) int i = blockIdx.x * blockDim.x + threadIdx.x; if (i >= n) return
 __global__ void combine(double* to, const double* a, const double* b, double s, int n) {
@@ -48,11 +49,79 @@ def sequence(parts):
     return Code("\n".join(part.text for part in parts), run)
 
 
+COOPERATIVE = """
+__global__ void {name}(double* data, double s, int turns, int n) {{
+auto grid = cooperative_groups::this_grid();
+__shared__ double tile[32];
+int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;
+double v = data[i];
+tile[t] = cos(v);
+grid.sync();
+{body}
+data[i] = sin(v + tile[t]);
+}}
+"""
+
+
+class Phases:
+    """The body of a cooperative kernel, in which a register `v` and a shared `tile` live across the syncs."""
+
+    def __init__(self, random):
+        self.random = random
+
+    def block(self, depth):
+        simple, nested = [self.across_grid, self.across_block, self.some_threads], [self.loop, self.branch] * depth
+        makers = self.random.choices(simple + nested, k=2)
+        return sequence([make(depth - 1) if make in nested else make() for make in makers])
+
+    def across_grid(self):
+        shift = self.random.randrange(1, N)
+
+        def run(k):
+            k.data[:] = k.v
+            k.v = np.sin(k.s * k.v + np.roll(k.data, -shift))
+
+        return Code(f"data[i] = v; grid.sync(); v = sin(s * v + data[(i + {shift}) % n]); grid.sync();", run)
+
+    def across_block(self):
+        def run(k):
+            k.v, k.tile = np.sin(k.v + np.roll(k.tile.reshape(-1, BLOCK), -1, 1).ravel()), k.v
+
+        text = (
+            "{ double old = v; v = sin(v + tile[(t + 1) % blockDim.x]); __syncthreads(); tile[t] = old; } grid.sync();"
+        )
+        return Code(text, run)
+
+    def some_threads(self):
+        return Code("if (v > 0) v *= s;", lambda k: setattr(k, "v", np.where(k.v.real > 0, k.v * k.s, k.v)))
+
+    def loop(self, depth):
+        """Its count is known to the host, or only to the threads."""
+        body, limit = self.block(depth), self.random.choice(["turns", "turns + i / n"])
+
+        def run(k):
+            for _ in range(k.turns):
+                body.run(k)
+
+        return Code(f"for (int turn = 0; turn < {limit}; ++turn) {{\n{body.text}\n}}", run)
+
+    def branch(self, depth):
+        body = self.block(depth)
+
+        def run(k):
+            if k.data[0].real > 0:
+                body.run(k)
+
+        return Code(f"{{ bool goes = data[0] > 0; grid.sync(); if (goes) {{\n{body.text}\n}} }}", run)
+
+
 class Generator:
     def __init__(self, seed):
+        self.seed = seed
         self.random = random.Random(seed)
         self.counters = []
         self.names = 0
+        self.kernels = []
 
     def fresh(self, stem):
         self.names += 1
@@ -67,6 +136,7 @@ class Generator:
     def block(self, depth):
         simple = [self.combine, self.combine, self.stencil, self.scatter, self.shuffle, self.copy, self.clear]
         simple += [self.swap, self.swap, self.choose, self.renew, self.read_back, self.write, self.scalar]
+        simple += [self.cooperative]
         nested = [self.counted, self.counted, self.branch, self.until, self.temporary] if depth else []
         makers = self.random.choices(simple + nested, k=self.random.randint(2, 4))
         return sequence([make(depth - 1) if make in nested else make() for make in makers])
@@ -80,6 +150,20 @@ class Generator:
 
         pointers = ", ".join(f"{name} + {first}" for name in (to, a, b))
         return Code(f"combine<<<2, 8>>>({pointers}, s, n - {first});", run)
+
+    def cooperative(self):
+        """A launch of a new kernel with grid-wide syncs, which works in place."""
+        name, to, body = self.fresh(f"together_{self.seed}_"), self.target(), Phases(self.random).block(2)
+        self.kernels.append(COOPERATIVE.format(name=name, body=body.text))
+
+        def run(v):
+            data = getattr(v, to)
+            threads = SimpleNamespace(data=data, v=data.copy(), tile=np.cos(data), s=v.s, turns=v.steps - 3)
+            body.run(threads)
+            data[:] = np.sin(threads.v + threads.tile)
+
+        launch = f"cudaLaunchCooperativeKernel((void*){name}, n / {BLOCK}, {BLOCK}, args);"
+        return Code(f"{{ int turns = steps - 3; void* args[] = {{&{to}, &s, &turns, &n}}; {launch} }}", run)
 
     def apart(self, text, action):
         """Does something from one buffer to another, unless they turn out to be one."""
@@ -214,7 +298,7 @@ class Program:
 def generate(seed):
     generator = Generator(seed)
     body = sequence([generator.block(1), generator.counted(1), generator.block(1)])
-    source = f"""
+    source = f"""{"".join(generator.kernels)}
 void program_{seed}(const double* x, double* state, double* out, int* index, double gain, int steps, int n) {{
 size_t bytes = n * sizeof(double);
 double *first, *second, *own, s = 0.5 * gain;

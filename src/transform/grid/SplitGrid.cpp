@@ -173,10 +173,9 @@ class Splitter {
   Value* any(const Builder& at, Value* condition, Op& position) {
     Value* done = scratch_.allocate("all_done", at.integer(Type::I64, 1), byteSize(Type::I32));
     at.ifThen(condition, [&](const Builder& inside) { inside.store(done, at.zero(Type::I32)); });
-    Builder(*endPhase())
-        .create(Opcode::Fill, {done, at.integer(Type::I8, 1), at.integer(Type::I64, byteSize(Type::I32))});
-    Builder host(position);
-    return host.emit(Opcode::Eq, {host.load(Type::I32, done), at.zero(Type::I32)});
+    Builder before(*endPhase()), host(position);  // the phase may join the last, and take `at` with it
+    before.create(Opcode::Fill, {done, host.integer(Type::I8, 1), host.integer(Type::I64, byteSize(Type::I32))});
+    return host.emit(Opcode::Eq, {host.load(Type::I32, done), host.zero(Type::I32)});
   }
 
   static Value* both(const Builder& at, Value* a, Value* b) { return a->is(1) ? b : at.emit(Opcode::And, {a, b}); }
