@@ -8,7 +8,9 @@ from kernel_properties import Violation
 from program_generator import generate
 from program_properties import load, verify
 
-PROGRAMS = [generate(seed) for seed in range(int(os.environ.get("UNWEAVE_RANDOM_PROGRAMS", "16")))]
+ADDS_TO_A_DEAD_BUFFER = 37
+SEEDS = {*range(int(os.environ.get("UNWEAVE_RANDOM_PROGRAMS", "16"))), ADDS_TO_A_DEAD_BUFFER}
+PROGRAMS = [generate(seed) for seed in sorted(SEEDS)]
 
 
 @pytest.fixture(scope="module")

@@ -33,6 +33,14 @@ Objects findRebuilt(const Program& program, const LaunchGradients& gradients) {
   return rebuilt;
 }
 
+/// The atomics of a launch must find values there, even in an object that nothing goes on to need.
+Objects updatedBy(const Op& op, const Program& program) {
+  Objects updated;
+  if (op.is(Opcode::Launch))
+    for (const Op* atomic : collect(op.region(), std::mem_fn(&Op::isAtomic))) updated |= program.writtenBy(*atomic);
+  return updated;
+}
+
 void trimKernel(const Op& launch, const Program& program, const Objects& rebuilt) {
   auto isInKernel = [&](const analysis::Target& target) { return launch.region().defines(target.object); };
   for (Op* op : collect(launch.region(), [](const Op& op) { return op.has(trait::Writes | trait::Acts); })) {
@@ -73,7 +81,7 @@ Plan planReruns(const Program& program, const LaunchGradients& gradients) {
     Objects writes = program.writtenBy(*op);
     auto gradient = gradients.find(op);
     auto isActive = [&](const Value* value) { return program.activity.isActive(value); };
-    Action action{.reads = program.readBy(*op),
+    Action action{.reads = program.readBy(*op) | (updatedBy(*op, program) & rebuilt),
                   .writes = writes & rebuilt,
                   .replaces = replacedBy(*op, program.places),
                   .sweepReads = gradient == gradients.end() ? Objects{} : gradient->second.reads(),
