@@ -71,7 +71,8 @@ class Scratch {
   }
 
   // Leaves it to the caller to free.
-  void* keep(const void* data) { return take(data).data; }
+  template <class T>
+  void* keep(T* data) { return take(data).data; }
 
  private:
   struct Held {

@@ -132,14 +132,14 @@ clang::QualType unwrapHalf(clang::QualType type) {
 }
 
 /// An anonymous union whose members have one type, such as glm's `union { T x, r, s; }`, is just its first member.
-const clang::FieldDecl& firstOfSynonyms(const clang::FieldDecl& field) {
-  const clang::RecordDecl* record = field.isAnonymousStructOrUnion() ? field.getType()->getAsRecordDecl() : nullptr;
+const clang::FieldDecl* firstOfSynonyms(const clang::FieldDecl* field) {
+  const clang::RecordDecl* record = field->isAnonymousStructOrUnion() ? field->getType()->getAsRecordDecl() : nullptr;
   if (!record || !record->isUnion() || record->field_empty()) return field;
   const clang::FieldDecl& first = **record->field_begin();
   auto isSynonym = [&](const clang::FieldDecl* other) {
     return !other->isBitField() && other->getType().getCanonicalType() == first.getType().getCanonicalType();
   };
-  return llvm::all_of(record->fields(), isSynonym) ? first : field;
+  return llvm::all_of(record->fields(), isSynonym) ? &first : field;
 }
 
 class TypeDescriber {
@@ -202,7 +202,7 @@ class TypeDescriber {
     for (const clang::FieldDecl* field : record.fields()) {
       if (!counts(field)) continue;
       if (field->isBitField()) return false;
-      const clang::FieldDecl& named = firstOfSynonyms(*field);
+      const clang::FieldDecl& named = *firstOfSynonyms(field);
       add(named.getType(), named.getNameAsString(), layout.getFieldOffset(field->getFieldIndex()) / 8);
     }
     return true;

@@ -69,6 +69,7 @@ class Liveness {
       }
       if (op->is(Opcode::Loop)) mark(op->region().yield().operand(0));
       if (op->is(Opcode::Copy)) reads_.push_back(op->operand(1));
+      if (op->isAtomic()) reads_.push_back(op->operand(0));
       if (op->is(Opcode::Print)) reads_.insert(reads_.end(), op->operands().begin(), op->operands().end());
     }
   }
