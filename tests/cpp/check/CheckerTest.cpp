@@ -15,7 +15,6 @@ namespace {
 using test::blocks;
 using test::threads;
 using testing::ElementsAre;
-using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::UnorderedElementsAre;
 
