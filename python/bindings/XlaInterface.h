@@ -13,7 +13,7 @@ struct Extension;
 
 /// How every extensible struct starts.
 template <class Self>
-struct Sized {
+struct Sized {  // NOLINT(bugprone-crtp-constructor-accessibility): it stays an aggregate, as in C
   size_t size = sizeof(Self);
   Extension* extension = nullptr;
 };
