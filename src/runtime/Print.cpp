@@ -22,14 +22,9 @@ std::string stringAt(uint64_t address) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return "";
   std::string text;
-  std::array<char, 256> chunk{};
-  while (text.size() < kWidestField) {
-    uint64_t next = address + text.size();
-    ssize_t size = write(ends[1], reinterpret_cast<const void*>(next), chunk.size() - next % chunk.size());
-    if (size <= 0 || read(ends[0], chunk.data(), size) != size) break;
-    auto end = std::find(chunk.begin(), chunk.begin() + size, '\0');
-    text.append(chunk.begin(), end);
-    if (end != chunk.begin() + size) break;
+  for (char letter = 0; text.size() < kWidestField; text += letter) {
+    const auto* next = reinterpret_cast<const void*>(address + text.size());
+    if (write(ends[1], next, 1) != 1 || read(ends[0], &letter, 1) != 1 || letter == '\0') break;
   }
   for (int end : ends) close(end);
   return text;
