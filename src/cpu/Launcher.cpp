@@ -66,7 +66,8 @@ class Worker : Frame {
     isAlone = schedule.workers == 1;
   }
 
-  void run(BlockFunction runBlock, uint64_t begin, uint64_t end) {
+  /// UBSan would look for a signature in front of the generated code, where there may be no page.
+  [[clang::no_sanitize("function")]] void run(BlockFunction runBlock, uint64_t begin, uint64_t end) {
     locate(begin, record_.grid, blockIdx);
     for (uint64_t block = begin; block < end && !progress_.hasFailed.load(std::memory_order_relaxed); ++block) {
       pollInterrupt_();
