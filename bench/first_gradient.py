@@ -28,7 +28,8 @@ def time_steps(name: str) -> list[float]:
     import unweave
 
     marks.append(time.perf_counter())
-    run = unweave.load(HERE / f"{name}.cu")[workload["ENTRY"]][workload["launch"](SCALE)]
+    entry, shape = unweave.load(HERE / f"{name}.cu")[workload["ENTRY"]], workload["launch"](SCALE)
+    run = entry if shape is None else entry[shape]
     marks.append(time.perf_counter())
     pullback = unweave.vjp(run, args, wrt=workload["WRT"])
     marks.append(time.perf_counter())
