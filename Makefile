@@ -26,7 +26,7 @@ LINT_PACKAGES := clang-format-22 clang-tidy-22
 # A folder is listed too, so that removing a file counts as a change.
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include python src -name __pycache__ -prune -o -print)
 CXX_FILES = $(shell find include python src tests/cpp -name '*.cpp' -o -name '*.h')
-WORKLOADS := diffusion gelu layer_norm nbody ray_march recurrence
+WORKLOADS := diffusion gelu layer_norm nbody ray_march recurrence scatter softmax
 
 .PHONY: setup demo test test-slow sanitize wheel bench gpu-bundle lint clean system-packages
 .NOTPARALLEL:
