@@ -6,7 +6,7 @@
 #   make test-slow   the wheel and an installation from git in new environments, and torch.compile with Inductor
 #   make sanitize    the C++ tests under AddressSanitizer and UBSan
 #   make wheel       a self-contained wheel in dist/; PYTHON=3.12 makes it for that version
-#   make bench       times the workloads beside PyTorch and JAX
+#   make bench       times compiling, scaling, and the workloads beside five peers; BENCH_OPTIONS go to bench/contest.py
 #   make gpu-bundle  a folder that checks and times emitted CUDA on another machine; see docs/gpu.md
 #   make lint        clang-format, clang-tidy, ruff and mypy
 
@@ -57,16 +57,17 @@ wheel: .venv/.group-wheel
 	$(BIN)/uv build --quiet --wheel --python $(PYTHON) --out-dir build-wheel/dist
 	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-wheel/dist/*.whl
 
-bench: setup
-	$(BIN)/python bench/first_gradient.py $(WORKLOADS)
+bench: setup .venv/.group-bench
+	$(BIN)/python bench/first_gradient.py --conformance 5 $(WORKLOADS)
 	$(BIN)/python bench/overhead.py $(WORKLOADS)
-	$(BIN)/python bench/compare.py $(WORKLOADS)
+	$(BIN)/python bench/scaling.py $(WORKLOADS)
+	$(BIN)/python bench/contest.py $(BENCH_OPTIONS) $(WORKLOADS)
 
-# PyTorch does not always bring NumPy along.
+# PyTorch does not always bring NumPy along. pyenv hides every Python but the selected one, and uv would fetch another.
 gpu-bundle: setup
 	rm -rf $@
 	$(BIN)/python tests/gpu_bundle/build.py $@
-	$(MAKE) wheel PYTHON=3.12
+	PYENV_VERSION=3.12 $(MAKE) wheel PYTHON=3.12
 	cp dist/unweave-*-cp312-*.whl $@
 	$(BIN)/pip download --quiet --dest $@ --only-binary :all: --python-version 3.12 \
 	  --platform manylinux_2_28_x86_64 numpy

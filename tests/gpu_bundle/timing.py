@@ -8,10 +8,11 @@ import multiprocessing
 import time
 from pathlib import Path
 
-import compare
 import numpy as np
 import torch
 from emitted import counts_of
+
+import compare
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 PEERS = ("eager", "compile")
