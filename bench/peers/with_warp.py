@@ -154,38 +154,17 @@ def scatter(position, value, image, points, side):
     return lambda: [image.zero_(), wp.launch(splat, points, [position, value], [image])]
 
 
-@kernel
-def find_largest(x: Matrix, largest: Floats):
-    row = wp.tid()
-    most = x[row, 0]
-    for c in range(x.shape[1]):
-        most = wp.max(most, x[row, c])
-    largest[row] = most
-
-
-@wp.func
-def row_exponentials(x: Matrix, row: int, shift: float):
-    total = float(0.0)
-    for c in range(x.shape[1]):
-        total += wp.exp(x[row, c] - shift)
-    return total
-
-
-@kernel
-def exponentiate(x: Matrix, largest: Floats, y: Matrix):
-    row = wp.tid()
-    shift = largest[row]
-    inverse_sum = 1.0 / row_exponentials(x, row, shift)
-    for c in range(x.shape[1]):
-        y[row, c] = wp.exp(x[row, c] - shift) * inverse_sum
-
-
 def softmax(x, y, rows, cols):
-    largest = wp.zeros(rows)
-    return lambda: [
-        wp.launch(find_largest, rows, [x], [largest], record_tape=False),
-        wp.launch(exponentiate, rows, [x, largest], [y]),
-    ]
+    """Tiles are faster than loops here, though not in layer_norm."""
+
+    @kernel
+    def exponentiate(x: Matrix, y: Matrix):
+        row = wp.tid()
+        values = wp.tile_load(x[row], cols)
+        exponentials = wp.tile_map(wp.exp, values - wp.tile_broadcast(wp.tile_max(values), (cols,)))
+        wp.tile_store(y[row], exponentials * (1.0 / wp.tile_sum(exponentials)[0]))
+
+    return lambda: wp.launch_tiled(exponentiate, dim=[rows], inputs=[x], outputs=[y], block_dim=64)
 
 
 VERSIONS = {v.__name__: v for v in (diffusion, gelu, layer_norm, nbody, ray_march, recurrence, scatter, softmax)}
