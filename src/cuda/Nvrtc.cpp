@@ -8,6 +8,7 @@
 
 #include "cuda/Api.h"
 #include "cuda/SharedLibrary.h"
+#include "runtime/DiskCache.h"
 
 namespace unweave::cuda {
 namespace {
@@ -57,12 +58,8 @@ std::string fetch(Handle program, const GetSize& getSize, const Get& get) {
   return bytes;
 }
 
-}  // namespace
-
-std::string compileWithNvrtc(const KernelSource& source, int architecture) {
-  const Nvrtc& nvrtc = Nvrtc::get();
-  int target = targetFor(nvrtc, architecture);
-  bool isExact = target == architecture;
+/// Machine code if the target is exactly the GPU's architecture, and otherwise PTX.
+std::string compileFor(const Nvrtc& nvrtc, const KernelSource& source, int target, bool isExact) {
   std::string targetOption = fmt::format("--gpu-architecture={}_{}", isExact ? "sm" : "compute", target);
   // Multiply-adds were fused before differentiation. Fusing more could make a replay round differently.
   std::array options = {targetOption.c_str(), "--std=c++17", "--fmad=false"};
@@ -78,6 +75,15 @@ std::string compileWithNvrtc(const KernelSource& source, int architecture) {
   }
   return isExact ? fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
                  : fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX);
+}
+
+}  // namespace
+
+std::string compileWithNvrtc(const KernelSource& source, int architecture) {
+  const Nvrtc& nvrtc = Nvrtc::get();
+  int target = targetFor(nvrtc, architecture);
+  std::string key = fmt::format("NVRTC {} {} {} {}", nvrtcVersion(), architecture, target, source.text);
+  return runtime::cached(key, [&] { return compileFor(nvrtc, source, target, target == architecture); });
 }
 
 std::string nvrtcVersion() {

@@ -53,6 +53,11 @@ def gpu(mock, monkeypatch):
     return install("cupy", mock, monkeypatch)
 
 
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("UNWEAVE_CACHE_DIR", str(tmp_path))
+
+
 def scale(**options):
     return uw.compile(SOURCE, **options).scale[2, 32]
 
@@ -166,17 +171,25 @@ def test_globals_move_only_when_they_are_needed_elsewhere(mock, gpu):
     assert (total, y.fetch()) == (100.5, 100.5)
 
 
-def test_a_new_size_does_not_compile_again_but_a_new_gpu_does(mock, gpu):
+def test_a_new_size_does_not_load_again_but_a_new_gpu_does(mock, gpu, empty_cache):
     kernel = uw.compile(SOURCE, backend="cuda").scale
     for blocks, ordinal in [(1, 0), (2, 0), (0, 0), (3, 1)]:
         kernel[blocks, 16](gpu.Array(zeros(48), ordinal), 1, gpu.Array(zeros(48), ordinal), 16 * blocks)
     assert [launch.grid for launch in mock.launches] == [(1, 1, 1), (2, 1, 1), (3, 1, 1)]
-    assert len(mock.sources) == 2 and "--gpu-architecture=sm_90" in mock.options
+    assert len(mock.sources) == 1 and "--gpu-architecture=sm_90" in mock.options
     del kernel
     assert mock.calls.count("cuModuleUnload") == 2
 
 
-def test_an_nvrtc_that_is_older_or_newer_than_the_gpu(mock, gpu):
+def test_the_disk_cache_keeps_what_nvrtc_made_for_each_target(mock, gpu, empty_cache):
+    for architectures, compilations in [([90], 1), ([90], 1), ([86], 2), ([90], 2)]:
+        mock.architectures, y = architectures, gpu.Array(zeros(50))
+        scale()(gpu.Array(X.copy()), 3, y, 50)
+        np.testing.assert_allclose(y.fetch(), 3 * X * X, rtol=1e-6)
+        assert len(mock.sources) == compilations
+
+
+def test_an_nvrtc_that_is_older_or_newer_than_the_gpu(mock, gpu, empty_cache):
     arguments = gpu.Array(zeros(50)), 1, gpu.Array(zeros(50)), 50
     mock.architectures = [70, 86]
     scale()(*arguments)
@@ -226,15 +239,15 @@ def test_a_driver_error_is_named_and_leaks_nothing(mock, gpu, function):
         pullback({"y": gpu.Array(X.copy())})
 
 
-def test_other_failures(mock, gpu):
+def test_other_failures(mock, gpu, empty_cache):
     with raises(uw.LaunchError, "cuDeviceGet", "CUDA_ERROR_INVALID_DEVICE"):
         scale()(gpu.Array(zeros(50), 7), 1, gpu.Array(zeros(50), 7), 50)
     arguments = gpu.Array(zeros(50)), 1, gpu.Array(zeros(50)), 50
-    mock.errors = {"cuLaunchKernel": 12345}
-    with raises(uw.LaunchError, "cuLaunchKernel", "12345"):
-        scale()(*arguments)
     mock.errors = {"nvrtcCompileProgram": 6}
     with raises(uw.InternalError, "NVRTC_ERROR_COMPILATION", "scale"):
+        scale()(*arguments)
+    mock.errors = {"cuLaunchKernel": 12345}
+    with raises(uw.LaunchError, "cuLaunchKernel", "12345"):
         scale()(*arguments)
 
 
