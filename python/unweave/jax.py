@@ -50,7 +50,7 @@ def call(run: Entry, args: Arguments, *, memory_budget: int | None = None) -> di
                 numbers.append(value)
     pattern = _pure.pattern_of(run, tuple(leaves), memory_budget)
     operation = pattern.call(tuple((index,) for index in range(len(arrays))))
-    results = _primitive.bind(*arrays, operation=operation, numbers=_Numbers(run._shape, numbers))
+    results = _primitive.bind(*_varying_alike(arrays), operation=operation, numbers=_Numbers(run._shape, numbers))
     return dict(zip(pattern.written, results, strict=False))
 
 
@@ -59,6 +59,20 @@ def _declare(output: Any) -> jax.Array:
         return jnp.zeros((0, *output.shape), output.dtype)
     except TypeError as error:
         raise ArgumentError(f"an output takes a shape and a dtype, but is {output!r}: {error}") from None
+
+
+def _varying_alike(arrays: list[jax.Array]) -> list[jax.Array]:
+    """Under shard_map, this is what has the gradient of a replicated array summed over the devices."""
+    axes = [jax.typeof(array).manual_axis_type.varying for array in arrays]
+    missing = (tuple(frozenset().union(*axes) - own) for own in axes)
+    return [jax.lax.pcast(x, names, to="varying") if names else x for x, names in zip(arrays, missing, strict=True)]
+
+
+def _type_beside(operands: Sequence[Any], shape: Sequence[int], dtype: Any) -> jax.core.ShapedArray:
+    """That of a whole array, which varies over the same devices as the operands."""
+    if not operands or not operands[0].manual_axis_type.varying:
+        return jax.core.ShapedArray(shape, dtype)
+    return operands[0].update(shape, dtype, weak_type=False, sharding=operands[0].sharding.update(spec=jax.P()))
 
 
 class _Numbers:
@@ -83,9 +97,9 @@ class _Numbers:
 def _result_types(*operands: Any, operation: Operation, numbers: _Numbers) -> list[jax.core.ShapedArray]:
     """Also refuses what cannot run, since an error from inside XLA would lose its class."""
     operation.bind(numbers.shape, numbers.values).check([(0, x.dtype.name, x.shape, "", 0) for x in operands])
-    types = [jax.core.ShapedArray(shape, like.dtype) for shape, like in operation.results_like(operands)]
+    types = [_type_beside(operands, shape, like.dtype) for shape, like in operation.results_like(operands)]
     if operation.is_call and operation.pattern.state_bytes:
-        types.append(jax.core.ShapedArray((operation.pattern.state_bytes,), np.uint8))
+        types.append(_type_beside(operands, (operation.pattern.state_bytes,), np.uint8))
     return types
 
 

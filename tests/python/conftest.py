@@ -5,6 +5,8 @@ import pytest
 
 import unweave as uw
 
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # for shard_map
+
 
 def pytest_configure(config):
     """The tests have a cache of their own, which starts empty. Some use a kernel as soon as they are imported."""

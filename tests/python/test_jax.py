@@ -36,6 +36,20 @@ def test_vmap_over_arrays_and_scalars_and_of_derivatives():
     assert_allclose(jax.jit(jax.hessian(lambda x: scale(x).sum()))(X), 6 * np.eye(4))
 
 
+def test_shard_map_sums_the_gradient_of_what_is_replicated():
+    mesh = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,), devices=jax.devices("cpu"))
+    sharded = jax.shard_map(scale, mesh=mesh, in_specs=(jax.P("i"), jax.P()), out_specs=jax.P("i"))
+    for argument, slope in enumerate([6 * X, X @ X]):
+        assert_allclose(jax.jit(jax.grad(lambda x, a: sharded(x, a).sum(), argument))(X, 3.0), slope)
+
+
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
+def test_a_sharded_array_is_taken_whole(kind):
+    mesh = jax.make_mesh((2,), ("i",), axis_types=(kind,), devices=jax.devices("cpu"))
+    x = jax.device_put(X, jax.NamedSharding(mesh, jax.P("i")))
+    assert_allclose(jax.jit(jax.grad(lambda x: scale(x).sum()))(x), 6 * X)
+
+
 def test_inside_a_scan_with_checkpoints():
     def loss(x):
         return jax.lax.scan(jax.checkpoint(lambda x, a: (scale(x, a), None)), x, np.float32([2, 3]))[0].sum()
