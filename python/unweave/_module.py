@@ -161,7 +161,7 @@ class Module:
 
 
 def _restore(text: bytes, path: str, options: _Options, values: dict[str, NDArray[Any]]) -> Module:
-    module = Module(_core.Module.compile(text, path, _core.Options(*options)), path, options)
+    module = Module(_warned(_core.Module.compile(text, path, _core.Options(*options))), path, options)
     for name, value in values.items():
         module.symbol(name)[...] = value
     return module
