@@ -23,12 +23,15 @@ Leaves = tuple[tuple[Path, str], ...]
 ARRAY, DECLARED, NUMBER, NULL, EMPTY = "array", "declared", "number", "null", "empty"
 """The kinds of leaf that arguments have."""
 
+MOST_GROUPS = 3
+
 
 class Output:
     """Stands for a buffer that starts as zeros, in `uw.torch.call` and `uw.jax.call`. Nothing is copied for it."""
 
     def __init__(self, shape: int | Sequence[int], dtype: Any) -> None:
-        self.shape = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+        sizes = shape if isinstance(shape, tuple | list) else (shape,)
+        self.shape = tuple(_arrays.as_builtin(size) if type(size).__module__ == "numpy" else size for size in sizes)
         self.dtype = dtype
 
     def __repr__(self) -> str:
@@ -111,7 +114,7 @@ class Operation:
     open: int
 
     def __post_init__(self) -> None:
-        if len(self.groups) > 3:
+        if len(self.groups) > MOST_GROUPS:
             raise CompileError(
                 f"cannot differentiate '{self.pattern.entry.name}' three times\n"
                 "help: derivatives go up to the second order"
@@ -127,6 +130,10 @@ class Operation:
     @property
     def is_call(self) -> bool:
         return len(self.groups) == 1
+
+    @property
+    def is_last_order(self) -> bool:
+        return len(self.groups) == MOST_GROUPS
 
     @property
     def num_primals(self) -> int:

@@ -36,13 +36,14 @@ def call(run: Entry, args: Arguments, *, memory_budget: int | None = None) -> di
     """
     require_entry(run)
     leaves, numbers, arrays = [], list(run._shape), []
+    converted: list[tuple[Any, Tensor]] = []
     for path, value in _pure.flatten(args):
         if isinstance(value, Output):
             leaves.append((path, _pure.DECLARED))
             arrays.append(_declare(value))
         elif isinstance(value, Tensor) or (isinstance(value, np.ndarray) and not _is_structured(value)):
             leaves.append((path, _pure.ARRAY))
-            arrays.append(value if isinstance(value, Tensor) else torch.tensor(value))
+            arrays.append(value if isinstance(value, Tensor) else _from_numpy(value, converted))
         else:
             leaves.append((path, _pure.kind_of_constant(path, value, "tensors")))
             if leaves[-1][1] == _pure.NUMBER:
@@ -53,6 +54,15 @@ def call(run: Entry, args: Arguments, *, memory_budget: int | None = None) -> di
 
 def _is_structured(array: Any) -> bool:
     return not torch.compiler.is_compiling() and array.dtype.names is not None
+
+
+def _from_numpy(array: Any, converted: list[tuple[Any, Tensor]]) -> Tensor:
+    """A copy. An array that is given twice becomes one tensor, and so stays one buffer."""
+    for earlier, tensor in converted:
+        if earlier is array:
+            return tensor
+    converted.append((array, torch.as_tensor(array.copy())))
+    return converted[-1][1]
 
 
 def _declare(output: Output) -> Tensor:
@@ -90,7 +100,7 @@ def _call(key: str, numbers: list[Any], arrays: list[Tensor]) -> list[Tensor]:
     operation = pattern.call(tuple(map(tuple, slots.values())))
 
     device = _device(operation, [arrays[slot[0]] for slot in operation.slots])
-    operands = [_autocast(arrays[slot[0]], pattern.receivers[slot[0]].pointee, device) for slot in operation.slots]
+    operands = [_operand(arrays[slot[0]], pattern, slot[0], device) for slot in operation.slots]
     results = _Apply.apply(_Bound(operation, numbers), *operands)
     written = zip(operation.groups[0], results, strict=False)
     by_index = {index: result for slot, result in written for index in operation.slots[slot]}
@@ -101,6 +111,18 @@ def _device(operation: Operation, operands: Sequence[Tensor]) -> torch.device:
     """That of the first buffer that was given, or else the one that outputs were declared on."""
     buffers = [i for i, slot in enumerate(operation.slots) if operation.pattern.receivers[slot[0]].is_buffer]
     return operands[min(buffers, key=operation.is_declared)].device if buffers else torch.device("cpu")
+
+
+def _operand(array: Tensor, pattern: _pure.Pattern, index: int, device: torch.device) -> Tensor:
+    receiver, (_, is_declared) = pattern.receivers[index], pattern.arrays[index]
+    if is_declared and array.device != device:
+        array = array.new_empty(array.shape, device=device)
+    if array.layout != torch.strided or array.is_nested:
+        raise ArgumentError(f"'{receiver.name}' is not a dense tensor\nhelp: convert it, as with to_dense()")
+    # With one meta tensor among the operands, PyTorch would allocate the results and run nothing.
+    if array.is_meta != (device.type == "meta") and (array.is_meta or receiver.is_buffer):
+        raise ArgumentError(f"'{receiver.name}' is on {array.device}, but the call's first buffer is on {device}")
+    return _autocast(array, receiver.pointee, device)
 
 
 def _autocast(array: Tensor, pointee: str | None, device: torch.device) -> Tensor:
@@ -116,6 +138,11 @@ class _Bound:
     def __init__(self, operation: Operation, numbers: list[Any]) -> None:
         self.operation, self.numbers = operation, numbers
 
+    def arguments(self) -> tuple[str, str, list[Any]]:
+        """What the operator takes before its operands."""
+        operation = self.operation
+        return operation.pattern.key, repr((operation.slots, operation.groups, operation.open)), self.numbers
+
     def apply(self, operation: Operation, operands: Sequence[Tensor]) -> Any:
         return _Apply.apply(_Bound(operation, self.numbers), *operands)
 
@@ -123,9 +150,8 @@ class _Bound:
 class _Apply(torch.autograd.Function):
     @staticmethod
     def forward(bound: _Bound, *operands: Tensor) -> tuple[Tensor, ...]:
-        operation = bound.operation
-        form = repr((operation.slots, operation.groups, operation.open))
-        return tuple(torch.ops.unweave.apply.default(operation.pattern.key, form, bound.numbers, operands))
+        with torch._C._AutoDispatchBelowAutograd():
+            return tuple(torch.ops.unweave.apply.default(*bound.arguments(), operands))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -139,7 +165,12 @@ class _Apply(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        terms = ctx.bound.operation.pull_back(ctx.saved_tensors, cotangents, ctx.needs_input_grad[1:])
+        operation, is_wanted = ctx.bound.operation, ctx.needs_input_grad[1:]
+        if operation.is_last_order:
+            is_wanted = [
+                wanted and _is_used(node) for wanted, (node, _) in zip(is_wanted, ctx.next_functions, strict=True)
+            ]
+        terms = operation.pull_back(ctx.saved_tensors, cotangents, is_wanted)
         return None, *_pure.total(terms, ctx.num_operands, ctx.bound.apply)
 
     @staticmethod
@@ -152,9 +183,23 @@ class _Apply(torch.autograd.Function):
         def row(index: int) -> list[Tensor]:
             return [x if axis is None else x.select(axis, index) for x, axis in zip(operands, axes[1:], strict=True)]
 
-        rows = [bound.apply(bound.operation, row(index)) for index in range(info.batch_size)]
-        results = tuple(torch.stack(column) for column in zip(*rows, strict=True))
+        if info.batch_size == 0:
+            shaped = [
+                x if axis is None else x.sum(axis, dtype=x.dtype) for x, axis in zip(operands, axes[1:], strict=True)
+            ]
+            results = tuple(x[None][:0] for x in _allocate(*bound.arguments(), shaped))
+        else:
+            rows = [bound.apply(bound.operation, row(index)) for index in range(info.batch_size)]
+            results = tuple(torch.stack(column) for column in zip(*rows, strict=True))
         return results, (0,) * len(results)
+
+
+def _is_used(node: Any) -> bool:
+    """Whether this backward pass needs the node's gradient. autograd.functional.hvp makes three, for a second order."""
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:  # it is a leaf that autograd.grad was asked for
+        return True
 
 
 @functools.lru_cache(maxsize=1024)
@@ -164,25 +209,25 @@ def _parse(form: str) -> Any:
 
 def _allocate(key: str, form: str, _numbers: list[Any], operands: list[Tensor]) -> list[Tensor]:
     operation = Operation(_pattern(key), *_parse(form))
-    device = _device(operation, operands)
-    results = [
-        torch.empty(shape, dtype=like.dtype, device=device if operation.is_declared(slot) else like.device)
-        for slot, (shape, like) in zip(operation.groups[operation.open], operation.results_like(operands), strict=True)
-    ]
+    results = [torch.empty(shape, dtype=x.dtype, device=x.device) for shape, x in operation.results_like(operands)]
     if operation.is_call and operation.pattern.state_bytes:
+        device = _device(operation, operands)
         results.append(torch.empty(operation.pattern.state_bytes, dtype=torch.uint8, device=device))
     return results
 
 
 def _run(key: str, form: str, numbers: list[Any], operands: list[Tensor]) -> list[Tensor]:
     operation = Operation(_pattern(key), *_parse(form))
-    results, device = _allocate(key, form, numbers, operands), _device(operation, operands)
-    declared = [slot for slot in range(len(operation.slots)) if operation.is_declared(slot)]
-    operands = [x.to(device) if i in declared else x.contiguous() for i, x in enumerate(operands)]
+    results, operands = _allocate(key, form, numbers, operands), [x.contiguous() for x in operands]
     first = len(numbers) - sum(kind == _pure.NUMBER for _, kind in operation.pattern.leaves)
     native = operation.bind(numbers[:first], numbers[first:], torch.are_deterministic_algorithms_enabled())
     native.run([*map(_view, operands)], [*map(_view, results)])
     return results
+
+
+def _run_tracked(key: str, form: str, numbers: list[Any], operands: list[Tensor]) -> list[Tensor]:
+    """For a graph that holds the bare operator, as that of torch.export does."""
+    return list(_Apply.apply(_Bound(Operation(_pattern(key), *_parse(form)), numbers), *operands))
 
 
 def _view(tensor: Tensor) -> tuple[int, str, Sequence[int], str, int]:
@@ -194,4 +239,5 @@ def _view(tensor: Tensor) -> tuple[int, str, Sequence[int], str, int]:
 _library = torch.library.Library("unweave", "DEF")
 _library.define("apply(str key, str form, Scalar[] numbers, Tensor[] operands) -> Tensor[]")
 _library.impl("apply", _run, "CompositeExplicitAutograd")
+_library.impl("apply", _run_tracked, "Autograd")
 torch.library.register_fake("unweave::apply", _allocate, lib=_library)

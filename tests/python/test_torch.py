@@ -71,6 +71,20 @@ def test_one_tensor_is_one_buffer_but_two_on_the_same_memory_are_not():
         assert_close(torch.autograd.grad(out.sum(), x)[0], slope * x)
 
 
+def test_one_numpy_array_is_one_buffer_whatever_its_strides():
+    kernel = module("__global__ void f(float* a, float* b) { *a += 1; *b *= 3; }").f[1, 1]
+    array = np.float32([0, 2])[::-1]
+    assert uw.torch.call(kernel, (array, array))["b"].tolist() == [9, 0]
+
+
+def test_the_default_device_is_not_that_of_a_declared_output():
+    x = random(4)
+    with torch.device("meta"):
+        y = uw.torch.call(MODULE.scale[1, 4], (x, 3, uw.Output(np.int64(4), x.dtype), 4))["y"]
+    assert_close(y, 3 * x * x)
+    assert scale(x.to("meta"), torch.tensor(3.0)).is_meta
+
+
 def test_structs_and_integer_outputs():
     x, weights, shift = random(3), random(3, seed=1), random(2, seed=2)
     p = {"weights": weights, "shift": shift, "count": np.int32(3)}
@@ -119,6 +133,33 @@ def test_function_transforms_up_to_the_second_order():
         func.jacrev(func.hessian(lambda x: scale(x).sum()))(x)
 
 
+def test_vmap_over_no_rows():
+    assert torch.func.vmap(scale)(random(0, 3)).shape == (0, 3)
+
+
+def test_a_third_backward_pass_is_refused_only_if_it_is_a_third_derivative():
+    x, v = random(3), random(3, seed=1)
+    assert_close(torch.autograd.functional.hvp(lambda x: scale(x).sum(), x, v)[1], 6 * v)
+    for point in (x, 2 * x):
+        y = scale(point)
+        for _ in range(2):
+            (y,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        with raises(uw.CompileError, "three times"):
+            torch.autograd.grad(y.sum(), x, retain_graph=True)
+        with raises(uw.CompileError, "three times"):
+            y.sum().backward()
+
+
+def test_an_exported_program_has_the_gradient():
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return scale(x) + x
+
+    x = random(3)
+    exported = torch.export.export(Layer(), (torch.ones(3),)).module()
+    assert_close(torch.autograd.grad(exported(x).sum(), x)[0], 6 * x + 1)
+
+
 def test_a_gradient_finds_the_threads_in_the_order_of_the_run(many_threads):
     x = random(1 << 16)
     args = x, uw.Output(2 << 16, torch.float32), uw.Output(1, torch.int32)
@@ -157,6 +198,9 @@ def test_compile_gives_one_graph_for_all_sizes(backend):
         ({"z": torch.ones(4)}, ["no parameter 'z'"]),
         ((torch.ones(4), 1.0, torch.ones(4), 2**70), ["'n'"]),
         ((torch.ones(4), "1", torch.ones(4), 4), ["args[1] is a str"]),
+        ((torch.ones(4).to_sparse(), 1.0, torch.ones(4), 4), ["'x' is not a dense tensor"]),
+        ((torch.ones(4), torch.ones((), device="meta"), torch.ones(4), 4), ["'a' is on meta"]),
+        ((torch.ones(4, device="meta"), 1.0, torch.ones(4), 4), ["'y' is on cpu"]),
         ((uw.Output(4, torch.float32), 1.0, torch.ones(4), 4), ["'x' was declared as an output"]),
         ((torch.ones(4), 1.0, uw.Output(4, np.float32), 4), ["a dtype of PyTorch"]),
         ((torch.ones(4), 1.0, uw.Output(4, torch.float64), 4), ["'y'", "float32", "float64"]),
