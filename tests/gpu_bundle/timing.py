@@ -41,14 +41,14 @@ class Problem:
         return forward_backward
 
     def emitted_milliseconds(self, program, device):
-        """Fails unless the results are PyTorch's."""
+        """Fails unless the results are PyTorch's. They are those of one round, since a kernel may add to its output."""
         values = self.args | counts_of(self.args, program.text) | {f"d_{self.workload.OUTPUT}": self.cotangent}
         values |= {f"d_{name}": np.zeros_like(self.args[name]) for name in self.workload.WRT}
-        outcome = program.run(self.launch, values, rounds=ROUNDS if device == "cuda" else 1)
+        outcome = program.run(self.launch, values)
         assert not any(outcome.returned), f"the launchers returned {outcome.returned}"
         expected = {name: v.cpu() for name, v in zip(self.results, self.in_torch("eager", device)(), strict=True)}
         compare.check(program.name, outcome.buffers, expected, 2 * compare.TOLERANCE)
-        return outcome.milliseconds
+        return program.run(self.launch, values, rounds=ROUNDS if device == "cuda" else 1).milliseconds
 
 
 def milliseconds(call, device, rounds):

@@ -21,7 +21,7 @@ exec "$@"
 
 @pytest.fixture
 def bundle(tmp_path):
-    build(tmp_path / "bundle", ["gelu"])
+    build(tmp_path / "bundle", ["gelu", "scatter"])
     return tmp_path / "bundle"
 
 
