@@ -35,6 +35,7 @@ class LaunchBounds {
   Interval ofSum(const LinearForm& form, const ir::Region& place);
   /// Of factor * invariants.
   ir::Expr coefficient(const Term& term);
+  ir::Value* onHost(ir::Value* invariant);
   ir::Expr numberOf(ir::Value* invariant);
   ir::Expr number(double value) const { return {host_, host_.number(ir::Type::F64, value)}; }
 
@@ -46,7 +47,6 @@ class LaunchBounds {
   bool areInformative() const { return areInformative_; }
 
  private:
-  ir::Value* onHost(ir::Value* invariant);
   Interval of(ir::Value* value, const ir::Region& place);
   Interval ofType(ir::Type type) const;
   Interval unguarded(ir::Value* value, const ir::Region& place);

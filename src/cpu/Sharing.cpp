@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/Effects.h"
+#include "analysis/Stencils.h"
 
 namespace unweave::cpu {
 
@@ -11,6 +12,7 @@ using namespace ir;
 namespace {
 
 constexpr double kGuessedTripCount = 32;
+constexpr double kGuessedShareOfBorder = 1.0 / 128;
 
 bool staysInBlock(const analysis::PointsTo& address) {
   return !address.isUnknown && std::ranges::none_of(address.targets, [](const analysis::Target& target) {
@@ -73,7 +75,8 @@ Sharing analyseSharing(const Function& kernel, const analysis::Origins& origins)
     for (const Op* addition : additions) {
       if (sharing.withinWorker.contains(addition) || !origins.of(addition->operand(0)).single()) continue;
       sharing.summedInto[addition] = buffer.parameter;
-      buffer.additions += frequencyOf(*addition);
+      buffer.additions +=
+          frequencyOf(*addition) * (addition->attributes.text == analysis::kAtBorder ? kGuessedShareOfBorder : 1);
     }
     if (buffer.additions != 0) sharing.summed.push_back(buffer);
   }

@@ -4,6 +4,7 @@
 
 #include "analysis/Loops.h"
 #include "analysis/Origins.h"
+#include "analysis/Stencils.h"
 #include "cuda/Intervals.h"
 #include "ir/Builder.h"
 
@@ -113,6 +114,10 @@ bool isOfIndexWidth(const Op& branch) {
   return test && !test->attributes.text.empty();
 }
 
+bool hasAddition(const Op& launch, std::string_view method) {
+  return !collect(launch.region(), [&](const Op& op) { return op.attributes.text == method; }).empty();
+}
+
 void replaceUsesIn(const Region& region, const Value* old, Value* replacement) {
   for (Op* user : std::vector(old->users())) {
     if (!region.encloses(&user->parent()) || user == replacement->op()) continue;
@@ -183,6 +188,8 @@ void dropNeedlessNarrowing(Function& host) {
 void mergeSpecializations(Function& host) {
   std::vector<Op*> all = collect(host.body(), Specialize);
   for (Op* launch : collect(host.body(), Launch)) {
+    if (hasAddition(*launch, analysis::kGathered)) launch->attributes.text += "_interior";
+    if (hasAddition(*launch, analysis::kAtBorder)) launch->attributes.text += "_border";
     std::vector<Op*> failed = failedTestsOf(*launch);
     for (const Op* branch : failed) launch->attributes.text += isOfIndexWidth(*branch) ? "_wide" : "_general";
     Values flags = freeValues(launch->region());

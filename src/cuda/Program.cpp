@@ -17,8 +17,10 @@ namespace {
 
 /// By the endings of the launch's name, from the last.
 constexpr std::pair<std::string_view, std::string_view> kPurposes[] = {
-    {"_general", "The same, for launches in which a loop may read back what it wrote."},
+    {"_general", "The same, for launches that fail the launcher's test of how threads share memory."},
     {"_wide", "The same, for launches whose indices may not fit 32 bits."},
+    {"_interior", "Each thread sums what its neighbours in the interior of the stencil add to its own element."},
+    {"_border", "Runs the threads at the border of the stencil, and what is left for the others to do."},
     {"_clear", "Sets the gradients to zero, in the elements that the kernel reads."},
 };
 

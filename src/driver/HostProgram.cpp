@@ -293,8 +293,12 @@ class HostProgram::Rehearser : Walker {
  private:
   static bool areVersions(const ir::Op& branch) {
     auto sourceOf = [](const ir::Op* launch) { return std::tie(launch->attributes.text, launch->location); };
-    return std::ranges::equal(ir::collect(branch.region(0), Opcode::Launch),
-                              ir::collect(branch.region(1), Opcode::Launch), {}, sourceOf, sourceOf);
+    auto sourcesIn = [&](const ir::Region& arm) {
+      std::vector<ir::Op*> launches = ir::collect(arm, Opcode::Launch);
+      launches.erase(std::ranges::unique(launches, {}, sourceOf).begin(), launches.end());
+      return launches;
+    };
+    return std::ranges::equal(sourcesIn(branch.region(0)), sourcesIn(branch.region(1)), {}, sourceOf, sourceOf);
   }
 
   void branch(const Step& step) {

@@ -31,6 +31,7 @@
 #include "transform/PlainProducts.h"
 #include "transform/Simplify.h"
 #include "transform/UniformBarriers.h"
+#include "transform/gather/Gather.h"
 #include "transform/grid/SplitGrid.h"
 
 namespace unweave::driver {
@@ -149,6 +150,7 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, const auto
         if (tapes == Tapes::Bounded || forced) run("bound-tapes", transform::boundTapes, launch, checkpoints);
         // What is left shows which buffers the host must find again.
         run("simplify", transform::simplify, launch);
+        run("gather-stencils", transform::gatherStencils, launch);
       });
   if (derivative.recording) finishDerivative(*derivative.recording);
   finishDerivative(*derivative.backward);

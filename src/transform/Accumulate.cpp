@@ -99,7 +99,7 @@ void lowerExclusive(Op& atomic) {
   Builder at(atomic);
   Value *old = at.load(atomic.result()->type(), atomic.operand(0)), *value = atomic.operand(1);
   if (atomic.is(Opcode::AtomicAdd)) value = at.emit(isFloat(old->type()) ? Opcode::FAdd : Opcode::Add, {old, value});
-  at.store(atomic.operand(0), value).attributes.flags = atomic.attributes.flags;
+  at.store(atomic.operand(0), value).attributes = {.flags = atomic.attributes.flags, .text = atomic.attributes.text};
   atomic.replaceWith({old});
 }
 

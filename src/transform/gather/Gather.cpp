@@ -1,0 +1,158 @@
+// The reverse of a stencil scatters: each thread adds to the gradients of all the neighbours that it read. Away from
+// the border those additions form a fixed pattern, so the thread that owns an element can make them all instead:
+//
+//   launch {                              launch interior { d_u[x] += f(x + 1) + g(x - 1) }
+//     d = exchange(d_out[x], 0)           launch border {
+//     atomic d_u[max(x - 1, 0)] += f(x)      if 1 <= x < w - 1 { d_out[x] = 0 }
+//     atomic d_u[min(x + 1, w - 1)] += g(x)  else { the kernel as it was }
+//   }                                     }
+//
+// Interior.cpp finds the box of threads for which the pattern holds, Offsets.cpp guesses which neighbour owns each
+// address, and Gathering.cpp lets that neighbour run the addition. Work is only moved, so the guesses decide the speed
+// and not the result. The host checks that the box is valid and that each sum has one owner; if not, it runs the
+// original launch.
+#include "transform/gather/Gather.h"
+
+#include <algorithm>
+
+#include "analysis/Ownership.h"
+#include "analysis/Stencils.h"
+#include "transform/Simplify.h"
+#include "transform/gather/Interior.h"
+#include "transform/gather/Writes.h"
+
+namespace unweave::transform {
+
+using namespace ir;
+using namespace gather;
+using analysis::Origins;
+
+namespace {
+
+constexpr size_t kLargestGathering = 4000;
+/// The table's cost of an atomic leaves out the traffic of zeroing and merging private copies, or of contention.
+constexpr double kWorthOfGathering = 1.5;
+constexpr unsigned kCostOfExclusiveAtomic = 5;
+
+/// Of the writes in a region, and what they need.
+unsigned costOf(const Region& region) {
+  Slice live(region);
+  for (const Op* write : collect(region, [](const Op& op) { return op.has(trait::Writes); })) live.addEffect(*write);
+  unsigned cost = 0;
+  for (const Op* op : live.ops()) {
+    bool isExclusive = op->isAtomic() && op->operands().size() == 3 && op->operand(2)->is(1);
+    cost += isExclusive ? kCostOfExclusiveAtomic : op->info().cost;
+  }
+  return cost;
+}
+
+/// Builds the two launches in front of the original one, and erases them again unless they replace it.
+class Attempt {
+ public:
+  Attempt(Op& launch, Survey survey, const Origins& origins)
+      : launch_(launch),
+        survey_(std::move(survey)),
+        axes_(axesOf(launch)),
+        steering_(launch.region()),
+        border_(addLaunch()),
+        assumed_(launch.function()) {
+    for (const Value* buffer : survey_.scattered) {
+      for (const Op* addition : additionsTo(buffer, launch.region(), origins)) {
+        steering_.addPlace(*addition);
+        steering_.addValue(addition->operand(0));
+      }
+    }
+    for (auto [test, outcome] : survey_.assumptions) assumed_.map(test, launch.function().boolean(outcome));
+  }
+
+  void run() {
+    if (!axes_.empty() && build()) return;
+    if (interior_) interior_->erase();
+    border_.erase();
+  }
+
+ private:
+  Op& addLaunch() const {
+    Op& twin = Builder(launch_).create(Opcode::Launch, launch_.operands(), {}, launch_.attributes);
+    twin.addRegion();
+    return twin;
+  }
+
+  bool build() {
+    Builder top = Builder::atEnd(border_.region()).at(launch_.location);
+    Values thread;
+    for (const Axis& axis : axes_) thread.push_back(axis.emitCoordinate(top));
+    Op& split = top.createIf(top.boolean(false));
+    const Region& inside = split.region(0);
+    auto edges = copyInterior(launch_.region(), Builder::atEnd(inside), axes_, thread, steering_, assumed_);
+    if (!edges) return false;
+
+    Stencil stencil{inside, thread};
+    Values gathered = planHandovers(stencil, survey_, Origins(launch_.function()));
+    if (gathered.empty() || sizeOf(stencil) > kLargestGathering) return false;
+    auto [least, most] = stencil.reach();
+    std::ranges::transform(least, least.begin(), std::negate{});
+    auto [box, isValid] = edges->emitBox(border_, axes_, least, most);
+    interior_ = &addLaunch();
+    const Region& deep = emitGathering(interior_->region(), axes_, stencil, box);
+
+    unsigned costBefore = costOf(inside);
+    for (const auto& [offset, handover] : stencil.handovers)
+      for (const auto* writes : {&handover.additions, &handover.others}) std::ranges::for_each(*writes, &Op::erase);
+    if (costOf(deep) + costOf(inside) > kWorthOfGathering * costBefore) return false;
+
+    split.setOperand(0, box.emitContains(Builder(split), thread, Offset(axes_.size()), Offset(axes_.size())));
+    Cloner(assumed_).inlineRegion(launch_.region(), Builder::atEnd(split.region(1)));
+    return install(gathered, isValid);
+  }
+
+  static size_t sizeOf(const Stencil& stencil) {
+    size_t size = 0;
+    for (const auto& [offset, handover] : stencil.handovers) size += handover.slice.ops().size();
+    return size;
+  }
+
+  bool install(const Values& gathered, Value* isValid) {
+    Builder host(launch_);
+    Origins origins(launch_.function());
+    auto require = [&](Value* test) { isValid = host.emit(Opcode::And, {isValid, test}); };
+    for (auto [test, outcome] : survey_.assumptions) require(outcome ? test : host.emit(Opcode::Not, {test}));
+    for (const Value* buffer : gathered) {
+      Value* isExclusive = analysis::emitOwnershipTests(*interior_, buffer, origins).isExclusive;
+      if (isExclusive->is(0)) return false;
+      isExclusive->name = "gathers_" + buffer->name;
+      require(isExclusive);
+      for (Op* addition : additionsTo(buffer, border_.region(), origins))
+        addition->attributes.text = analysis::kAtBorder;
+    }
+    isValid->name = "has_interior";
+    Op& choice = host.createIf(isValid);
+    for (Op* launch : {interior_, &border_}) launch->moveBefore(choice.region(0).yield());
+    launch_.moveBefore(choice.region(1).yield());
+    return true;
+  }
+
+  Op& launch_;
+  Survey survey_;
+  std::vector<Axis> axes_;
+  Slice steering_;  ///< What decides where the scattered additions go.
+  Op& border_;
+  Op* interior_ = nullptr;
+  Cloner assumed_;
+};
+
+}  // namespace
+
+void gatherStencils(Function& function) {
+  bool hasTried = false;
+  for (Op* launch : collect(function.body(), Opcode::Launch)) {
+    Origins origins(function);
+    Survey survey = surveyOf(launch->region(), origins);
+    if (survey.scattered.empty()) continue;
+    Attempt(*launch, std::move(survey), origins).run();
+    hasTried = true;
+  }
+  if (hasTried) simplify(function);
+}
+
+}  // namespace unweave::transform

@@ -1,0 +1,95 @@
+#include "transform/gather/Numbering.h"
+
+#include <algorithm>
+
+#include "transform/Fold.h"
+
+namespace unweave::transform::gather {
+
+using namespace ir;
+using enum Opcode;
+
+namespace {
+
+Value* replace(Op& op, Value* equal) {
+  op.erase();
+  return equal;
+}
+
+bool ignoresSign(const Op& op) {
+  return op.is(FAbs) || ((op.is(FMul) || op.is(Fma)) && op.operand(0) == op.operand(1));
+}
+
+}  // namespace
+
+Value* Numbering::intern(Op& op) {
+  if (Value* simpler = op.isPure() ? fold(op) : nullptr) return replace(op, simpler);
+  std::optional<Form> form = forms_.open(op);
+  auto position = form && op.result()->type() == Type::I32 ? positionOf(form->polynomial) : std::nullopt;
+  if (position) return replace(op, emit(Builder(op), *position));
+  if (ignoresSign(op)) dropSign(op);
+  return share(op, form);
+}
+
+Value* Numbering::emit(const Builder& at, Position position, Type type) {
+  Value* value = coordinates_[position.axis];
+  auto shared = [&](const Value* made) { return share(*made->op(), forms_.open(*made->op())); };
+  if (position.offset != 0) {
+    Value* distance = at.integer(Type::I32, std::abs(position.offset));
+    value = shared(at.emit(position.offset < 0 ? Sub : Add, {value, distance}, flag::NoSignedWrap));
+  }
+  return type == Type::I32 ? value : shared(at.cast(SExt, value, type));
+}
+
+std::optional<Position> Numbering::positionOf(const Polynomial& polynomial) const {
+  for (unsigned axis = 0; axis < coordinates_.size() && polynomial.terms().size() <= 2; ++axis) {
+    auto offset = (polynomial - Polynomial::unknown(axis)).asConstant();
+    if (offset && *offset >= -kLargestOffset && *offset <= kLargestOffset) return Position{axis, *offset};
+  }
+  return std::nullopt;
+}
+
+Numbering::Key Numbering::keyOf(const Op& op, Values operands) {
+  if (op.has(trait::Commutative)) std::ranges::sort(operands);
+  const Attributes& known = op.attributes;
+  return {.type = op.result()->type(),
+          .opcode = op.opcode(),
+          .operands = std::move(operands),
+          .attributes = {known.flags & ~flag::Recomputed, known.axis, known.scale, known.bound}};
+}
+
+Value* Numbering::share(Op& op, const std::optional<Form>& form) {
+  Key key = form ? Key{op.result()->type(), {}, {}, form->polynomial, {form->isExact, op.attributes.bound}}
+                 : keyOf(op, op.operands());
+  auto [entry, isNew] = available_.try_emplace(std::move(key), op.result());
+  if (!isNew) return replace(op, entry->second);
+  if (form && !form->isExact) op.attributes.flags &= ~flag::NoSignedWrap;
+  history_.push_back(entry);
+  return op.result();
+}
+
+/// An earlier b - a for a - b, or a multiple of one for the same multiple of the other.
+Value* Numbering::oppositeOf(const Value* value, unsigned depth) const {
+  const Op* op = value->op();
+  if (!op || depth == 0 || !(op->is(FSub) || op->is(FMul) || op->is(FDiv))) return nullptr;
+  Value *x = op->operand(0), *y = op->operand(1);
+  auto earlier = [&](Value* first, Value* second) -> Value* {
+    auto found = first && second ? available_.find(keyOf(*op, {first, second})) : available_.end();
+    return found == available_.end() ? nullptr : found->second;
+  };
+  if (op->is(FSub)) return earlier(y, x);
+  Value* opposite = earlier(oppositeOf(x, depth - 1), y);
+  return opposite ? opposite : earlier(x, oppositeOf(y, depth - 1));
+}
+
+/// A flux between two cells often depends on the square of their difference, which they can then share.
+void Numbering::dropSign(Op& op) const {
+  Value* opposite = oppositeOf(op.operand(0));
+  if (!opposite) return;
+  Values operands = op.operands();
+  std::fill_n(operands.begin(), op.is(FAbs) ? 1 : 2, opposite);
+  if (!available_.contains(keyOf(op, operands))) return;
+  for (size_t i = 0; i < operands.size(); ++i) op.setOperand(i, operands[i]);
+}
+
+}  // namespace unweave::transform::gather
