@@ -25,9 +25,17 @@ ByteSet rotated(const ByteSet& bytes, int64_t distance, unsigned period) {
 ByteSet smeared(const ByteSet& bytes, int64_t step, uint64_t count, unsigned period) {
   step %= static_cast<int64_t>(period);
   count = std::min<uint64_t>(count, period / std::gcd<int64_t>(step, period));
-  ByteSet all;
-  for (uint64_t i = 0; i < count; ++i) all |= rotated(bytes, static_cast<int64_t>(i) * step, period);
+  ByteSet all = count == 0 ? ByteSet{} : bytes;
+  for (uint64_t done = 1; done < count; done *= 2)
+    all |= rotated(all, static_cast<int64_t>(std::min(done, count - done)) * step, period);
   return all;
+}
+
+/// Whether it is how a loop steps a pointer. Taking all the steps at once saves a round of the solver for each.
+bool isRepeated(const Op& add) {
+  const Value* pointer = add.operand(0);
+  Op* loop = pointer->isArgument() ? pointer->region()->parentOp() : nullptr;
+  return loop && Carried{*loop, pointer->index()}.next() == add.result();
 }
 
 bool merge(PointsTo& into, const PointsTo& from) {
@@ -115,8 +123,10 @@ class Origins::Solver {
     for (Target& target : moved.targets) {
       int64_t period = origins_.periodOf(target.object), step = add.attributes.scale % period;
       uint64_t count = add.attributes.bound > 0 ? add.attributes.bound : period;
-      target.offsets = index->isLiteral() ? rotated(target.offsets, index->asInteger() % period * step, period)
-                                          : smeared(target.offsets, step, count, period);
+      int64_t distance = index->asInteger() % period * step;
+      target.offsets = !index->isLiteral() ? smeared(target.offsets, step, count, period)
+                       : isRepeated(add)   ? smeared(target.offsets, distance, period, period)
+                                           : rotated(target.offsets, distance, period);
     }
     return moved;
   }

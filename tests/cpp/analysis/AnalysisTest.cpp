@@ -29,6 +29,21 @@ TEST(Origins, TellsFieldsApartInAnArrayOfStructs) {
   EXPECT_TRUE(origins.mayOverlap(*named(*f, "first")->op(), *ir::collect(f->body(), ir::Opcode::Store)[0]));
 }
 
+TEST(Origins, FindsEveryOffsetThatALoopStepsTo) {
+  auto f = ir::parse(R"(kernel @f(%c: bool) {
+    %record = local 20:i64 stride=20 : ptr
+    %start = ptr_add %record, 2:i32 scale=1 : ptr
+    %end = loop true, %start : ptr (%p) {
+      %next = ptr_add %p, -2:i32 scale=4 : ptr
+      yield %c, %next
+    }
+  })");
+  Origins origins(*f);
+  const Target& end = origins.of(named(*f, "end")).targets.at(0);
+  EXPECT_EQ(end.offsets, ByteSet(0b0100'0100'0100'0100'0100));
+  EXPECT_EQ(origins.bytesAt(end, 3), ByteSet(0b1101'1101'1101'1101'1101));
+}
+
 TEST(Effects, FollowPointersAroundLoops) {
   auto f = ir::parse(R"(kernel @f(%a: ptr<f32>, %b: ptr<f32>, %sum: ptr<f32>, %in: ptr<f32>, %c: bool) {
     %p1, %q1 = loop %c, %a, %b : ptr, ptr (%p, %q) {
