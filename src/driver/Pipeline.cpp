@@ -48,13 +48,9 @@ void run(std::string_view name, Pass&& pass, ir::Function& function, const Optio
   inspect(name, function);
 }
 
-void mergeShared(ir::Function& function) {
-  for (ir::Op* launch : ir::collect(function.body(), ir::Opcode::Launch)) transform::mergeSharedMemory(*launch);
-}
-
 void finishHost(ir::Function& function) {
   // After differentiation, which adds a shadow for every active shared array.
-  run("merge-shared", mergeShared, function);
+  run("merge-shared", transform::mergeSharedMemory, function);
   // Last, because it may double a launch.
   run("narrow", transform::narrowIndices, function);
   run("simplify", transform::simplify, function);
@@ -161,7 +157,7 @@ FunctionPtr finishForChecking(const ir::Function& lowered, const Aliasing& alias
   FunctionPtr entry = ir::clone(lowered);
   run("specialize-aliasing", specializeOnAliasing, *entry, aliasing);
   run("split-grid", transform::splitOnlyAtGridBarriers, *entry);
-  run("merge-shared", mergeShared, *entry);
+  run("merge-shared", transform::mergeSharedMemory, *entry);
   return entry;
 }
 

@@ -63,8 +63,7 @@ struct SharedArray {
 
 class Timeline {
  public:
-  explicit Timeline(const Op& launch) {
-    analysis::Uniformity uniformity(launch.function());
+  Timeline(const Op& launch, const analysis::Uniformity& uniformity) {
     walk(launch.region(), [&](const Op& op) {
       Position position = std::ssize(positions_);
       positions_[&op] = position;
@@ -97,9 +96,10 @@ const Value* escapingPointer(const Op& op) {
   return op.has(trait::Writes) && op.operand(1)->type() == Type::Ptr ? op.operand(1) : nullptr;
 }
 
-void findLifetimes(const Op& launch, std::vector<SharedArray>& arrays) {
-  analysis::Origins origins(launch.function());
-  Timeline timeline(launch);
+std::vector<SharedArray> arraysOf(const Op& launch, const analysis::Origins& origins, Timeline timeline) {
+  std::vector<SharedArray> arrays;
+  for (Op* op : collect(launch.region(), Opcode::Shared))
+    arrays.push_back({op, arrays.size(), std::max<int64_t>(op->attributes.align, 1)});
   auto reached = [&](const Value* pointer) {
     const analysis::PointsTo& address = origins.of(pointer);
     std::vector<SharedArray*> found;
@@ -120,6 +120,7 @@ void findLifetimes(const Op& launch, std::vector<SharedArray>& arrays) {
           std::max<int64_t>({array->alignment, op.attributes.align, byteSize(analysis::accessedType(op))});
     }
   });
+  return arrays;
 }
 
 int64_t roundUp(int64_t bytes, int64_t alignment) { return (bytes + alignment - 1) / alignment * alignment; }
@@ -174,23 +175,24 @@ Value* placeDynamic(std::span<const SharedArray> arrays, int64_t staticBytes, Op
   return total;
 }
 
-}  // namespace
-
-void mergeSharedMemory(Op& launch) {
-  std::vector<SharedArray> arrays;
-  for (Op* op : collect(launch.region(), Opcode::Shared)) {
-    if (op->operands().size() > 1) op->eraseOperand(1);
-    if (op->result()->isUnused())
-      op->erase();
-    else
-      arrays.push_back({op, arrays.size(), std::max<int64_t>(op->attributes.align, 1)});
-  }
-  if (!arrays.empty()) findLifetimes(launch, arrays);
-
+void place(const std::vector<SharedArray>& arrays, Op& launch) {
   std::vector<SharedArray> fixed, dynamic;
   for (const SharedArray& array : arrays) (array.isDynamic() ? dynamic : fixed).push_back(array);
   int64_t staticBytes = placeStatic(fixed);
   launch.setOperand(launch_operand::SharedBytes, placeDynamic(dynamic, staticBytes, launch));
+}
+
+}  // namespace
+
+void mergeSharedMemory(Function& host) {
+  for (Op* array : collect(host.body(), Opcode::Shared)) {
+    if (array->operands().size() > 1) array->eraseOperand(1);
+    if (array->result()->isUnused()) array->erase();
+  }
+  analysis::Origins origins(host);
+  analysis::Uniformity uniformity(host);
+  for (Op* launch : collect(host.body(), Opcode::Launch))
+    place(arraysOf(*launch, origins, Timeline(*launch, uniformity)), *launch);
 }
 
 }  // namespace unweave::transform

@@ -32,7 +32,7 @@ std::vector<int64_t> layoutOf(std::string_view kernel, int64_t dynamicBytes = 0)
   }})",
                                     kernel));
   Op& launch = function->body().front();
-  mergeSharedMemory(launch);
+  mergeSharedMemory(launch.function());
   verify(*function);
   std::vector<int64_t> layout;
   for (const Op* array : collect(launch.region(), Opcode::Shared))
