@@ -7,6 +7,7 @@
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "cpu/MathRoutines.h"
@@ -19,9 +20,13 @@ namespace {
 /// vectors of bits, which most processors have no registers for.
 constexpr const char* kPasses = "mem2reg,early-cse,simplifycfg,loop-mssa(licm),early-cse<memssa>,adce";
 
-/// Allocating registers well takes time that grows with the square of the basic blocks. Past this many it takes longer
-/// than it is likely to save.
-constexpr unsigned kMostBlocksToOptimise = 3000;
+/// Allocating registers well takes time that grows with the square of the basic blocks, and of the length of each. Past
+/// these it takes longer than it is likely to save.
+constexpr unsigned kMostBlocksToOptimise = 3000, kLongestBlockToOptimise = 40'000;
+
+/// The time of mem2reg grows in the same way, and is wasted on code whose values will all be in memory anyway.
+constexpr unsigned kMostBlocksToPromote = 2 * kMostBlocksToOptimise;
+constexpr const char* kHastyPasses = "early-cse";
 
 /// The function of every object file has this name. Each that is loaded gets another, of the same length.
 constexpr std::string_view kUnloadedName = "unweave_kernel_################";
@@ -76,11 +81,21 @@ LLVMTargetMachineRef hostMachine() {
   return machine.get();
 }
 
+/// The instructions in each basic block.
+std::vector<unsigned> blockLengths(LLVMModuleRef module) {
+  std::vector<unsigned> lengths;
+  for (LLVMValueRef function = LLVMGetFirstFunction(module); function; function = LLVMGetNextFunction(function)) {
+    for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block; block = LLVMGetNextBasicBlock(block)) {
+      unsigned& length = lengths.emplace_back();
+      for (LLVMValueRef next = LLVMGetFirstInstruction(block); next; next = LLVMGetNextInstruction(next)) ++length;
+    }
+  }
+  return lengths;
+}
+
 bool isHuge(LLVMModuleRef module) {
-  unsigned blocks = 0;
-  for (LLVMValueRef function = LLVMGetFirstFunction(module); function; function = LLVMGetNextFunction(function))
-    blocks += LLVMCountBasicBlocks(function);
-  return blocks > kMostBlocksToOptimise;
+  std::vector<unsigned> lengths = blockLengths(module);
+  return lengths.size() > kMostBlocksToOptimise || std::ranges::max(lengths) > kLongestBlockToOptimise;
 }
 
 void setTarget(LLVMModuleRef module) {
@@ -135,7 +150,8 @@ void optimise(llvm::Module& module) {
   if (isBroken) ir::internalError("the CPU backend made invalid LLVM IR: " + problems);
   setTarget(handleOf(module));
   Owned<LLVMPassBuilderOptionsRef> options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
-  check(LLVMRunPasses(handleOf(module), kPasses, hostMachine(), options.get()));
+  const char* passes = blockLengths(handleOf(module)).size() > kMostBlocksToPromote ? kHastyPasses : kPasses;
+  check(LLVMRunPasses(handleOf(module), passes, hostMachine(), options.get()));
 }
 
 std::string llvmText(const llvm::Module& module) { return take(LLVMPrintModuleToString(handleOf(module))); }
