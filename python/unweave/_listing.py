@@ -63,4 +63,4 @@ def as_text(file: str, entries: list[Listed], skipped: list[_core.SkippedInclude
         else:
             lines.append(f"  {entry.name} {'can' if entry.differentiable else 'cannot'} be differentiated")
             lines += [indent(entry.reason, "    ")] if entry.reason else []
-    return "\n".join(lines if entries else [*lines, f"{file} defines no kernel"])
+    return "\n".join(lines if entries else [*lines, f"{file} defines no entries"])

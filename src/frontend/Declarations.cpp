@@ -115,11 +115,12 @@ std::vector<clang::FunctionDecl*> kernelsNamed(const Ast& ast, const std::string
 
   std::vector<std::string> names;
   for (const Declaration& kernel : listKernels(ast)) names.push_back(kernel.name + (kernel.isTemplate ? "<...>" : ""));
-  if (!other) rejectName(fmt::format("the source has no kernel named '{}'", name), listOf(names, "kernels"));
+  if (!other)
+    rejectName(fmt::format("the source has no kernel or host function named '{}'", name), listOf(names, "entries"));
   ir::refuse(ast.locationOf(other->getLocation()),
              fmt::format("'{}' is a {} function, and only a kernel or a host function can be an entry", name,
                          other->hasAttr<clang::CUDADeviceAttr>() ? "__device__" : "member"),
-             listOf(names, "kernels"));
+             listOf(names, "entries"));
 }
 
 /// A class such as __half, which holds just the compiler's own type of 16 bits, stands for that type.
@@ -276,7 +277,7 @@ EntryName::EntryName(std::string_view text) {
       "(<[][A-Za-z0-9_:<>,.*&() +-]*>)? *$");
   llvm::SmallVector<llvm::StringRef> parts;
   if (!Form.match(text, &parts) || !isOneArgumentList(parts[4])) {
-    rejectName(fmt::format("'{}' is not the name of a kernel", text),
+    rejectName(fmt::format("'{}' is not the name of a kernel or a host function", text),
                "write it as in C++, such as 'scale' or 'ns::scale<float, 4>'");
   }
   qualified = parts[2];

@@ -117,7 +117,7 @@ void separateExitPaths(Program& program) {
     Path path = pathFrom(*llvm::cast<BasicBlock>(*jump));
     if (jumpsInto(path) == 1) continue;
     for (const BasicBlock* block : path) copied += block->size();
-    if (copied > limit::InlinedInstructions) {
+    if (copied > limit::Operations) {
       ir::refuse(program.locationOf(path.front()->front()),
                  "too many jumps lead to this code, which ends in a return ahead of a barrier",
                  "set a flag at each jump, and test it once");

@@ -81,7 +81,9 @@ std::shared_ptr<clang::CompilerInvocation> invocationFor(const Source& source) {
   frontend.Inputs = {clang::FrontendInputFile(path, frontend.Inputs.front().getKind())};
   frontend.DisableFree = false;
   clang::PreprocessorOptions& preprocessor = invocation->getPreprocessorOpts();
-  preprocessor.addRemappedFile(path, llvm::MemoryBuffer::getMemBufferCopy(source.text, path).release());
+  // In a line that has no end, Clang counts each column from the line's start, which takes quadratic time.
+  std::string text = source.text.ends_with('\n') ? source.text : source.text + '\n';
+  preprocessor.addRemappedFile(path, llvm::MemoryBuffer::getMemBufferCopy(text, path).release());
   for (const auto& [name, value] : source.defines) preprocessor.addMacroDef(fmt::format("{}={}", name, value));
   addIncludeDirs(invocation->getHeaderSearchOpts(), source);
   return invocation;

@@ -247,6 +247,12 @@ class Structurer {
 }  // namespace
 
 void structure(const Program& program, Lowering& lowering) {
+  const llvm::Function& function = program.kernel();
+  if (function.getInstructionCount() > limit::Operations) {
+    ir::refuse(program.locationOf(function.front().front()),
+               fmt::format("with its calls inlined, the entry has more than {} operations", limit::Operations),
+               "write what repeats as a loop, or split the kernel");
+  }
   Structurer(program, lowering).build(lowering.body());
   sweep(lowering.body());
 }

@@ -62,7 +62,7 @@ def test_list(unweave):
     (racy,) = json.loads(unweave("list k.cu --entry racy<float> --json"))["entries"]
     assert racy["differentiable"] is False
     assert "launch" in racy["reason"]
-    assert "no kernel named 'finer'" in unweave("list k.cu --entry finer", status=2)
+    assert "no kernel or host function named 'finer'" in unweave("list k.cu --entry finer", status=2)
 
 
 def test_run_reads_reports_and_saves(unweave):

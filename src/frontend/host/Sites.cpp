@@ -48,10 +48,9 @@ int64_t staticSharedBytes(const Entry& kernel) {
 void LaunchSites::add(const Entry& kernel, const Values& arguments, const Builder& builder) {
   const Function& function = *kernel.function;
   walk(function.body(), [&](const Op&) { ++operations_; });
-  if (operations_ > limit::InlinedInstructions) {
+  if (operations_ > limit::Operations) {
     refuse(builder.location,
-           fmt::format("with '{}' inlined, the entry has more than {} instructions", function.name,
-                       limit::InlinedInstructions),
+           fmt::format("with '{}' inlined, the entry has more than {} operations", function.name, limit::Operations),
            "each launch site has its own copy of its kernel, so launch from a loop rather than from many places");
   }
   checkLimits(kernel, arguments, builder);

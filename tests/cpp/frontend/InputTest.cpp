@@ -1,4 +1,6 @@
 // Sources that are unusual, wrong or too large, and how they are refused.
+#include <fmt/core.h>
+
 #include <filesystem>
 #include <fstream>
 
@@ -113,7 +115,8 @@ TEST(Names, FindKernelsAsCppDoes) {
   EXPECT_EQ(unit.kernels()[1].location.line, 3u);
 
   auto rejection = [&](const char* name) { return errorOf(ErrorKind::Argument, [&] { unit.lower(name); }); };
-  EXPECT_THAT(rejection("scale"), HasSubstr("its kernels are: ns::scale<...>, hidden, plain, both, both<...>, twice"));
+  EXPECT_THAT(rejection("scale"),
+              HasSubstr("its entries are: ns::scale<...>, hidden, plain, both, both<...>, twice, host"));
   EXPECT_THAT(rejection("ns::scale"), HasSubstr("give its template arguments"));
   EXPECT_THAT(rejection("plain<int>"), HasSubstr("'plain' is not a template"));
   EXPECT_THAT(rejection("twice"),
@@ -203,6 +206,9 @@ TEST(Limits, StopSourcesThatAreTooLargeOrTooDeep) {
   EXPECT_THAT(inKernel(repeat("if (n) ; else ", 100'000) + ";"), HasSubstr("nested too deeply"));
   EXPECT_THAT(inKernel(repeat("if (*x) return; *++x = n; ++x;", 1100)), HasSubstr("nested more than 1000 deep"));
   EXPECT_THAT(refusalOf("struct P { float v[100000]; }; __global__ void k(P p) {}"), HasSubstr("the parameters take"));
+  EXPECT_THAT(inKernel(repeat("++*(volatile int*)x;", 70'000)), HasSubstr("more than 200000 operations"));
+  EXPECT_THAT(refusalOf("__device__ char all[1u << 31]; __global__ void k(int n) { all[n] = 1; }"),
+              HasSubstr("'all' has 2147483648 bytes"));
 }
 
 TEST(Limits, StopWhatGrowsExponentially) {
@@ -220,6 +226,9 @@ TEST(Limits, StopWhatGrowsExponentially) {
   }
   EXPECT_THAT(refusalOf(calls + "__global__ void k(float* x) { *x = f60(*x); }"),
               HasSubstr("inlined, the kernel has more than"));
+  std::string types = "struct S0 { float v; };\n";
+  for (int i = 1; i <= 24; ++i) types += fmt::format("struct S{} {{ S{} a, b; }};\n", i, i - 1);
+  EXPECT_THAT(refusalOf(types + "__global__ void k(S24* x) {}"), HasSubstr("too many fields"));
   EXPECT_THAT(refusalOf(macros + "__global__ void k() { M60 }"), HasSubstr("too many tokens"));
 }
 
