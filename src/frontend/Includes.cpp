@@ -28,6 +28,7 @@ constexpr StandIn StandIns[] = {
      "#include <unweave/aten/device_utils.h>", InPart},
     {"torch/*.h ATen/*.h ATen/*.cuh c10/*.h THC/*.h THC/*.cuh", "#include <unweave/aten.h>", InPart},
     {"cub/*.cuh", "#include <unweave/cub.h>", InPart},
+    {"thrust/*.h", "#include <unweave/thrust.h>", InPart},
     {"cuda/std/*", "#include <unweave/cuda_std.h>\n#include <{}>", nullptr},
     {"cuda/atomic cuda/cmath cuda/functional", "#include <unweave/cuda_std.h>", InPart},
     // Sources count on these for the types of 16 bits.
@@ -37,7 +38,7 @@ constexpr StandIn StandIns[] = {
     {"cudnn.h cudnn_frontend.h cufft.h cufftXt.h curand.h "
      "curand_kernel.h curand_philox4x32_x.h npp.h nvml.h "
      "nvrtc.h nvToolsExt.h nvtx3/*.h nvtx3/*.hpp cuda_profiler_api.h cuda_gl_interop.h cuda_pipeline.h "
-     "cuda_awbarrier.h thrust/*.h cuda/barrier cuda/pipeline cuda/ptx cuda/semaphore "
+     "cuda_awbarrier.h cuda/barrier cuda/pipeline cuda/ptx cuda/semaphore "
      "pybind11/*.h Python.h",
      "", "is not supported"},
 };

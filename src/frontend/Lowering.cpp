@@ -5,6 +5,7 @@
 #include <llvm/IR/Module.h>
 
 #include "frontend/Limits.h"
+#include "frontend/TempStorage.h"
 
 namespace unweave::frontend {
 namespace {
@@ -179,7 +180,9 @@ ir::Value* KernelLowering::lowerGlobal(const llvm::GlobalVariable& variable, ir:
   llvm::Type& type = *variable.getValueType();
   ir::Value* bytes = isDynamic ? launch_->operand(ir::launch_operand::SharedBytes)
                                : function_->integer(Type::I64, dataLayout().getTypeAllocSize(&type));
-  ir::Value* storage = addStorage(Opcode::Shared, bytes, type, variable.getAlign().valueOrOne(), use);
+  // An array of bytes may be carved into floats and integers.
+  llvm::Type& held = overlaysTempStorage(program_, variable) ? *llvm::Type::getInt8Ty(type.getContext()) : type;
+  ir::Value* storage = addStorage(Opcode::Shared, bytes, held, variable.getAlign().valueOrOne(), use);
   storage->name = shortName(variable);
   return storage;
 }

@@ -1,10 +1,11 @@
 // The kernels of test_libraries.py. Each reads 80 floats and writes up to 80.
 #include <ATen/AccumulateType.h>
-#include <ATen/cuda/Atomic.cuh>
 #include <ATen/cuda/detail/KernelUtils.h>
 #include <cooperative_groups.h>
 #include <cooperative_groups/memcpy_async.h>
+#include <thrust/tuple.h>
 #include <torch/extension.h>
+#include <ATen/cuda/Atomic.cuh>
 
 #include <cub/cub.cuh>
 #include <cuda/atomic>
@@ -35,7 +36,8 @@ KERNEL(hints) {
 KERNEL(algorithms) {
   float a = x[I], b = x[79 - I];
   if (a > b) std::swap(a, b);
-  y[I] = std::clamp(b - 2 * a, -1.f, 0.5f) + std::max({a, 0.9f, b / 2}) * std::min(a, std::numeric_limits<float>::max());
+  y[I] =
+      std::clamp(b - 2 * a, -1.f, 0.5f) + std::max({a, 0.9f, b / 2}) * std::min(a, std::numeric_limits<float>::max());
 }
 
 KERNEL(containers) {
@@ -66,6 +68,30 @@ KERNEL(warp_scan) {
   scan.InclusiveSum(x[I], y[I], total);
   scan.ExclusiveScan(x[I], y[20 + I], 2.f, [](float a, float b) { return a * b; });
   y[40 + I] = total * scan.Broadcast(x[I], 3);
+}
+
+KERNEL(thrust_tuples) {
+  float low, high;
+  thrust::tie(low, high) = thrust::make_pair(x[I], x[79 - I]);
+  if (thrust::greater<float>()(low, high)) thrust::swap(low, high);
+  thrust::tuple<float, float2> both = thrust::make_tuple(low, make_float2(0, high));
+  y[I] = thrust::get<0>(both) / thrust::get<1>(both).y;
+}
+
+KERNEL(overlaid_storage) {
+  using Pair = cub::KeyValuePair<int, float>;
+  __shared__ union {
+    cub::BlockReduce<float, 80>::TempStorage floats;
+    cub::BlockScan<int, 80>::TempStorage integers;
+    cub::BlockReduce<Pair, 80>::TempStorage pairs;
+  } storage;
+  float sum = cub::BlockReduce<float, 80>(storage.floats).Sum(x[I]);
+  __syncthreads();
+  int place;
+  cub::BlockScan<int, 80>(storage.integers).ExclusiveSum(x[I] > 1, place);
+  __syncthreads();
+  Pair most = cub::BlockReduce<Pair, 80>(storage.pairs).Reduce(Pair(I, x[I]), cub::ArgMax());
+  y[I] = I == 0 ? sum * most.key * most.value : x[I] * place;
 }
 
 KERNEL(block_reduce) {
@@ -116,7 +142,8 @@ KERNEL(recurrence) {
 KERNEL(labels) {
   auto tile = cg::tiled_partition<16>(cg::this_thread_block());
   cg::coalesced_group group = cg::labeled_partition(tile, I % 3);
-  y[I] = cg::reduce(group, x[I], cg::plus<float>()) * cg::exclusive_scan(group, x[I]) + group.shfl(x[I], 1) * group.size();
+  y[I] =
+      cg::reduce(group, x[I], cg::plus<float>()) * cg::exclusive_scan(group, x[I]) + group.shfl(x[I], 1) * group.size();
 }
 
 KERNEL(coalesced) {
@@ -145,14 +172,15 @@ KERNEL(atomics) {
 static_assert(std::is_same_v<at::acc_type<float, false>, double> && std::is_same_v<at::acc_type<int, true>, int64_t>);
 static_assert(std::is_same_v<at::opmath_type<at::BFloat16>, float> && std::is_same_v<at::opmath_type<double>, double>);
 
-#define APPROXIMATE(name)                                       \
-  __device__ float name##_ptx(float x) {                        \
-    asm volatile(#name ".approx.ftz.f32 %0, %0;" : "+f"(x));    \
-    return x;                                                   \
+#define APPROXIMATE(name)                                    \
+  __device__ float name##_ptx(float x) {                     \
+    asm volatile(#name ".approx.ftz.f32 %0, %0;" : "+f"(x)); \
+    return x;                                                \
   }
-APPROXIMATE(ex2) APPROXIMATE(lg2) APPROXIMATE(rcp) APPROXIMATE(rsqrt) APPROXIMATE(sqrt) APPROXIMATE(sin) APPROXIMATE(cos)
+APPROXIMATE(ex2)
+APPROXIMATE(lg2) APPROXIMATE(rcp) APPROXIMATE(rsqrt) APPROXIMATE(sqrt) APPROXIMATE(sin) APPROXIMATE(cos)
 
-KERNEL(ptx_maths) {
+    KERNEL(ptx_maths) {
   float v = x[I], bent;
   asm("tanh.approx.f32 %0, %1;\n" : "=f"(bent) : "f"(v));
   y[I] = ex2_ptx(v) + 2 * lg2_ptx(v) + 3 * rcp_ptx(v) + 4 * rsqrt_ptx(v) + 5 * sqrt_ptx(v) + 6 * sin_ptx(v) +
@@ -163,7 +191,8 @@ KERNEL(ptx_memory) {
   if (I >= 39) return;
   float a, b;
   asm("ld.global.nc.L1::no_allocate.v2.f32 {%0, %1}, [%2+8];" : "=f"(a), "=f"(b) : "l"(x + 2 * I));
-  asm volatile("{ .reg .f32 t;\n\tfma.rn.f32 t, %1, %2, 0f3F800000; st.global.cs.f32 [%0], t; }" ::"l"(y + I), "f"(a), "f"(b));
+  asm volatile("{ .reg .f32 t;\n\tfma.rn.f32 t, %1, %2, 0f3F800000; st.global.cs.f32 [%0], t; }" ::"l"(y + I), "f"(a),
+               "f"(b));
   asm volatile("red.global.add.f32 [%0], %1;" ::"l"(y + 79), "f"(a) : "memory");
 }
 
@@ -182,7 +211,8 @@ __global__ void ptx_halves(const __half2* x, float* y) {
   unsigned bits;
   asm("ex2.approx.f16x2 %0, %1;" : "=r"(bits) : "r"(reinterpret_cast<const unsigned&>(x[I])));
   asm("{.reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}"
-      : "=f"(y[2 * I]), "=f"(y[2 * I + 1]) : "r"(bits));
+      : "=f"(y[2 * I]), "=f"(y[2 * I + 1])
+      : "r"(bits));
 }
 
 template <class T>

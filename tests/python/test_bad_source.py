@@ -81,6 +81,12 @@ def test_how_a_file_was_saved_makes_no_difference(saved, tmp_path):
     assert x[0] == 10
 
 
+def test_a_braced_list_needs_no_include():
+    x = zeros(3)
+    uw.compile("__global__ void k(float* x) { for (int c : {0, 2}) x[c] = 1; }").k[1, 1](x)
+    assert x.tolist() == [1, 0, 1]
+
+
 def test_a_diagnostic_may_quote_latin_1():
     with raises(uw.CompileError, "undeclared identifier 'y'"):
         uw.compile("__global__ void k(float* x) { *x = y; /* café */ }".encode("latin-1"))["k"]

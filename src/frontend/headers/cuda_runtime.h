@@ -20,6 +20,7 @@
 #include <string.h>
 #include <time.h>
 
+#include <initializer_list>
 #include <new>
 #else
 #include "unweave/bare.h"
