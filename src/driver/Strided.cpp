@@ -78,6 +78,13 @@ void checkElementsAreDistinct(const Parameter& accessor, const Array& array) {
   }
 }
 
+std::vector<size_t> placesOf(const Array& array) {
+  std::vector<int64_t> strides = byteStridesOf(array);
+  std::vector<size_t> places(array.count());
+  for (size_t i = 0; i < places.size(); ++i) places[i] = offsetOf(i, array.shape, strides) / array.type.size;
+  return places;
+}
+
 Array withStridesOf(const Array& model, const Array& array, const runtime::Device& device) {
   if (model.isContiguous && array.isContiguous) return array;
   std::vector<int64_t> from = byteStridesOf(array), to = byteStridesOf(model);

@@ -16,6 +16,9 @@ std::vector<int64_t> sizesAndStrides(const Parameter& accessor, const Array& arr
 /// Refuses an array in which several elements have one address, and so cannot have a derivative each.
 void checkElementsAreDistinct(const Parameter& accessor, const Array& array);
 
+/// For each element, in row-major order, how many elements from the first it lies. No stride may be negative.
+std::vector<size_t> placesOf(const Array& array);
+
 /// `array` itself if it has the strides of `model`, or else a copy that has. It must have its shape and type.
 Array withStridesOf(const Array& model, const Array& array, const runtime::Device& device);
 

@@ -24,6 +24,12 @@ __global__ void square_in_place(float* x, int n) {
 }
 """
 
+ACCESSORS = """#include <torch/extension.h>
+__global__ void cube(at::PackedTensorAccessor32<float, 2> x, at::PackedTensorAccessor64<float, 2> y) {
+  for (int j = 0; j < x.size(1); ++j) y[threadIdx.x][j] += (j + 1) * powf(x[threadIdx.x][j], 3);
+}
+"""
+
 
 @functools.cache
 def module(source=SOURCE, backend=None):

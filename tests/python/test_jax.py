@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.test_util import check_grads
-from kernels import module, raises
+from kernels import ACCESSORS, module, raises
 from numpy.testing import assert_allclose
 from tiers import SHAPES, N, entries, tier
 
@@ -48,6 +48,17 @@ def test_a_sharded_array_is_taken_whole(kind):
     mesh = jax.make_mesh((2,), ("i",), axis_types=(kind,), devices=jax.devices("cpu"))
     x = jax.device_put(X, jax.NamedSharding(mesh, jax.P("i")))
     assert_allclose(jax.jit(jax.grad(lambda x: scale(x).sum()))(x), 6 * X)
+
+
+def test_an_accessor_takes_an_array_with_its_shape():
+    def cube(x):
+        return uw.jax.call(module(ACCESSORS).cube[1, 3], (x, uw.Output(x.shape, x.dtype)))["y"]
+
+    x = np.arange(6, dtype=np.float32).reshape(2, 3).T
+    assert_allclose(jax.jit(cube)(x), [1, 2] * x**3, rtol=1e-6)
+    gradient, product = jax.jvp(jax.grad(lambda x: cube(x).sum()), (x,), (np.ones_like(x),))
+    assert_allclose(gradient, [3, 6] * x**2, rtol=1e-6)
+    assert_allclose(product, [6, 12] * x, rtol=1e-6)
 
 
 def test_inside_a_scan_with_checkpoints():

@@ -1,4 +1,4 @@
-"""Our own headers for the C++ library, CUB, cooperative groups and ATen, and inline PTX, against NumPy."""
+"""Our own headers for the C++ library, Thrust, CUB, cooperative groups and ATen, and inline PTX, against NumPy."""
 
 import functools
 from pathlib import Path
@@ -52,9 +52,11 @@ REFERENCES = {
     "hints": lambda x: x * np.tile([x[0], x[1], 1, 1], 20),
     "algorithms": algorithms,
     "containers": lambda x: 4 * x**1.5 + LANES % 2 * x**2,
+    "thrust_tuples": lambda x: np.minimum(x, x[::-1]) / np.maximum(x, x[::-1]),
     "warp_reduce": lambda x: x.reshape(5, 16).sum(1) * x.reshape(5, 16)[:, :11].max(1),
     "warp_scan": lambda x: [*x[:20].cumsum(), *np.cumprod([2, *x[:19]]), *[x[:20].sum() * x[3]] * 20],
     "block_reduce": lambda x: [(x + x * x).sum(), x[:37].sum(), x.argmax() * x.max()],
+    "overlaid_storage": lambda x: [x.sum() * x.argmax() * x.max(), *(x[1:] * (x > 1).cumsum()[:-1])],
     "block_scan": lambda x: (x.cumsum() - x) / x.sum(),
     "recurrence": recurrence,
     "labels": labels,
@@ -138,6 +140,31 @@ def test_an_accessor_takes_a_strided_array(view, seed_view, backend):
     gradients = uw.vjp(run, (x, w, y))({"y": seed})
     np.testing.assert_allclose(gradients["x"], 2 * x * w * seed, rtol=1e-5)
     np.testing.assert_allclose(gradients["w"], (x * x * seed).sum(0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_second_derivatives_and_gradcheck_through_accessors(view):
+    bases = np.random.default_rng(0).normal(size=(4, 60)).astype(np.float32)
+    (x, y), (dx, dy), w = map(VIEWS[view], bases[:2]), map(VIEWS["sliced"], bases[2:]), bases[2, :12:3]
+    run = kernels().accessors[1, 32]
+    products = uw.hvp(run, (x, w, y), {"y": dy}, {"x": dx}, ["x", "w"])
+    np.testing.assert_allclose(products["x"], 2 * dx * w * dy, rtol=1e-5)
+    np.testing.assert_allclose(products["w"], (2 * x * dx * dy).sum(0), rtol=1e-5)
+    assert uw.gradcheck(run, (x, w, y))
+
+    def backward(x, w, d_y, d_x, d_w):
+        d_x += 2 * x * w * d_y
+        d_w += (x * x * d_y).sum(0)
+
+    assert uw.gradcheck(run, (x, w, y), backward=backward)
+    assert uw.gradcheck(run, (x, w, y), ["x"], backward=lambda x, w, d_y: 2 * x * w * d_y)
+    fault = np.ones((3, 4), np.float32)
+    fault[2, 1] = -1
+    assert "d_x[2, 1]" in str(uw.gradcheck(run, (x, w, y), ["x"], backward=lambda x, w, d_y: 2 * x * w * d_y * fault))
+
+
+def test_gradcheck_draws_arrays_for_accessors():
+    assert uw.gradcheck(kernels().accessors[1, 32], ("ROWSxCOLS", "COLS", "ROWSxCOLS"), sizes={"ROWS": (1, 32)})
 
 
 def test_what_an_accessor_refuses():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from kernels import module, raises
+from kernels import ACCESSORS, module, raises
 from tiers import SHAPES, N, entries, tier
 from torch.testing import assert_close
 
@@ -37,6 +37,17 @@ def test_no_argument_is_written_and_the_rest_of_a_declared_output_is_zero():
     assert_close(given, torch.cat([2 * x * x, y[4:]]))
     assert_close(declared, torch.cat([2 * x * x, torch.zeros(2)]))
     assert (y == 7).all()
+
+
+@pytest.mark.parametrize("y", [uw.Output((3, 2), torch.float32), torch.zeros(2, 3).T], ids=["declared", "transposed"])
+def test_an_accessor_takes_a_view(y):
+    base, columns = random(2, 6), torch.tensor([1, 2])
+    x = base[:, ::2].T
+    result = uw.torch.call(module(ACCESSORS).cube[1, 3], (x, y))["y"]
+    assert_close(result, columns * x**3)
+    (gradient,) = torch.autograd.grad(result.sum(), x, create_graph=True)
+    assert_close(gradient, 3 * columns * x**2)
+    assert_close(torch.autograd.grad(gradient.sum(), x)[0], 6 * columns * x)
 
 
 def test_only_what_requires_a_gradient_is_differentiated():

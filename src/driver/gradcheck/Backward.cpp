@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "driver/Errors.h"
+#include "driver/Strided.h"
 
 namespace unweave::driver::gradcheck {
 namespace {
@@ -66,13 +67,18 @@ Value valueOf(const Call& call, const Parameter& parameter) {
   return isInOrder ? Value(std::move(sequence)) : Value(std::move(record));
 }
 
-void takeGradient(const Variable& input, const Value& value, Numbers& gradient) {
+/// `argument` is the input's array, if it has one. The gradient of a strided one has its strides, or is row-major.
+void takeGradient(const Variable& input, const Array* argument, const Value& value, Numbers& gradient) {
   Receiver receiver = [&] { return fmt::format("the gradient of '{}'", input.leaf->name); };
-  if (const auto* array = std::get_if<Array>(&value)) checkAddressable(*array, receiver);
+  const auto* array = std::get_if<Array>(&value);
+  bool isStrided = argument && !argument->isContiguous;
+  bool isAlike = isStrided && array && array->device.empty() && array->strides == argument->strides;
+  if (array && !isAlike) checkAddressable(*array, receiver);
+  std::vector<size_t> places = isStrided && !isAlike ? placesOf(*argument) : std::vector<size_t>();
   Numbers numbers = floatsOf(value);
-  if (numbers.size() != input.count)
-    argumentError(fmt::format("{} should hold {} floats, but holds {}", receiver(), input.count, numbers.size()));
-  std::ranges::copy(numbers, input.in(gradient).begin());
+  if (size_t count = places.empty() ? input.count : places.size(); numbers.size() != count)
+    argumentError(fmt::format("{} should hold {} floats, but holds {}", receiver(), count, numbers.size()));
+  for (size_t i = 0; i < numbers.size(); ++i) input.in(gradient)[places.empty() ? i : places[i]] = numbers[i];
 }
 
 }  // namespace
@@ -196,7 +202,7 @@ Backward::Result Backward::run(const Evaluator& entry, const Numbers& point, con
           fmt::format("the backward pass gives no gradient for '{}'", input.leaf->name),
           fmt::format("give it a parameter d_{}, or have wrt name just those that it gives", input.leaf->name));
     }
-    takeGradient(input, gradients.at(input.index), result.gradient);
+    takeGradient(input, call_.array(input.leaf->index), gradients.at(input.index), result.gradient);
   }
   return result;
 }

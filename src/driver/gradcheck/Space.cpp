@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "driver/Errors.h"
+#include "driver/Strided.h"
 
 namespace unweave::driver::gradcheck {
 namespace {
@@ -31,6 +32,10 @@ const Parameter* firstNameOf(const Call& call, unsigned index) {
 std::string subscriptOf(const Array& array, size_t byte) {
   std::vector<std::string> indices(array.shape.size());
   size_t element = byte / array.type.size;
+  if (!array.isContiguous) {
+    std::vector<size_t> places = placesOf(array);
+    element = std::ranges::find(places, element) - places.begin();
+  }
   for (size_t axis = indices.size(); axis-- > 0; element /= array.shape[axis])
     indices[axis] = std::to_string(element % array.shape[axis]);
   auto field = std::ranges::find(array.fields, byte % array.type.size, &Field::offset);
