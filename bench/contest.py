@@ -23,7 +23,7 @@ import report
 PEER_MODULES = {"torch.compile": "with_torch_compile", "warp": "with_warp", "drjit": "with_drjit"}
 PEERS = (*compare.PEERS, *PEER_MODULES)
 COMPILE_LIMIT_S = 180
-BUDGET_S = 10
+BUDGET_S = 8
 
 
 def peer_calls(module, *problem):
@@ -40,16 +40,26 @@ def extend_compare():
     compare.__file__ = __file__  # what it starts a contender's process with
 
 
-def qualify(name, ask, path, scale, reference):
-    """Leaves a contender ready to be timed, and returns its error; or else returns why it is not timed."""
+def judge(name, prepared, reference):
+    """The error of a contender's results, which are a future; or else why it is not timed."""
     try:
-        results = ask("prepare", name, path, scale)
+        results = prepared.result()
     except compare.Failure as failure:
         return {"verdict": "failed", "reason": str(failure).splitlines()[0]}
     try:
         return {"error": compare.check(name, results, reference, compare.TOLERANCE)}
     except compare.Failure as failure:
         return {"verdict": "wrong", "reason": str(failure)}
+
+
+def prepare_and_check(contenders, path, scale):
+    """They compile side by side, and torch.compile starts first because it takes longest."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        others = sorted(set(contenders) - {"torch"}, key=lambda name: name != "torch.compile")
+        prepared = {name: pool.submit(contenders[name], "prepare", name, path, scale) for name in others}
+        reference = pool.submit(contenders["torch"], "prepare", "reference", path, scale).result()
+        prepared["torch"] = pool.submit(contenders["torch"], "prepare", "torch", path, scale)
+        return {name: judge(name, prepared[name], reference) for name in contenders}
 
 
 def take_turns(contenders):
@@ -70,10 +80,7 @@ def measure(path, scale, peers):
     with contextlib.ExitStack() as stack:
         names = dict.fromkeys(["torch", *peers, "unweave"])
         contenders = {name: stack.enter_context(compare.contender_process(name)) for name in names}
-        reference = contenders["torch"]("prepare", "reference", path, scale)
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            pending = {name: pool.submit(qualify, name, contenders[name], path, scale, reference) for name in names}
-        checks = {name: future.result() for name, future in pending.items()}
+        checks = prepare_and_check(contenders, path, scale)
         times = take_turns({name: ask for name, ask in contenders.items() if "error" in checks[name]})
     return {"name": path.stem, "scale": scale, "checks": checks, **times}
 

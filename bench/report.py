@@ -83,7 +83,7 @@ def chart(results):
     def x_of(ratio):
         return LEFT + (WIDTH - LEFT - RIGHT) * (math.log2(ratio) - low) / (high - low)
 
-    title = "Forward and backward: each peer's time over unweave's. Above 1, unweave is faster."
+    title = "How many times faster unweave is than each peer, forward and backward"
     parts = [text(LEFT, 22, title, 'font-size="14" font-weight="bold"')]
     for tick in (2.0**power for power in range(low, high + 1)):
         parts.append(rectangle(x_of(tick) - 0.5, TOP - 8, 1, height - TOP + 2, INK, 1 if tick == 1 else 0.2))

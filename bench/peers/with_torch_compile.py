@@ -10,6 +10,7 @@ import compare
 
 # One step of the recurrence takes less time than a call of compiled code does.
 STEPS_PER_CALL = 8
+PAIRS_PER_CALL = 2**19
 
 compiled = torch.compile(fullgraph=True, dynamic=False, options={"compile_threads": 1})
 
@@ -30,14 +31,21 @@ def diffusion(image, result, width, height, steps, rate):
     return image
 
 
-@compiled
-def nbody(position, mass, acceleration, n, softening):
-    def attract(columns):
-        dx, dy, dz = (column - column[:, None] for column in columns)
-        pull = mass * torch.rsqrt(dx * dx + dy * dy + dz * dz + softening) ** 3
-        return torch.stack([(pull * d).sum(1) for d in (dx, dy, dz)], 1)
+def attract(columns, bodies, mass, softening):
+    dx, dy, dz = (column - own[:, None] for column, own in zip(columns, bodies.T, strict=True))
+    pull = mass * torch.rsqrt(dx * dx + dy * dy + dz * dz + softening) ** 3
+    return torch.stack([(pull * d).sum(1) for d in (dx, dy, dz)], 1)
 
-    return checkpoint(attract, position.T.contiguous(), use_reentrant=False)
+
+@compiled
+def attract_without_saving(*args):
+    return checkpoint(attract, *args, use_reentrant=False)
+
+
+def nbody(position, mass, acceleration, n, softening):
+    """The backward pass stores arrays of pairs, and chunks keep those in cache."""
+    columns, chunks = position.T.contiguous(), position.split(max(1, PAIRS_PER_CALL // n))
+    return torch.cat([attract_without_saving(columns, bodies, mass, softening) for bodies in chunks])
 
 
 @compiled
@@ -78,7 +86,7 @@ def first_state(tensor):
     return tensor.requires_grad_(torch.is_grad_enabled())
 
 
-REWRITTEN = {version.__name__: version for version in (diffusion, ray_march, recurrence)} | {"nbody": nbody}
+REWRITTEN = {version.__name__: version for version in (diffusion, nbody, ray_march, recurrence)}
 
 
 def calls(workload, *problem):
