@@ -2,6 +2,7 @@
 // Both modes throw a compile error for what they cannot differentiate. Their results are ordinary IR.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -12,6 +13,10 @@ namespace unweave::autodiff {
 
 /// Indices of an entry's parameters: floats, and pointers to buffers that hold floats.
 using Parameters = std::vector<unsigned>;
+
+inline bool contains(const Parameters& parameters, unsigned index) {
+  return std::ranges::count(parameters, index) != 0;
+}
 
 struct Request {
   Parameters inputs;   ///< What to differentiate by.

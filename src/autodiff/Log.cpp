@@ -10,6 +10,7 @@
 #include "autodiff/Entry.h"
 #include "autodiff/host/Variables.h"
 #include "ir/Expr.h"
+#include "ir/Stored.h"
 
 namespace unweave::autodiff {
 
@@ -18,8 +19,6 @@ using namespace ir;
 namespace {
 
 constexpr int kWordBytes = 8, kRecordBytes = 16;
-
-Type storedType(Type type) { return type == Type::Bool ? Type::I8 : type; }
 
 class Log {
  public:
@@ -151,11 +150,14 @@ class Log {
       cursors_;  ///< By launch: where each thread keeps the offset of its next record.
 };
 
+std::vector<Op*> loggedOps(const Function& function) {
+  analysis::Origins origins(function);
+  return unrepeatableOps(function, Scheduling(function, origins));
+}
+
 }  // namespace
 
-std::vector<Op*> unrepeatableOps(const Function& function) {
-  analysis::Origins origins(function);
-  Scheduling scheduling(function, origins);
+std::vector<Op*> unrepeatableOps(const Function& function, const Scheduling& scheduling) {
   return collect(function.body(), [&](const Op& op) { return scheduling.hasUnrepeatableResult(op); });
 }
 
@@ -166,12 +168,12 @@ std::optional<uint64_t> logBytesPerThread(const std::vector<Op*>& logged) {
 }
 
 void recordResults(Function& function) {
-  std::vector<Op*> ops = unrepeatableOps(function);
+  std::vector<Op*> ops = loggedOps(function);
   Log(function).record(ops);
 }
 
 RecalledLoads recallResults(Function& function) {
-  std::vector<Op*> ops = unrepeatableOps(function);
+  std::vector<Op*> ops = loggedOps(function);
   return Log(function).recall(ops);
 }
 

@@ -8,7 +8,7 @@
 namespace unweave::autodiff {
 
 /// The operations of a function whose results must be logged.
-std::vector<ir::Op*> unrepeatableOps(const ir::Function& function);
+std::vector<ir::Op*> unrepeatableOps(const ir::Function& function, const Scheduling& scheduling);
 
 /// See ReverseMode::logBytesPerThread.
 std::optional<uint64_t> logBytesPerThread(const std::vector<ir::Op*>& logged);

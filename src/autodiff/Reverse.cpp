@@ -30,7 +30,7 @@ ReverseMode reverseMode(const Function& entry, const Request& request, const Lau
   Activity refusals(entry, request, origins, scheduling);
 
   ReverseMode mode;
-  if (std::vector<Op*> logged = unrepeatableOps(entry); !logged.empty()) {
+  if (std::vector<Op*> logged = unrepeatableOps(entry, scheduling); !logged.empty()) {
     mode.logBytesPerThread = logBytesPerThread(logged);
     mode.recording = clone(entry);
     recordResults(*mode.recording);

@@ -10,16 +10,13 @@
 namespace unweave::driver {
 namespace {
 
+using autodiff::contains;
 using runtime::Argument;
 using runtime::Buffer;
 using runtime::Device;
 
 constexpr Buffer SmallestLog = {.bytes = 64 * 1024, .name = "log"};
 constexpr Buffer ScalarGradient = {.bytes = sizeof(double), .elementSize = sizeof(double)};
-
-bool contains(const autodiff::Parameters& parameters, unsigned index) {
-  return std::ranges::binary_search(parameters, index);
-}
 
 bool overlapsWrittenBuffer(const Call& call, const Buffer& buffer) {
   for (unsigned index = 0; index < call.arguments().size(); ++index)
@@ -41,6 +38,16 @@ void addTangents(Shadows& shadows, const Call& call, const Seeds& seeds, const a
       shadows.borrow(index, seeds.at(index));
     }
   }
+}
+
+/// Where the tangent of each output stands among the parameters of the forward-mode derivative.
+std::map<unsigned, unsigned> placesOfOutputTangents(const Call& call, const autodiff::Request& forward) {
+  std::map<unsigned, unsigned> places;
+  for (unsigned next = call.arguments().size(); unsigned index : autodiff::shadowedParameters(forward)) {
+    if (contains(forward.outputs, index)) places[index] = next;
+    ++next;
+  }
+  return places;
 }
 
 }  // namespace
@@ -80,12 +87,9 @@ Record jvpOfJvp(const Call& call, const Record& first, const Record& second, con
   alongSecond.arguments = alongFirst.arguments;
   addTangents(alongSecond, call, outerSeeds, outer);
   alongBoth.arguments = alongSecond.arguments;
-  for (unsigned next = call.arguments().size(); unsigned index : autodiff::shadowedParameters(inner)) {
-    if (contains(inner.outputs, index)) {
-      outer.outputs.push_back(next);
-      alongBoth.ownSeeded(index, {});
-    }
-    ++next;
+  for (auto [output, tangent] : placesOfOutputTangents(call, inner)) {
+    outer.outputs.push_back(tangent);
+    alongBoth.ownSeeded(output, {});
   }
   call.run(call.specialization().withTangents(inner).forwardMode(outer), alongBoth.arguments, launcher);
   return alongBoth.results(selectOutputs(call));
@@ -134,11 +138,8 @@ const Specialization& ForwardRun::switchToTangents(const Seeds& tangents) {
   autodiff::Request forward = requestFor(call_, tangents);
   addTangents(run_, call_, tangents, forward);
   std::erase_if(request_.outputs, [&](unsigned output) { return !contains(request_.inputs, output); });
-  unsigned next = call_.arguments().size();
-  for (unsigned index : autodiff::shadowedParameters(forward)) {
-    if (contains(forward.outputs, index)) request_.outputs.push_back(tangentOf_[index] = next);
-    ++next;
-  }
+  tangentOf_ = placesOfOutputTangents(call_, forward);
+  for (auto [output, tangent] : tangentOf_) request_.outputs.push_back(tangent);
   return call_.specialization().withTangents(forward);
 }
 

@@ -3,16 +3,11 @@
 #include "analysis/Binomial.h"
 #include "analysis/Loops.h"
 #include "ir/Expr.h"
+#include "ir/Stored.h"
 
 namespace unweave::autodiff {
 
 using namespace ir;
-
-namespace {
-
-Type storedType(Type type) { return type == Type::Bool ? Type::I8 : type; }
-
-}  // namespace
 
 Value* Checkpoints::Column::load(const Builder& at, Value* slot) const {
   return at.resize(at.load(storedType(type), at.ptrAdd(array, slot, byteSize(type))), type, false);

@@ -16,8 +16,6 @@ namespace {
 /// Without a budget, checkpoints may take one part in this many of the free memory.
 constexpr int kDefaultShare = 4;
 
-bool contains(const Parameters& parameters, unsigned index) { return std::ranges::count(parameters, index) != 0; }
-
 }  // namespace
 
 Frame::Frame(const Program& program, const Plan& plan)

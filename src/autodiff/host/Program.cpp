@@ -105,7 +105,7 @@ void Program::findCotangentsInPlace() {
   std::vector<Op*> ops = hostOps(*function);
   for (unsigned object : shadowed) {
     const Value* origin = places.origins()[object];
-    auto isIn = [&](const Parameters& list) { return std::ranges::count(list, origin->index()) != 0; };
+    auto isIn = [&](const Parameters& list) { return contains(list, origin->index()); };
     if (!origin->isArgument() || !isIn(request.outputs) || isIn(request.inputs)) continue;
     unsigned actions = 0;
     bool isOnlyAddedTo = true, isSimple = true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/Expr.h"
+#include "ir/Stored.h"
 
 namespace unweave::transform::checkpoint {
 
@@ -68,7 +69,7 @@ void Storage::define(Value* array, Type word) {
 
 Column::Column(const Storage& storage, Type type, unsigned slots, const std::string& name)
     : type_(type),
-      stored_(type == Type::Bool ? Type::I8 : type),
+      stored_(storedType(type)),
       name_(name),
       array_(storage.local(stored_, slots, storageName(name, "saved")).result()) {}
 

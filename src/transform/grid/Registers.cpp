@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/Clone.h"
+#include "ir/Stored.h"
 
 namespace unweave::transform::grid {
 

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "ir/Expr.h"
+#include "ir/Stored.h"
 #include "transform/grid/Levels.h"
 #include "transform/grid/Scratch.h"
 

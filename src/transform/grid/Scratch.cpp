@@ -2,6 +2,7 @@
 
 #include "analysis/Carry.h"
 #include "ir/Expr.h"
+#include "ir/Stored.h"
 
 namespace unweave::transform::grid {
 
@@ -38,8 +39,6 @@ Value* rankInGrid(const Builder& at) {
   rank->name = "rank";
   return rank;
 }
-
-Type storedType(Type type) { return type == Type::Bool ? Type::I8 : type; }
 
 Value* loadAny(const Builder& at, Type type, Value* address) {
   Value* stored = at.load(storedType(type), address);
