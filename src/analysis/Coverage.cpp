@@ -37,13 +37,27 @@ bool isSameTerm(const Term& a, const Term& b) {
   return a.factor == b.factor && a.digit == b.digit && a.invariants == b.invariants;
 }
 
+bool alwaysPassesOne(const Region& region, const std::vector<Op*>& accesses) {
+  return std::ranges::any_of(region.ops(), [&](const Op* op) {
+    if (!op->is(Opcode::If)) return std::ranges::count(accesses, op) != 0;
+    return alwaysPassesOne(op->region(0), accesses) && alwaysPassesOne(op->region(1), accesses);
+  });
+}
+
+const Region& regionAround(const std::vector<Op*>& accesses) {
+  const Region* region = &accesses.front()->parent();
+  for (const Op* access : accesses)
+    while (!region->encloses(&access->parent())) region = &region->parentOp()->parent();
+  return *region;
+}
+
 class CoverageProof {
  public:
   CoverageProof(Op& launch, const Region& place)
       : launch_(launch), place_(place), linearizer_(launch, guardedAt(place)), bounds_(launch, linearizer_) {}
 
-  /// Returns whether the test can hold at all.
-  bool assumeCovered(Value* buffer, const std::vector<Op*>& accesses) {
+  /// Returns the bytes that are touched, from the first to just past the last, unless the test can never hold.
+  std::optional<Interval> assumeCovered(const Value* base, const std::vector<Op*>& accesses) {
     // The accesses must be neighbours, like the fields of a struct, and then count as one.
     LinearForm address = linearizer_.expand(accesses.front()->operand(0));
     takeOffset(address);
@@ -51,23 +65,25 @@ class CoverageProof {
     for (const Op* access : accesses) {
       LinearForm form = linearizer_.expand(access->operand(0));
       fields.emplace_back(takeOffset(form), byteSize(accessedType(*access)));
-      if (form.base != buffer || !std::ranges::equal(form.terms, address.terms, isSameTerm)) return false;
+      if (form.base != base || !std::ranges::equal(form.terms, address.terms, isSameTerm)) return std::nullopt;
       bounds_.assumeNoWrap(form, place_);
     }
     std::ranges::sort(fields);
+    if (std::ranges::any_of(accesses, [&](const Op* access) { return &access->parent() != &place_; })) {
+      if (fields.front() != fields.back() || !alwaysPassesOne(place_, accesses)) return std::nullopt;
+      fields.resize(1);
+    }
     int64_t width = 0;
     for (auto [offset, size] : fields) {
-      if (offset != fields.front().first + width) return false;
+      if (offset != fields.front().first + width) return std::nullopt;
       width += size;
     }
     address.terms.push_back({fields.front().first, {}, {}});
 
     std::optional<Interval> starts = assumeGapless(address, static_cast<double>(width), nullptr);
-    if (!starts) return false;
-    Expr extent = bounds_.numberOf(Builder(launch_).emit(Opcode::Extent, {buffer}));
-    bounds_.assume(starts->low.equals(0) & (starts->high + static_cast<double>(width)).equals(extent));
+    if (!starts || !assumeAlwaysReached()) return std::nullopt;
     for (unsigned i = 0; i < launch_operand::SharedBytes; ++i) bounds_.assume(bounds_.numberOf(launch_.operand(i)) > 0);
-    return assumeAlwaysReached();
+    return Interval{starts->low, starts->high + static_cast<double>(width)};
   }
 
   Value* test() const { return bounds_.assumptions(); }
@@ -155,8 +171,19 @@ class CoverageProof {
 }  // namespace
 
 Value* emitCoverageTest(Op& launch, Value* buffer, const std::vector<Op*>& accesses) {
-  CoverageProof proof(launch, accesses.front()->parent());
-  return proof.assumeCovered(buffer, accesses) ? proof.test() : launch.function().boolean(false);
+  CoverageProof proof(launch, regionAround(accesses));
+  std::optional<Interval> bytes = proof.assumeCovered(buffer, accesses);
+  Builder host(launch);
+  if (!bytes) return host.boolean(false);
+  Value* extent = host.cast(Opcode::SToF, host.emit(Opcode::Extent, {buffer}), Type::F64);
+  return Expr(host, proof.test()) & bytes->low.equals(0) & bytes->high.equals(Expr(host, extent));
+}
+
+std::optional<Span> emitCoveredSpan(Op& launch, const Value* base, const std::vector<Op*>& stores) {
+  CoverageProof proof(launch, regionAround(stores));
+  std::optional<Interval> bytes = proof.assumeCovered(base, stores);
+  if (!bytes) return std::nullopt;
+  return Span{bytes->low.cast(Opcode::FToS, Type::I64), bytes->high.cast(Opcode::FToS, Type::I64), proof.test()};
 }
 
 }  // namespace unweave::analysis

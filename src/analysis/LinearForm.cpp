@@ -15,7 +15,7 @@ class Linearizer::Expansion {
   LinearForm of(Value* value) {
     if (value->type() == Type::Ptr) {
       addPointer(value);
-    } else if (auto induction = inductionOf(value); induction && linearizer_.isInvariant(induction->step)) {
+    } else if (auto induction = inductionInKernel(value)) {
       add(induction->carried.initial(), {});
       addSteps(*induction);
     } else if (linearizer_.isInvariant(value) || !open(value, {})) {
@@ -43,13 +43,19 @@ class Linearizer::Expansion {
     return term;
   }
 
+  /// The counter of a host loop has one value throughout the launch.
+  std::optional<Induction> inductionInKernel(const Value* value) const {
+    auto induction = linearizer_.isInvariant(value) ? std::nullopt : inductionOf(value);
+    return induction && linearizer_.isInvariant(induction->step) ? induction : std::nullopt;
+  }
+
   void addPointer(Value* pointer) {
-    auto induction = inductionOf(pointer);
+    auto induction = inductionInKernel(pointer);
     if (const Op* step = pointer->definedBy(Opcode::PtrAdd)) {
       addPointer(step->operand(0));
       if (step->operand(1)->type() != Type::I64) form_.widened.push_back({step->operand(1), false});
       add(step->operand(1), {.factor = step->attributes.scale});
-    } else if (induction && linearizer_.isInvariant(induction->step)) {
+    } else if (induction) {
       addPointer(induction->carried.initial());
       addSteps(*induction);
     } else {

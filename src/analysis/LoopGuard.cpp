@@ -6,11 +6,11 @@ namespace unweave::analysis {
 
 using namespace ir;
 
-void absorbGuard(Op& loop) {
+void absorbGuard(Op& loop, unsigned mostCost) {
   Op* guard = loop.parentOp();
   if (!guard || !guard->is(Opcode::If) || &loop.parent() != &guard->region(0) || !guard->region(1).isEmpty()) return;
   std::vector<Op*> ops = loop.parent().ops();
-  auto isCheap = [&](const Op* op) { return op == &loop || (op->isPure() && op->info().cost <= 1); };
+  auto isCheap = [&](const Op* op) { return op == &loop || (op->isPure() && op->info().cost <= mostCost); };
   if (!loop.operand(0)->is(1) || ops.back() != &loop || !std::ranges::all_of(ops, isCheap)) return;
   const Values &results = guard->region(0).yield().operands(), &skipped = guard->region(1).yield().operands();
   Values initial = loop.operands();

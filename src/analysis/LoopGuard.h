@@ -4,7 +4,8 @@
 
 namespace unweave::analysis {
 
-/// if c { loop true {...} } becomes loop c {...}, if the other side yields what a loop without iterations would.
-void absorbGuard(ir::Op& loop);
+/// if c { loop true {...} } becomes loop c {...}, if the other side yields what a loop without iterations would. Pure
+/// operations in front of the loop go along, if none costs more than `mostCost`.
+void absorbGuard(ir::Op& loop, unsigned mostCost = 1);
 
 }  // namespace unweave::analysis

@@ -242,6 +242,8 @@ class Decoder {
   std::vector<Digit> known_;  ///< What two accesses to one byte must agree on.
 };
 
+}  // namespace
+
 std::vector<Op*> accessesTo(const Value* buffer, const Region& region, const Origins& origins) {
   return collect(region, [&](const Op& op) {
     if (!op.has(trait::Reads | trait::Writes)) return false;
@@ -250,23 +252,27 @@ std::vector<Op*> accessesTo(const Value* buffer, const Region& region, const Ori
   });
 }
 
-}  // namespace
-
-std::optional<Reach> emitReach(Op& launch, const Value* buffer, const Origins& origins) {
-  std::vector<Op*> accesses = accessesTo(buffer, launch.region(), origins);
+std::optional<Span> emitSpan(Op& launch, const Value* base, const std::vector<Op*>& accesses) {
   Linearizer linearizer(launch, guardedValues(accesses));
   LaunchBounds bounds(launch, linearizer);
   Expr low = bounds.number(0), high = low;
   for (const Op* access : accesses) {
     LinearForm address = linearizer.expand(access->operand(0));
-    if (address.base != buffer) return std::nullopt;
+    if (address.base != base) return std::nullopt;
     LaunchBounds::Interval offsets = bounds.ofSum(address, access->parent());
-    low = low.apply(Opcode::FMin, offsets.low);
+    low = access == accesses.front() ? offsets.low : low.apply(Opcode::FMin, offsets.low);
     high = high.apply(Opcode::FMax, offsets.high + byteSize(accessedType(*access)));
   }
   if (!bounds.areInformative()) return std::nullopt;
-  return Reach{(0 - low).cast(Opcode::FToS, Type::I64), (high - low).cast(Opcode::FToS, Type::I64),
-               bounds.assumptions()};
+  return Span{low.cast(Opcode::FToS, Type::I64), high.cast(Opcode::FToS, Type::I64), bounds.assumptions()};
+}
+
+std::optional<Reach> emitReach(Op& launch, const Value* buffer, const Origins& origins) {
+  std::optional<Span> span = emitSpan(launch, buffer, accessesTo(buffer, launch.region(), origins));
+  if (!span) return std::nullopt;
+  Builder host(launch);
+  Expr before = -Expr(host, span->begin).apply(Opcode::SMin, 0);
+  return Reach{before, before + before.with(span->end), span->isValid};
 }
 
 Ownership emitOwnershipTests(Op& launch, const Value* buffer, const Origins& origins) {

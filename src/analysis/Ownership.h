@@ -4,6 +4,9 @@
 
 namespace unweave::analysis {
 
+/// The loads, stores and atomics in a region that may reach the buffer.
+std::vector<ir::Op*> accessesTo(const ir::Value* buffer, const ir::Region& region, const Origins& origins);
+
 /// Host booleans. Each is true only for arguments with which it holds, and is the constant false if it never can be.
 struct Ownership {
   ir::Value* isExclusive;    ///< No two threads touch the same byte.
@@ -15,6 +18,15 @@ Ownership emitOwnershipTests(ir::Op& launch, const ir::Value* buffer, const Orig
 
 /// Emits a host boolean of the same kind: that no run of `loop` reads a byte of the buffer after writing it.
 ir::Value* emitNeverReadBackTest(ir::Op& launch, const ir::Op& loop, const ir::Value* buffer, const Origins& origins);
+
+/// Host values: the bytes from `begin` up to `end`, as i64 offsets from a pointer. They mean nothing unless `isValid`.
+struct Span {
+  ir::Value *begin, *end, *isValid;
+};
+
+/// Emits, in front of a simplified launch, a span that holds all that these accesses touch. Nothing if an address
+/// depends on more than `base` and what the arguments can tell.
+std::optional<Span> emitSpan(ir::Op& launch, const ir::Value* base, const std::vector<ir::Op*>& accesses);
 
 /// Host values that bound the bytes of a buffer that a launch touches.
 struct Reach {
