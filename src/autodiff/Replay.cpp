@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "analysis/LinearForm.h"
 #include "analysis/ProgramOrder.h"
 #include "autodiff/Entry.h"
+#include "ir/Expr.h"
 
 namespace unweave::autodiff {
 
@@ -25,6 +27,27 @@ void refuseIfPointedInto(const Value* buffer, Location write) {
   }
 }
 
+/// Nothing unless the kernel works at an offset that it is given, as on one row of a history.
+std::optional<analysis::Span> emitPartReached(Op& launch, const Value* buffer, const analysis::Origins& origins) {
+  std::vector<Op*> accesses = analysis::accessesTo(buffer, launch.region(), origins);
+  analysis::Linearizer linearizer(launch, {});
+  auto isAtOffset = [&](const Op* access) {
+    return std::ranges::any_of(linearizer.expand(access->operand(0)).terms,
+                               [](const analysis::Term& term) { return !term.digit && !term.invariants.empty(); });
+  };
+  return std::ranges::all_of(accesses, isAtOffset) ? analysis::emitSpan(launch, buffer, accesses) : std::nullopt;
+}
+
+/// Leaves the rest of the copy unwritten.
+void narrowCopy(Op& copy, const analysis::Span& span) {
+  Builder at(copy);
+  Expr size(at, copy.operand(2)), isValid(at, span.isValid);
+  Expr begin = select(isValid, size.with(span.begin).apply(Opcode::SMax, 0), size.like(0));
+  Expr end = select(isValid, size.with(span.end).apply(Opcode::SMin, size), size);
+  for (size_t side : {0, 1}) copy.setOperand(side, at.ptrAdd(copy.operand(side), begin, 1));
+  copy.setOperand(2, (end - begin).apply(Opcode::SMax, 0));
+}
+
 }  // namespace
 
 Replay::Replay(Op& launch, const analysis::Origins& origins) : launch_(launch) {
@@ -32,6 +55,7 @@ Replay::Replay(Op& launch, const analysis::Origins& origins) : launch_(launch) {
   std::vector<Op*> loads = collect(launch.region(), Opcode::Load);
   repeatable_.insert(loads.begin(), loads.end());
 
+  Values written;
   walk(launch.region(), [&](Op& op) {
     if (op.is(Opcode::Print) || op.is(Opcode::Fail) || op.is(Opcode::Fence)) needless_.push_back(&op);
     if (!op.has(trait::Writes)) return;
@@ -40,17 +64,19 @@ Replay::Replay(Op& launch, const analysis::Origins& origins) : launch_(launch) {
     for (const Op* load : loads)
       if (order.mayFollow(op, *load) && origins.mayOverlap(*load, op)) repeatable_.erase(load);
     for (const analysis::Target& target : origins.of(op.operand(0)).targets) {
-      if (!target.object->isArgument() || std::ranges::count(written_, target.object) != 0) continue;
+      if (!target.object->isArgument() || std::ranges::count(written, target.object) != 0) continue;
       refuseIfPointedInto(target.object, op.location);
-      written_.push_back(target.object);
+      written.push_back(target.object);
     }
   });
+  for (Value* buffer : written) written_.emplace_back(buffer, emitPartReached(launch, buffer, origins));
 }
 
 void Replay::confineEffects() {
   for (Op* op : needless_) op->erase();
-  for (Value* buffer : written_) {
+  for (const auto& [buffer, reached] : written_) {
     Value* copy = copyOf(launch_, buffer, launch_.function().boolean(false));
+    if (reached) narrowCopy(**std::ranges::find(copy->users(), Opcode::Copy, &Op::opcode), *reached);
     walk(launch_.region(), [&](Op& op) {
       for (size_t i = 0; i < op.operands().size(); ++i)
         if (op.operand(i) == buffer) op.setOperand(i, copy);

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "analysis/Origins.h"
+#include "analysis/Ownership.h"
 
 namespace unweave::autodiff {
 
@@ -21,7 +21,8 @@ class Replay {
  private:
   ir::Op& launch_;
   std::vector<ir::Op*> needless_;
-  ir::Values written_;
+  /// With the part that the kernel reaches, if that is worth working out.
+  std::vector<std::pair<ir::Value*, std::optional<analysis::Span>>> written_;
   std::unordered_set<const ir::Op*> repeatable_;
 };
 
