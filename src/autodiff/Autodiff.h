@@ -26,6 +26,8 @@ struct Request {
   /// In reverse mode, ask for the extents of few buffers: not of an output that is only stored to at indices that the
   /// arguments bound, and never to overwrite. Only the elements that the entry reads are then overwritten.
   bool sparesExtents = false;
+  /// In reverse mode, the backward function may compute the entry's results too: see ReverseMode::results.
+  bool givesResults = false;
 
   auto operator<=>(const Request&) const = default;
 };
@@ -50,10 +52,15 @@ struct ReverseMode {
   ///  - an input buffer is added to, or overwritten;
   ///  - a buffer that is both holds its cotangent, which the gradient replaces;
   ///  - a scalar points to an f64 that is added to.
-  /// Then come the log and the budget, if it has them. A buffer that it does not read is still told apart from null.
+  /// Then come the log, the results and the budget, if it has them. A buffer that it does not read is still told apart
+  /// from null.
   std::unique_ptr<ir::Function> backward;
   /// Whether it ends with an i64: the most bytes for the checkpoints of host loops, or 0 for a share of free memory.
   bool takesBudget = false;
+  /// The buffers that the entry writes, if running it in the entry's place spares a pass through a host loop. It takes
+  /// one more parameter for each, which is empty or gets what the entry would leave in the buffer. It writes all these,
+  /// at its top level, before it looks at any derivative. It does not fail where the entry's host code would.
+  Parameters results;
 
   /// A log of 8 bytes and this many for each thread is always enough. Nothing if a loop or the host writes to it.
   std::optional<uint64_t> logBytesPerThread;

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <limits>
 
+#include "analysis/LoopGuard.h"
 #include "autodiff/Activity.h"
 #include "autodiff/Entry.h"
 #include "autodiff/Log.h"
@@ -21,9 +23,18 @@ bool isJustKernel(const Function& entry, const Request& request) {
          });
 }
 
+/// What stands in a branch is run once for what follows and again for its sweep, but a loop only once for both.
+void absorbGuardsOfHostLoops(Function& entry) {
+  for (Op* loop : collect(entry.body(), Opcode::Loop))
+    if (!analysis::launchAround(*loop)) analysis::absorbGuard(*loop, std::numeric_limits<unsigned>::max());
+}
+
 }  // namespace
 
-ReverseMode reverseMode(const Function& entry, const Request& request, const LaunchPass& finishLaunch) {
+ReverseMode reverseMode(const Function& source, const Request& request, const LaunchPass& finishLaunch) {
+  std::unique_ptr<Function> copy = clone(source);
+  absorbGuardsOfHostLoops(*copy);
+  const Function& entry = *copy;
   // The refusals must come first: a logged value no longer shows what it depended on.
   analysis::Origins origins(entry);
   Scheduling scheduling(entry, origins);

@@ -207,9 +207,20 @@ class Widener {
     at.create(Store, {rest, at.zero(type)}, {}, {.align = access.attributes.align});
   }
 
+  /// Among the operations of the function's top level.
+  Op& firstToUse(const Value* parameter) const {
+    std::set<const Op*> users;
+    for (const Op* user : parameter->users())
+      for (; user; user = user->parentOp()) users.insert(user);
+    Op* first = &function_.body().front();
+    while (first->next() && !users.contains(first)) first = first->next();
+    return *first;
+  }
+
   void standIn(Value* parameter, bool isWritten) const {
     std::vector<Op*> users = parameter->users();
-    Builder start = Builder::atStart(function_.body()), end = Builder::atEnd(function_.body());
+    // Not at the start, since the derivatives may be given only once the results are out.
+    Builder start(firstToUse(parameter)), end = Builder::atEnd(function_.body());
     StandIn standIn(start, parameter, start.emit(Extent, {parameter}));
     for (Op* user : users)
       for (size_t i = 0; i < user->operands().size() && !user->is(Extent); ++i)

@@ -165,6 +165,10 @@ ir::Layout Call::layoutOf(const Parameter& pointer) const {
 void Call::run(const HostProgram& program, std::span<const runtime::Argument> arguments,
                const Launcher& launcher) const {
   program.run(arguments, *device_, launcher);
+  noteRun();
+}
+
+void Call::noteRun() const {
   for (unsigned i = 0; i < entry_->globals().size(); ++i)
     if (isWritten(entry_->signature().firstGlobal() + i)) entry_->storage().noteWritten(entry_->globals()[i], *device_);
 }

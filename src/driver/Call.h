@@ -30,6 +30,8 @@ class Call {
   const runtime::Device& device() const { return *device_; }
   /// Runs one of the entry's programs that writes what the entry does.
   void run(const HostProgram& program, std::span<const runtime::Argument> arguments, const Launcher& launcher) const;
+  /// Notes that the globals were written, as `run` does.
+  void noteRun() const;
   /// Has the call use other memory for a buffer, under all its names.
   void moveBuffer(unsigned index, std::byte* data);
   void setScalar(unsigned index, ir::Bits bits) { arguments_[index].bits = bits; }

@@ -1,13 +1,28 @@
 #include "driver/CompiledEntry.h"
 
+#include <algorithm>
+
 #include "driver/Remember.h"
 
 namespace unweave::driver {
+namespace {
+
+/// The parameter is used only at the function's top level.
+size_t opsUpToLastUse(const ir::Function& function, size_t parameter) {
+  std::vector<ir::Op*> ops = function.body().ops();
+  while (!ops.empty() && std::ranges::count(function.parameter(parameter)->users(), ops.back()) == 0) ops.pop_back();
+  return ops.size();
+}
+
+}  // namespace
 
 ReversePrograms::ReversePrograms(autodiff::ReverseMode functions, const KernelCache& kernels)
     : backward(std::move(functions.backward), kernels),
       backwardEffects(analysis::bufferEffects(backward.function())),
-      takesBudget(functions.takesBudget) {
+      takesBudget(functions.takesBudget),
+      results(std::move(functions.results)) {
+  const ir::Function& function = backward.function();
+  if (!results.empty()) wayForward = opsUpToLastUse(function, function.numParameters() - takesBudget - 1);
   if (functions.recording) recording.emplace(std::move(functions.recording), kernels);
 }
 

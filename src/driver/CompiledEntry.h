@@ -17,6 +17,9 @@ struct ReversePrograms {
   HostProgram backward;
   std::vector<analysis::BufferEffects> backwardEffects;
   bool takesBudget;
+  autodiff::Parameters results;
+  /// How many operations of the backward function's top level it takes to compute those. 0 if it gives none.
+  size_t wayForward = 0;
   /// What the last recording needed, so that the next is unlikely to overflow and run twice.
   mutable std::atomic<size_t> logBytes = 0;
 };

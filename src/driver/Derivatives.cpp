@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "driver/Buffers.h"
+#include "driver/DryRun.h"
 #include "driver/Errors.h"
 
 namespace unweave::driver {
@@ -123,11 +124,15 @@ ForwardRun::ForwardRun(Call call, const VjpOptions& options, const Launcher& lau
   if (options.memoryBudget && *options.memoryBudget <= 0)
     argumentError(fmt::format("memory_budget must be a positive number of bytes, but is {}", *options.memoryBudget));
   const Specialization& function = tangents ? switchToTangents(*tangents) : call_.specialization();
+  // The interpreter is there to find a kernel's faults, and checkpoints would hide where a buffer ends.
+  request_.givesResults = outputs == Outputs::Wanted && call_.backend() != Backend::Interpreter;
   programs_ = &function.reverseMode(request_, call_.backend());
   if (outputs == Outputs::Unwanted && !programs_->recording) return;
   takeSnapshots(options.copy);
   if (programs_->recording) {
     record(launcher);
+  } else if (!programs_->results.empty() && passesDryRun(function.primal(), run_.arguments, call_.device())) {
+    startBackward(launcher);
   } else {
     call_.run(function.primal(), run_.arguments, launcher);
   }
@@ -189,6 +194,36 @@ void ForwardRun::record(const Launcher& launcher) {
   }
 }
 
+std::vector<Argument> ForwardRun::argumentsAsTheyWere() const {
+  std::vector<Argument> arguments = run_.arguments;
+  for (const auto& [index, snapshot] : snapshots_) arguments[index] = pointerTo(snapshot.buffer);
+  return arguments;
+}
+
+void ForwardRun::startBackward(const Launcher& launcher) {
+  std::vector<Argument> arguments = argumentsAsTheyWere();
+  arguments.resize(arguments.size() + autodiff::shadowedParameters(request_).size());
+  for (unsigned index : programs_->results) arguments.push_back(run_.arguments[index]);
+  if (programs_->takesBudget) arguments.push_back({.bits = memoryBudget_});
+  paused_ = std::make_unique<HostProgram::Paused>(programs_->backward, programs_->wayForward, std::move(arguments),
+                                                  call_.device(), launcher);
+  call_.noteRun();
+}
+
+/// Takes the arguments up to the last derivative.
+void ForwardRun::runBackward(std::vector<Argument> arguments, const Device& device, const Launcher& launcher) const {
+  if (log_) arguments.push_back(pointerTo(log_->buffer));
+  arguments.resize(arguments.size() + programs_->results.size());
+  if (programs_->takesBudget) arguments.push_back({.bits = memoryBudget_});
+  std::unique_lock lock(pausedMutex_);
+  std::unique_ptr<HostProgram::Paused> paused = std::move(paused_);
+  lock.unlock();
+  // What it holds is released on the stream of the forward run, so no other may use it.
+  if (paused && device.stream() == call_.device().stream()) return paused->finish(arguments, launcher);
+  paused = nullptr;
+  programs_->backward.run(arguments, device, launcher);
+}
+
 Record ForwardRun::pullback(const Record& cotangents, const Launcher& launcher,
                             const Destinations& destinations) const {
   Placement placement = call_.placement().withAnyStream();
@@ -199,8 +234,7 @@ Record ForwardRun::pullback(const Record& cotangents, const Launcher& launcher,
   runtime::DevicePtr device = placement.open(call_.backend());
   device->follow(call_.device());
   Shadows shadows(call_, *device);
-  shadows.arguments = run_.arguments;
-  for (const auto& [index, snapshot] : snapshots_) shadows.arguments[index] = pointerTo(snapshot.buffer);
+  shadows.arguments = argumentsAsTheyWere();
   for (unsigned index : autodiff::shadowedParameters(request_)) {
     if (!isBuffer(index)) {
       shadows.own(index, Scratch::zeroed(*device, ScalarGradient));
@@ -216,9 +250,7 @@ Record ForwardRun::pullback(const Record& cotangents, const Launcher& launcher,
       shadows.ownSeeded(index, seeds);
     }
   }
-  if (log_) shadows.arguments.push_back(pointerTo(log_->buffer));
-  if (programs_->takesBudget) shadows.arguments.push_back({.bits = memoryBudget_});
-  programs_->backward.run(shadows.arguments, *device, launcher);
+  runBackward(shadows.arguments, *device, launcher);
   // The snapshots will be released on the stream of the forward run.
   call_.device().follow(*device);
   return shadows.results(inputs_);

@@ -1,6 +1,8 @@
 // Runs derivatives: gives them their shadows, keeps what a pullback needs, and hands back the results.
 #pragma once
 
+#include <mutex>
+
 #include "driver/Shadows.h"
 
 namespace unweave::driver {
@@ -38,6 +40,10 @@ class ForwardRun {
   bool isWritten(unsigned index) const;
   void takeSnapshots(bool copy);
   void record(const Launcher& launcher);
+  void startBackward(const Launcher& launcher);
+  std::vector<runtime::Argument> argumentsAsTheyWere() const;
+  void runBackward(std::vector<runtime::Argument> arguments, const runtime::Device& device,
+                   const Launcher& launcher) const;
 
   Call call_;
   Selection inputs_;
@@ -48,6 +54,9 @@ class ForwardRun {
   uint64_t memoryBudget_;
   std::map<unsigned, Scratch> snapshots_;
   std::optional<Scratch> log_;
+  /// The backward function with its checkpoints, if it ran in the entry's place. The first pullback takes it.
+  mutable std::unique_ptr<HostProgram::Paused> paused_;
+  mutable std::mutex pausedMutex_;
 };
 
 /// Shows `launcher` the launches of the entry or of a derivative, and runs none. Returns the host functions.

@@ -86,6 +86,10 @@ class HostProgram::Walker {
       : slots_(program.initialSlots_), device_(device), launcher_(launcher) {
     if (arguments.size() != program.function().numParameters())
       ir::internalError(fmt::format("'{}' was given {} arguments", program.function().name, arguments.size()));
+    bind(arguments);
+  }
+
+  void bind(std::span<const Argument> arguments) {
     std::ranges::transform(arguments, slots_.begin(), [](const Argument& argument) { return Slot{argument}; });
   }
 
@@ -167,8 +171,10 @@ class HostProgram::Runner : Walker {
          const Launcher& launcher)
       : Walker(program, arguments, device, launcher), memory_(device, arguments) {}
 
-  void run(const Block& block) {
-    for (const Step& step : block.steps) run(step);
+  using Walker::bind;
+
+  void run(std::span<const Step> steps) {
+    for (const Step& step : steps) run(step);
   }
 
  private:
@@ -233,7 +239,7 @@ class HostProgram::Runner : Walker {
 
   void branch(const Step& step) {
     const Block& taken = step.blocks[operand(step, 0).bits ? 0 : 1];
-    run(taken);
+    run(taken.steps);
     assign(step.results, taken.yielded);
   }
 
@@ -243,7 +249,7 @@ class HostProgram::Runner : Walker {
     while (slots_[state[0]].bits) {
       pollInterrupt_();
       assign(body.arguments, state.subspan(1));
-      run(body);
+      run(body.steps);
       state = body.yielded;
     }
     assign(step.results, state.subspan(1));
@@ -331,11 +337,30 @@ HostProgram::~HostProgram() = default;
 
 void HostProgram::run(std::span<const Argument> arguments, const runtime::Device& device,
                       const Launcher& launcher) const {
-  Runner(*this, arguments, device, launcher).run(*body_);
+  Runner(*this, arguments, device, launcher).run(body_->steps);
 }
 
 void HostProgram::rehearse(std::span<const Argument> arguments, const Launcher& launcher) const {
   Rehearser(*this, arguments, *runtime::host(), launcher).rehearse(*body_);
+}
+
+HostProgram::Paused::Paused(const HostProgram& program, size_t count, std::vector<Argument> arguments,
+                            const runtime::Device& device, Launcher launcher)
+    : steps_(std::span(program.body_->steps).subspan(count)),
+      arguments_(std::move(arguments)),
+      launcher_(std::move(launcher)),
+      runner_(std::make_unique<Runner>(program, arguments_, device, launcher_)) {
+  runner_->run(std::span(program.body_->steps).first(count));
+}
+
+HostProgram::Paused::~Paused() = default;
+
+/// The runner refers to both members.
+void HostProgram::Paused::finish(std::span<const Argument> arguments, const Launcher& launcher) {
+  std::ranges::copy(arguments, arguments_.begin());
+  launcher_ = launcher;
+  runner_->bind(arguments_);
+  runner_->run(steps_);
 }
 
 }  // namespace unweave::driver

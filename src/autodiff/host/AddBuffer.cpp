@@ -10,7 +10,8 @@ namespace unweave::autodiff {
 
 using namespace ir;
 
-void emitAddBuffer(const Builder& at, Value* to, Value* from, Value* bytes, const Layout& layout, Value* offset) {
+void emitAddBuffer(const Builder& at, Value* to, Value* from, Value* bytes, const Layout& layout, Value* offset,
+                   bool clears) {
   auto sizeOf = [](const Layout::Field& field) { return byteSize(field.type); };
   unsigned word = sizeOf(std::ranges::min(layout.fields, {}, sizeOf));
   bool isDense =
@@ -24,7 +25,9 @@ void emitAddBuffer(const Builder& at, Value* to, Value* from, Value* bytes, cons
   emitElementwise(at, "add_gradient", Expr(at, bytes) / word, [&](const Builder& inside, Value* i) {
     auto add = [&](const Builder& b, Type type) {
       Value* sum = b.ptrAdd(to, i, word);
-      Value* term = accessShadow(b, Opcode::Load, {b.ptrAdd(from, i, word)}, type);
+      Value* source = b.ptrAdd(from, i, word);
+      Value* term = accessShadow(b, Opcode::Load, {source}, type);
+      if (clears && isDense) accessShadow(b, Opcode::Store, {source, b.zero(term->type())}, type);
       accessShadow(b, Opcode::AtomicAdd, {sum, term, b.boolean(true)}, type, {.flags = flag::Gradient});
     };
     if (isDense) return add(inside, layout.fields[0].type);
@@ -33,6 +36,7 @@ void emitAddBuffer(const Builder& at, Value* to, Value* from, Value* bytes, cons
     for (const Layout::Field& field : layout.fields)
       inside.ifThen(position.equals(static_cast<double>(field.offset)), [&](const Builder& b) { add(b, field.type); });
   });
+  if (clears && !isDense) at.create(Opcode::Fill, {from, at.zero(Type::I8), bytes});
 }
 
 void emitAddScalar(const Builder& at, Value* sum, Value* term) {

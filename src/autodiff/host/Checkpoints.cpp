@@ -10,123 +10,121 @@ namespace unweave::autodiff {
 using namespace ir;
 
 Value* Checkpoints::Column::load(const Builder& at, Value* slot) const {
+  Type type = variable.type();
   return at.resize(at.load(storedType(type), at.ptrAdd(array, slot, byteSize(type))), type, false);
 }
 
-void Checkpoints::Column::store(const Builder& at, Value* slot, Value* value) const {
-  at.store(at.ptrAdd(array, slot, byteSize(type)), at.resize(value, storedType(type), false));
+void Checkpoints::Column::save(const Builder& at, Value* slot) const {
+  Type type = variable.type();
+  at.store(at.ptrAdd(array, slot, byteSize(type)), at.resize(variable.get(at), storedType(type), false));
 }
 
-Checkpoints::Checkpoints(const Builder& at, Setting setting, Value* states, Value* budget, Memory::Scope& scope)
-    : setting_(std::move(setting)), top_(setting_.variables.declare(Type::I64, "top")) {
-  Expr slotBytes(at, at.integer(Type::I64, byteSize(iterations_.type)));
-  for (const Value* argument : scalarsAmong(setting_.loop.region().arguments())) {
+Checkpoints::Checkpoints(const Builder& at, Frame& frame, const Op& loop, const Locations& outside,
+                         Memory::Scope& scope)
+    : frame_(frame),
+      loop_(loop),
+      versions_(frame, frame.needs().ofSweep(loop) & frame.needs().writtenBy(loop), outside),
+      iterations_(analysis::countIterations(versions_.survey(at, loop), Type::I64)),
+      top_(frame.variables.declare(Type::I64, "top")),
+      position_(frame.variables.declare(Type::I64, "iteration")) {
+  for (const Value* argument : scalarsAmong(loop.region().arguments())) {
     if (analysis::inductionOf(argument)) continue;
-    scalars_.emplace_back(argument, Column{argument->type()});
-    slotBytes = slotBytes + byteSize(argument->type());
+    Variable scalar = scalars_.emplace_back(argument, frame.variables.declare(argument->type(), argument->name)).second;
+    scalar.set(at, frame.rerun.values[loop.operand(argument->index() + 1)]);
+    columns_.push_back({scalar});
   }
-  if (isEmpty()) return;
-  for (unsigned object : setting_.saved) {
-    Expr bytes(at, setting_.memory[object].bytes);
-    arrays_[object].second = (bytes + (kAllocationAlignment - 1)).apply(Opcode::And, -kAllocationAlignment);
-    slotBytes = slotBytes + bytes.with(arrays_[object].second);
-  }
-  Expr affordable = (Expr(at, budget) / slotBytes).apply(Opcode::SMax, 2);
-  Expr slots = affordable.apply(Opcode::SMin, affordable.with(states).apply(Opcode::SMax, 1));
-  slots_ = slots;
-  slots_->name = "slots";
+  for (const Variable& variable : versions_.state()) columns_.push_back({variable});
+  // Whether the function takes a budget does not depend on what its loops save.
+  frame.budgetForLoop();
+  if (columns_.empty()) return;
+  columns_.insert(columns_.begin(), {position_});
 
+  slots_ = countSlots(at);
+  Expr slots(at, slots_);
+  versions_.allocate(at, slots - 1, scope);
   Value* first = at.zero(Type::I64);
-  auto start = [&](Column& column, const std::string& name, Value* value) {
-    int size = static_cast<int>(byteSize(column.type));
-    column.array = scope.allocate(at, slots * size, "saved_" + name, {.stride = size});
-    column.store(at, first, value);
-  };
-  start(iterations_, "iteration", first);
-  for (auto& [argument, column] : scalars_)
-    start(column, argument->name, setting_.rerun.values[setting_.loop.operand(argument->index() + 1)]);
-  for (auto& [object, array] : arrays_) {
-    Memory::Object saved = setting_.memory[object];
-    saved.name = "saved_" + saved.name;
-    array.first = scope.allocate(at, saved, slots * slots.with(array.second));
-  }
-  copyObjects(at, locationsIn(at, first), setting_.outside);
+  position_.set(at, first);
   top_.set(at, first);
+  for (Column& column : columns_) {
+    int size = static_cast<int>(byteSize(column.variable.type()));
+    column.array = scope.allocate(at, slots * size, "saved_" + column.variable.name(), {.stride = size});
+    column.save(at, first);
+  }
+}
+
+/// One for every state if their versions fit. Otherwise each is taken to need a version of every object that moves.
+Value* Checkpoints::countSlots(const Builder& at) const {
+  unsigned scalarBytes = 0;
+  for (const Column& column : columns_) scalarBytes += byteSize(column.variable.type());
+  Expr states = Expr(at, iterations_) + 1, budget(at, frame_.budgetForLoop());
+  Expr allFit = states * scalarBytes + states.with(versions_.bytesForAll(at)) <= budget;
+  Expr affordable = (budget / (budget.with(versions_.bytesForOne(at)) + scalarBytes)).apply(Opcode::SMax, 2);
+  Value* slots = select(allFit, states, affordable.apply(Opcode::SMin, states));
+  slots->name = "slots";
+  return slots;
+}
+
+Locations Checkpoints::runToEnd(const Builder& at, const Objects& wanted) {
+  if (columns_.empty()) {
+    Locations outside = versions_.locations(at);
+    frame_.rerun.emitLoop(at, loop_, outside, wanted);
+    return outside;
+  }
+  approach(at, iterations_, wanted);
+  pop(at);
+  return versions_.locations(at);
 }
 
 Locations Checkpoints::seek(const Builder& at, Value* iteration) {
-  if (!isEmpty()) {
-    auto isShort = [&](const Builder& b) { return b.emit(Opcode::SLt, {iterations_.load(b, top_.get(b)), iteration}); };
-    Op& approach = at.createLoop(isShort(at));
-    Builder inside = Builder::atEnd(approach.region());
-    advance(inside, iteration);
-    approach.region().yield().setOperand(0, isShort(inside));
-  }
-  setArguments(at, iteration, loadScalars(at, top_.get(at)));
-  return locationsIn(at, top_.get(at));
+  if (!columns_.empty()) approach(at, iteration, frame_.needs().ofSweep(loop_));
+  setArguments(at, iteration);
+  Locations locations = versions_.locations(at);
+  for (auto [object, test] : versions_.appendOnly()) locations.appendOnly[object] = test;
+  return locations;
 }
 
 void Checkpoints::pop(const Builder& at) const { top_.set(at, Expr(at, top_.get(at)) - 1); }
 
-/// Copies the state on top to the next slot, and runs it there as far as the schedule says.
-void Checkpoints::advance(const Builder& at, Value* goal) {
-  Expr below(at, top_.get(at)), slot = below + 1;
-  Value* from = iterations_.load(at, below);
-  Value* stop = analysis::emitNextCheckpoint(at, from, goal, slot.with(slots_) - slot);
-  Locations locations = locationsIn(at, slot);
-  copyObjects(at, locations, locationsIn(at, below));
+/// Leaves the state before the goal on top, and in the variables.
+void Checkpoints::approach(const Builder& at, Value* goal, const Objects& wanted) {
+  for (const Column& column : columns_) column.variable.set(at, column.load(at, top_.get(at)));
+  auto isShort = [&](const Builder& b) { return b.emit(Opcode::SLt, {position_.get(b), goal}); };
+  Op& loop = at.createLoop(isShort(at));
+  Builder inside = Builder::atEnd(loop.region());
+  advance(inside, goal, wanted);
+  loop.region().yield().setOperand(0, isShort(inside));
+}
 
-  Values initial = loadScalars(at, below), results;
+/// Runs on as far as the schedule says, and saves that state in the next slot.
+void Checkpoints::advance(const Builder& at, Value* goal, const Objects& wanted) {
+  Expr slot = Expr(at, top_.get(at)) + 1;
+  Value* from = position_.get(at);
+  Value* stop = analysis::emitNextCheckpoint(at, from, goal, slot.with(slots_) - slot);
+  versions_.share(at);
   at.forRange(from, stop, slot.like(1), [&](const Builder& inside, Value* iteration) {
     iteration->name = "iteration";
-    std::vector<Carried> carried;
-    Values arguments;
-    for (Value* value : initial) {
-      arguments.push_back(carried.emplace_back(addCarried(*inside.position().parentOp(), value)).argument());
-      results.push_back(carried.back().result());
-    }
-    setArguments(inside, iteration, arguments);
-    const Region& body = setting_.loop.region();
-    setting_.rerun.emit(inside, body, locations, setting_.needed);
-    for (size_t i = 0; i < carried.size(); ++i)
-      carried[i].setNext(setting_.rerun.values[body.yield().operand(scalars_[i].first->index() + 1)]);
+    setArguments(inside, iteration);
+    const Region& body = loop_.region();
+    versions_.rerun(inside, body, wanted);
+    for (const auto& [argument, scalar] : scalars_)
+      scalar.set(inside, frame_.rerun.values[body.yield().operand(argument->index() + 1)]);
   });
-  for (size_t i = 0; i < results.size(); ++i) scalars_[i].second.store(at, slot, results[i]);
-  iterations_.store(at, slot, stop);
+  position_.set(at, stop);
+  for (const Column& column : columns_) column.save(at, slot);
   top_.set(at, slot);
 }
 
-void Checkpoints::setArguments(const Builder& at, Value* iteration, const Values& scalars) const {
-  Cloner& values = setting_.rerun.values;
-  auto next = scalars.begin();
-  for (const Value* argument : scalarsAmong(setting_.loop.region().arguments())) {
+void Checkpoints::setArguments(const Builder& at, Value* iteration) const {
+  Cloner& values = frame_.rerun.values;
+  auto next = scalars_.begin();
+  for (const Value* argument : scalarsAmong(loop_.region().arguments())) {
     auto counter = analysis::inductionOf(argument);
     Value* value = counter ? analysis::valueInIteration(at, *counter, values[counter->carried.initial()],
                                                         values[counter->step], iteration)
-                           : *next++;
+                           : next++->second.get(at);
     value->name = argument->name;
     values.map(argument, value);
   }
-}
-
-Values Checkpoints::loadScalars(const Builder& at, Value* slot) const {
-  Values values;
-  for (const auto& [argument, column] : scalars_) values.push_back(column.load(at, slot));
-  return values;
-}
-
-Locations Checkpoints::locationsIn(const Builder& at, Value* slot) const {
-  Locations locations = setting_.outside;
-  for (const auto& [object, array] : arrays_) {
-    locations.starts[object] = at.ptrAdd(array.first, at.emit(Opcode::Mul, {slot, array.second}), 1);
-    locations.pinned.erase(object);
-  }
-  return locations;
-}
-
-void Checkpoints::copyObjects(const Builder& at, const Locations& to, const Locations& from) const {
-  for (unsigned object : setting_.saved)
-    at.create(Opcode::Copy, {to.starts[object], from.starts[object], setting_.memory[object].bytes});
 }
 
 }  // namespace unweave::autodiff

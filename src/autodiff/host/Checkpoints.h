@@ -1,54 +1,49 @@
 #pragma once
 
-#include "autodiff/host/Rerun.h"
-#include "autodiff/host/Variables.h"
+#include "autodiff/host/Versions.h"
 
 namespace unweave::autodiff {
 
-/// A stack of states of a host loop: its carried scalars, and the objects that it writes and still needs. Iterations
-/// run in the slot on top, so a state is copied once and never restored. States must be sought in decreasing order.
+/// A stack of states of a host loop: its carried scalars, and a version of each object that it writes and its sweep
+/// needs. Nothing is ever restored, so states must be sought in decreasing order.
 class Checkpoints {
  public:
-  struct Setting {
-    const ir::Op& loop;
-    Rerun& rerun;
-    const Memory& memory;
-    Variables& variables;
-    Objects needed;  ///< At the start of an iteration.
-    Objects saved;   ///< Those of them that the loop writes. What else it writes must not be pinned.
-    Locations outside;
-  };
+  /// Counts the iterations and saves the first state. It keeps within the loop's budget, but has room for two states
+  /// whatever that is. All that the loop writes must be writable in `outside`.
+  Checkpoints(const ir::Builder& at, Frame& frame, const ir::Op& loop, const Locations& outside, Memory::Scope& scope);
 
-  /// Saves the first of `states` states. It keeps within `budget` bytes, but has room for two whatever that is.
-  Checkpoints(const ir::Builder& at, Setting setting, ir::Value* states, ir::Value* budget, Memory::Scope& scope);
+  ir::Value* iterations() const { return iterations_; }
 
+  /// Runs the whole loop, as the first pass over the checkpoints, and returns where it leaves the objects. If it is
+  /// called at all it must be before `seek`.
+  Locations runToEnd(const ir::Builder& at, const Objects& wanted);
   /// Brings the state before an iteration to the top. Gives the rerun the loop's arguments, and returns the objects.
   Locations seek(const ir::Builder& at, ir::Value* iteration);
   void pop(const ir::Builder& at) const;
 
  private:
-  /// An array with a scalar for each slot.
+  /// A variable, with an array that keeps its value for each slot.
   struct Column {
-    ir::Value* load(const ir::Builder& at, ir::Value* slot) const;
-    void store(const ir::Builder& at, ir::Value* slot, ir::Value* value) const;
-
-    ir::Type type;
+    Variable variable;
     ir::Value* array = nullptr;
+
+    ir::Value* load(const ir::Builder& at, ir::Value* slot) const;
+    void save(const ir::Builder& at, ir::Value* slot) const;
   };
 
-  bool isEmpty() const { return setting_.saved.empty() && scalars_.empty(); }
-  void advance(const ir::Builder& at, ir::Value* goal);
-  void setArguments(const ir::Builder& at, ir::Value* iteration, const ir::Values& scalars) const;
-  ir::Values loadScalars(const ir::Builder& at, ir::Value* slot) const;
-  Locations locationsIn(const ir::Builder& at, ir::Value* slot) const;
-  void copyObjects(const ir::Builder& at, const Locations& to, const Locations& from) const;
+  ir::Value* countSlots(const ir::Builder& at) const;
+  void approach(const ir::Builder& at, ir::Value* goal, const Objects& wanted);
+  void advance(const ir::Builder& at, ir::Value* goal, const Objects& wanted);
+  void setArguments(const ir::Builder& at, ir::Value* iteration) const;
 
-  Setting setting_;
-  Variable top_;
+  Frame& frame_;
+  const ir::Op& loop_;
+  Versions versions_;
+  ir::Value* iterations_;
   ir::Value* slots_ = nullptr;
-  Column iterations_{ir::Type::I64};
-  std::vector<std::pair<const ir::Value*, Column>> scalars_;      ///< By argument. A counter needs none.
-  std::map<unsigned, std::pair<ir::Value*, ir::Value*>> arrays_;  ///< By object: its first slot, and the bytes of one.
+  Variable top_, position_;  ///< The slot on top, and the iteration that a state stands before.
+  std::vector<std::pair<const ir::Value*, Variable>> scalars_;  ///< By argument. A counter needs none.
+  std::vector<Column> columns_;  ///< That of `position_` first. Empty if a state holds nothing else.
 };
 
 }  // namespace unweave::autodiff

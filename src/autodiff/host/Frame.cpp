@@ -39,7 +39,6 @@ Frame::Frame(const Program& program, const Plan& plan)
       Value* bytes = plan.rebuilt.contains(object) ? memory[object].bytes : start().integer(Type::I64, 1);
       primals.starts[object] = scope.allocate(start(), memory[object], bytes);
     }
-    if (program.shadowed.contains(object)) shadows.starts[object] = shadowFor(object);
   }
 }
 
@@ -60,6 +59,10 @@ void Frame::addParameters() {
   for (size_t i = 0; i < own; ++i) add(source.parameter(i));
   derivatives_ = addDerivativeParameters(*function_, program_.request, true);
   if (program_.hasLog) add(source.parameter(own));
+  for (unsigned object : plan_.results) {
+    const Value* origin = program_.places.origins()[object];
+    results_[object] = function_->addParameter(Type::Ptr, origin->name + "_after", source.buffer(origin->index()));
+  }
 }
 
 /// Allocations are null in it.
@@ -76,14 +79,15 @@ std::vector<Memory::Object> Frame::describeObjects() {
   std::unordered_map<const Value*, Variable> sizes;
   for (const Value* origin : origins)
     if (!origin->isArgument() && !sizes.contains(origin)) sizes.emplace(origin, variables.declare(Type::I64, ""));
-  rerun.onAllocation = [&](const Builder& at, const Op& allocation) {
+  rerun.onAction = [&](const Builder& at, const Op& allocation, Locations&) {
+    if (!allocation.is(Opcode::Alloc)) return;
     const Variable& size = sizes.at(allocation.result());
     Value* bytes = rerun.values[allocation.operand(0)];
     size.set(at, analysis::loopDepth(allocation) == 0 ? bytes : at.emit(Opcode::SMax, {size.get(at), bytes}));
   };
   Builder at = end();
   rerun.emit(at, program_.function->body(), parameters(), {});
-  rerun.onAllocation = nullptr;
+  rerun.onAction = nullptr;
 
   std::vector<Memory::Object> objects;
   for (const Value* origin : origins) {
@@ -106,8 +110,8 @@ Value* Frame::shadowFor(unsigned object) {
     return given;
   Memory::Object shadow = memory[object];
   shadow.name = derivativeName(origin);
-  Value* own = scope.allocate(start(), shadow, shadow.bytes, given ? 0 : flag::Zeroed);
-  if (given) start().create(Opcode::Copy, {own, given, shadow.bytes});
+  Value* own = scope.allocate(end(), shadow, shadow.bytes, given ? 0 : flag::Zeroed);
+  if (given) end().create(Opcode::Copy, {own, given, shadow.bytes});
   return own;
 }
 
@@ -134,7 +138,7 @@ Parameters Frame::clearGradients() const {
   Parameters left;
   for (unsigned input : request.overwrites ? request.inputs : Parameters{}) {
     if (contains(request.outputs, input)) continue;
-    Builder at = start();
+    Builder at = end();
     if (request.sparesExtents) {
       left.push_back(input);
     } else if (parameters_[input]->type() == Type::Ptr) {
@@ -144,8 +148,20 @@ Parameters Frame::clearGradients() const {
   return left;
 }
 
-void Frame::finish(ReverseMode& mode) {
+Effect Frame::effectOf(const Builder& at, const Op& action, unsigned object) const {
+  return plan_.footprints.effectOf(at, action, object, memory[object].bytes, rerun.values);
+}
+
+void Frame::turn(const Locations& last, ReverseMode& mode) {
+  for (auto [object, result] : results_) {
+    end().create(Opcode::Copy, {result, last.starts[object], end().emit(Opcode::Extent, {result})});
+    mode.results.push_back(program_.places.origins()[object]->index());
+  }
+  for (unsigned object : program_.shadowed) shadows.starts[object] = shadowFor(object);
   mode.toClear = clearGradients();
+}
+
+void Frame::finish(ReverseMode& mode) {
   mode.takesBudget = budget_ != nullptr;
   scope.release(end());
   divider_->erase();

@@ -19,6 +19,13 @@ class Frame {
   /// The share of the memory budget that the checkpoints of one loop may take.
   ir::Value* budgetForLoop();
 
+  const Needs& needs() const { return plan_.needs; }
+  const Footprints& footprints() const { return plan_.footprints; }
+  /// Of an action that the rerun has come to.
+  Effect effectOf(const ir::Builder& at, const ir::Op& action, unsigned object) const;
+
+  /// Ends the way forward: hands back the results, which are at `last`, and then makes the shadows.
+  void turn(const Locations& last, ReverseMode& mode);
   void finish(ReverseMode& mode);
 
  private:
@@ -31,7 +38,8 @@ class Frame {
   const Program& program_;
   const Plan& plan_;
   std::unique_ptr<ir::Function> function_;
-  ir::Values parameters_, derivatives_;  ///< By parameter of the program.
+  ir::Values parameters_, derivatives_;     ///< By parameter of the program.
+  std::map<unsigned, ir::Value*> results_;  ///< By object.
   ir::Op* divider_ = nullptr;
   ir::Value* budget_ = nullptr;
 

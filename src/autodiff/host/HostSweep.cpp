@@ -7,8 +7,8 @@
 //   loop              for each iteration, last first: seek its state among the checkpoints, run it again and sweep it
 //
 // Nothing is ever restored. On the way forward an operation pins the buffers that its sweep will read, and whoever
-// writes to a pinned buffer moves on to a copy. Each allocation is made once, as large as it ever is, and so is its
-// shadow; nothing is freed before the sweep is done with it.
+// writes to a pinned buffer moves on to new memory, taking along what it does not replace. Each allocation is made
+// once, as large as it ever is, and so is its shadow; nothing is freed before the sweep is done with it.
 #include "autodiff/host/HostSweep.h"
 
 #include <utility>
@@ -41,7 +41,10 @@ class HostSweep {
     Builder at = frame_.end();
     Values scalars = scalarsAmong(program_.function->body().arguments());
     for (const Value* scalar : scalars) adjoints_.setGradient(scalar, frame_.derivativeOf(scalar));
-    sweep(at, program_.function->body(), frame_.primals);
+    Locations locations = frame_.primals;
+    std::vector<Step> steps = goForward(at, program_.function->body(), locations, plan_.results);
+    frame_.turn(locations, mode);
+    goBack(at, steps);
     for (const Value* scalar : scalars)
       if (Value* adjoint = adjoints_.take(at, scalar)) emitAddScalar(at, frame_.derivativeOf(scalar), adjoint);
     frame_.finish(mode);
@@ -53,13 +56,17 @@ class HostSweep {
     const Op* op;
     Locations before;
     Memory::Scope scope;
-    Value* iterations = nullptr;
     std::unique_ptr<Checkpoints> checkpoints;
   };
 
   void sweep(const Builder& at, const Region& region, Locations locations) {
+    std::vector<Step> steps = goForward(at, region, locations, {});
+    goBack(at, steps);
+  }
+
+  std::vector<Step> goForward(const Builder& at, const Region& region, Locations& locations, const Objects& wanted) {
     std::vector<Op*> ops = region.ops();
-    std::vector<Objects> wantedAfter(ops.size());
+    std::vector<Objects> wantedAfter(ops.size(), wanted);
     for (size_t i = ops.size(); i-- > 1;) wantedAfter[i - 1] = plan_.needs.withSweep(*ops[i], wantedAfter[i]);
     std::vector<Step> steps;
     for (size_t i = 0; i < ops.size(); ++i) {
@@ -70,6 +77,10 @@ class HostSweep {
         pass(at.at(ops[i]->location), step, locations, wantedAfter[i]);
       }
     }
+    return steps;
+  }
+
+  void goBack(const Builder& at, std::vector<Step>& steps) {
     for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
       sweep(at.at(step->op->location), *step);
       step->scope.release(at.at(step->op->location));
@@ -79,29 +90,31 @@ class HostSweep {
   void pass(const Builder& at, Step& step, Locations& locations, const Objects& wanted) {
     const Op& op = *step.op;
     locations.pinned |= plan_.needs.ofSweep(op);
-    Objects written = plan_.needs.writtenBy(op);
-    if (!(written & wanted).empty())
-      frame_.memory.makeWritable(at, written, plan_.needs.before(op, wanted), locations, step.scope);
+    if (!(plan_.needs.writtenBy(op) & wanted).empty())
+      makeWritable(at, step, locations, plan_.needs.before(op, wanted));
     frame_.rerun.emit(at, op, locations, wanted);
   }
 
   /// Running a loop for what comes after it is also the first pass over its checkpoints.
   void enterLoop(const Builder& at, Step& step, Locations& locations, const Objects& wanted) {
     const Op& loop = *step.op;
-    Expr count(at, analysis::countIterations(frame_.rerun.emitLoop(at, loop, locations, {}), Type::I64));
-    Objects needed = plan_.needs.withSweep(loop, wanted), written = plan_.needs.writtenBy(loop);
-    bool isRunToEnd = !(written & wanted).empty();
-    frame_.memory.makeWritable(at, written - needed, {}, locations, step.scope);
-    Checkpoints::Setting setting{loop,   frame_.rerun,     frame_.memory, frame_.variables,
-                                 needed, needed & written, locations};
-    step.iterations = count;
-    step.checkpoints =
-        std::make_unique<Checkpoints>(at, setting, count + isRunToEnd, frame_.budgetForLoop(), step.scope);
-    if (isRunToEnd) {
-      locations = step.checkpoints->seek(at, count);
-      step.checkpoints->pop(at);
+    Objects needed = plan_.needs.withSweep(loop, wanted);
+    makeWritable(at, step, locations, needed);
+    step.checkpoints = std::make_unique<Checkpoints>(at, frame_, loop, locations, step.scope);
+    if (!(plan_.needs.writtenBy(loop) & wanted).empty()) locations = step.checkpoints->runToEnd(at, needed);
+    locations.pinned |= plan_.needs.ofSweep(loop);
+  }
+
+  /// Moves the pinned objects that an operation writes. Those in `kept` take along what it does not replace.
+  void makeWritable(const Builder& at, Step& step, Locations& locations, const Objects& kept) {
+    const Op& op = *step.op;
+    for (unsigned object : plan_.needs.writtenBy(op) & locations.pinned) {
+      Effect effect = plan_.footprints.touchedBy(op).contains(object)
+                          ? frame_.effectOf(at, op, object)
+                          : Effect{at.boolean(true), at.boolean(true), at.boolean(false)};
+      Value* isKept = kept.contains(object) ? at.emit(Opcode::Not, {effect.replaces}) : at.boolean(false);
+      frame_.memory.makeWritable(at, object, effect.writes, isKept, locations, step.scope);
     }
-    locations.pinned |= needed - written;
   }
 
   void sweep(const Builder& at, Step& step) {
@@ -110,12 +123,12 @@ class HostSweep {
     if (!plan_.needs.isSwept(op)) return;
     switch (op.opcode()) {
       case Opcode::If: return sweepIf(at, op, step.before);
-      case Opcode::Loop: return sweepLoop(at, op, step.iterations, *step.checkpoints);
+      case Opcode::Loop: return sweepLoop(at, op, *step.checkpoints);
       case Opcode::Launch:
         return gradients_.at(&op).emit(at, {frame_.rerun, frame_.memory, step.before, frame_.shadows,
                                             [&](const Value* scalar) { return adjoints_.sumFor(scalar); }});
       case Opcode::Copy: return sweepCopy(at, op);
-      case Opcode::Fill: return clear(at, op.operand(0), valueOf(op.operand(2)));
+      case Opcode::Fill: return clear(at, op, op.operand(0), valueOf(op.operand(2)));
       case Opcode::Store: return sweepStore(at, op);
       case Opcode::Load: return sweepLoad(at, op);
       default: return sweepComputation(at, op);
@@ -130,34 +143,49 @@ class HostSweep {
     return !(program_.places.reachedBy(pointer) & objects).empty();
   }
 
-  void clear(const Builder& at, Value* pointer, Value* bytes) const {
-    if (!leadsTo(pointer, program_.cotangentsInPlace))
-      at.create(Opcode::Fill, {shadowOf(at, pointer), at.zero(Type::I8), bytes});
+  /// Whether the adjoints that the sweep of a write takes must be gone afterwards, for an earlier write or a gradient.
+  bool mustClear(const Op& write, const Value* pointer) const {
+    if (leadsTo(pointer, program_.cotangentsInPlace)) return false;
+    if (write.parentOp()) return true;
+    Objects seenAgain;
+    for (unsigned object : program_.shadowed) {
+      const Value* origin = program_.places.origins()[object];
+      if (origin->isArgument() && contains(program_.request.inputs, origin->index())) seenAgain.insert(object);
+    }
+    for (const Op* op : hostOps(*program_.function)) {
+      if (op == &write) break;
+      seenAgain |= program_.writtenBy(*op);
+    }
+    return leadsTo(pointer, seenAgain);
+  }
+
+  void clear(const Builder& at, const Op& write, Value* pointer, Value* bytes) const {
+    if (mustClear(write, pointer)) at.create(Opcode::Fill, {shadowOf(at, pointer), at.zero(Type::I8), bytes});
   }
 
   /// The same object stands for what the allocation gave in earlier iterations.
   void sweepAllocation(const Builder& at, const Op& allocation) const {
     if (analysis::loopDepth(allocation) != 0 && leadsTo(allocation.result(), program_.shadowed))
-      clear(at, allocation.result(), valueOf(allocation.operand(0)));
+      clear(at, allocation, allocation.result(), valueOf(allocation.operand(0)));
   }
 
   void sweepCopy(const Builder& at, const Op& copy) const {
     Value *to = copy.operand(0), *from = copy.operand(1), *bytes = valueOf(copy.operand(2));
     Objects sources = program_.places.reachedBy(from);
     Layout layout = leadsTo(from, program_.shadowed) ? program_.activeLayout(sources) : Layout{};
-    if (layout.fields.empty()) return clear(at, to, bytes);
+    if (layout.fields.empty()) return clear(at, copy, to, bytes);
     Memory::Scope scope;
     Value* adjoints = shadowOf(at, to);
     bool mayOverlap = leadsTo(to, sources);
     if (mayOverlap) {
       Value* aside = scope.allocate(at, bytes, "d_copied", {});
       at.create(Opcode::Copy, {aside, std::exchange(adjoints, aside), bytes});
-      clear(at, to, bytes);
+      clear(at, copy, to, bytes);
     }
     Value* sums = shadowOf(at, from);
     if (sums->name.empty()) sums->name = derivativeName(from);
-    emitAddBuffer(at, sums, adjoints, bytes, layout, frame_.rerun.placeOf(from).offset);
-    if (!mayOverlap) clear(at, to, bytes);
+    emitAddBuffer(at, sums, adjoints, bytes, layout, frame_.rerun.placeOf(from).offset,
+                  !mayOverlap && mustClear(copy, to));
     scope.release(at);
   }
 
@@ -165,7 +193,7 @@ class HostSweep {
     Value *address = store.operand(0), *value = store.operand(1);
     if (program_.activity.isActive(value))
       adjoints_.add(at, value, accessShadow(at, Opcode::Load, {shadowOf(at, address)}, shadowType(value->type())));
-    clear(at, address, at.integer(Type::I64, byteSize(value->type())));
+    clear(at, store, address, at.integer(Type::I64, byteSize(value->type())));
   }
 
   void sweepLoad(const Builder& at, const Op& load) {
@@ -197,7 +225,8 @@ class HostSweep {
     }
   }
 
-  void sweepLoop(const Builder& at, const Op& loop, Value* count, Checkpoints& checkpoints) {
+  void sweepLoop(const Builder& at, const Op& loop, Checkpoints& checkpoints) {
+    Value* count = checkpoints.iterations();
     const Region& body = loop.region();
     std::vector<std::pair<const Value*, Variable>> carried;
     auto hand = [&](const Builder& b, const Variable& adjoint, const Value* from) {

@@ -1,5 +1,7 @@
 #include "autodiff/host/Memory.h"
 
+#include "ir/Expr.h"
+
 namespace unweave::autodiff {
 
 using namespace ir;
@@ -33,15 +35,17 @@ void Memory::Scope::release(const Builder& at) const {
   for (Value* allocation : allocations_) at.create(Opcode::Free, {allocation});
 }
 
-void Memory::makeWritable(const Builder& at, const Objects& objects, const Objects& kept, Locations& locations,
+void Memory::makeWritable(const Builder& at, unsigned object, Value* isWritten, Value* isKept, Locations& locations,
                           Scope& scope) const {
-  for (unsigned number : objects& locations.pinned) {
-    const Object& object = objects_[number];
-    Value* moved = scope.allocate(at, object, object.bytes);
-    if (kept.contains(number)) at.create(Opcode::Copy, {moved, locations.starts[number], object.bytes});
-    locations.starts[number] = moved;
-    locations.pinned.erase(number);
-  }
+  Value *old = locations.starts[object], *bytes = objects_[object].bytes;
+  // No write may even seem to reach an argument.
+  Expr moves(at, old->isArgument() ? at.boolean(true) : isWritten);
+  if (auto test = locations.appendOnly.find(object); test != locations.appendOnly.end())
+    moves = moves & !moves.with(test->second);
+  Value* moved = scope.allocate(at, objects_[object], at.select(moves, bytes, at.zero(Type::I64)));
+  at.ifThen(moves & moves.with(isKept), [&](const Builder& b) { b.create(Opcode::Copy, {moved, old, bytes}); });
+  locations.starts[object] = at.select(moves, moved, old);
+  if (moves.value()->is(1)) locations.pinned.erase(object);
 }
 
 }  // namespace unweave::autodiff

@@ -8,6 +8,8 @@ namespace unweave::autodiff {
 struct Locations {
   ir::Values starts;  ///< By object.
   Objects pinned;     ///< These may not be written where they are: they are arguments, or a sweep is waiting for them.
+  /// Host booleans: the object may be written where it is all the same, since no byte that was read ever is.
+  std::map<unsigned, ir::Value*> appendOnly;
 
   ir::Value* start(const ir::Builder& at, const Place& place) const;
   ir::Value* address(const ir::Builder& at, const Place& place) const;
@@ -40,9 +42,9 @@ class Memory {
     ir::Values allocations_;
   };
 
-  /// Moves those of the objects that are pinned to new memory, with their contents if they are in `kept`.
-  void makeWritable(const ir::Builder& at, const Objects& objects, const Objects& kept, Locations& locations,
-                    Scope& scope) const;
+  /// Moves a pinned object to new memory if `isWritten`, with its contents if `isKept`. Both are host booleans.
+  void makeWritable(const ir::Builder& at, unsigned object, ir::Value* isWritten, ir::Value* isKept,
+                    Locations& locations, Scope& scope) const;
 
  private:
   std::vector<Object> objects_;

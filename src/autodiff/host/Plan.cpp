@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "autodiff/host/Results.h"
+
 namespace unweave::autodiff {
 
 using namespace ir;
@@ -18,10 +20,7 @@ Objects replacedBy(const Op& op, const Places& places) {
 }
 
 /// A write that is run again needs all the objects that it may go to, and so does the kernel that it stands in.
-Objects findRebuilt(const Program& program, const LaunchGradients& gradients) {
-  Objects rebuilt;
-  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): it only fills a set
-  for (const auto& [launch, gradient] : gradients) rebuilt |= gradient.reads();
+Objects findRebuilt(const Program& program, Objects rebuilt) {
   std::vector<Op*> writes = collect(program.function->body(), analysis::writesMemory);
   for (size_t known = 0; known != rebuilt.size();) {
     known = rebuilt.size();
@@ -74,7 +73,12 @@ LaunchGradients differentiateLaunches(const Program& program, const LaunchPass& 
 }
 
 Plan planReruns(const Program& program, const LaunchGradients& gradients) {
-  Objects rebuilt = findRebuilt(program, gradients);
+  Objects rebuilt;
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): it only fills a set
+  for (const auto& [launch, gradient] : gradients) rebuilt |= gradient.reads();
+  rebuilt = findRebuilt(program, rebuilt);
+  Objects results = chooseResults(program, rebuilt);
+  rebuilt = findRebuilt(program, rebuilt | results);
   refuseUnrepeatableWrites(program, rebuilt);
   std::unordered_map<const Op*, Action> actions;
   for (const Op* op : hostOps(*program.function)) {
@@ -89,7 +93,7 @@ Plan planReruns(const Program& program, const LaunchGradients& gradients) {
     if (!writes.empty() || action.isSwept || !action.replaces.empty()) actions.emplace(op, std::move(action));
     if (op->is(Opcode::Launch)) trimKernel(*op, program, rebuilt);
   }
-  return {Needs(std::move(actions)), std::move(rebuilt)};
+  return {Needs(std::move(actions)), rebuilt, results, Footprints(program, rebuilt & program.written)};
 }
 
 }  // namespace unweave::autodiff

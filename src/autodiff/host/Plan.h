@@ -1,5 +1,6 @@
 #pragma once
 
+#include "autodiff/host/Footprints.h"
 #include "autodiff/host/LaunchGradient.h"
 
 namespace unweave::autodiff {
@@ -12,6 +13,8 @@ LaunchGradients differentiateLaunches(const Program& program, const LaunchPass& 
 struct Plan {
   Needs needs;
   Objects rebuilt;  ///< The objects whose contents are ever needed.
+  Objects results;  ///< The arguments whose last contents it hands back.
+  Footprints footprints;
 };
 
 /// Works out what the sweep needs, and deletes from the program's kernels what a rerun must not or need not do.

@@ -24,15 +24,18 @@ void Rerun::emit(const Builder& where, const Op& op, const Locations& locations,
     emitIf(at, op, locations, wanted);
   } else if (op.is(Opcode::Loop)) {
     emitLoop(at, op, locations, wanted);
-  } else if (op.is(Opcode::Alloc)) {
-    if (onAllocation) onAllocation(at, op);
   } else if (auto recalled = recalled_.find(&op); recalled != recalled_.end()) {
     values.map(op.result(), values[recalled->second]);
   } else if (op.isPure() || op.is(Opcode::Load)) {
     if (op.result()->type() != Type::Ptr) emitWithAddresses(at, op, locations);
-  } else if (!(needs_.writtenBy(op) & wanted).empty()) {
-    emitWithAddresses(at, op, locations);
+  } else {
+    emitAction(at, op, locations, wanted);
   }
+}
+
+void Rerun::emitAction(const Builder& at, const Op& action, Locations locations, const Objects& wanted) {
+  if (onAction) onAction(at, action, locations);
+  if (!(needs_.writtenBy(action) & wanted).empty()) emitWithAddresses(at, action, locations);
 }
 
 void Rerun::emitWithAddresses(const Builder& at, const Op& op, const Locations& locations) {

@@ -13,7 +13,7 @@ class Rerun {
   Rerun(ir::Function& backward, const Places& places, const Needs& needs, const RecalledLoads& recalled)
       : values(backward), places_(places), needs_(needs), recalled_(recalled) {}
 
-  /// What the actions write must not be pinned.
+  /// What the actions write must be writable.
   void emit(const ir::Builder& at, const ir::Op& op, const Locations& locations, const Objects& wanted);
   void emit(const ir::Builder& at, const ir::Region& region, const Locations& locations, const Objects& wanted);
   /// Returns the new loop.
@@ -23,11 +23,12 @@ class Rerun {
 
   /// What each scalar of the program became when it was last emitted.
   ir::Cloner values;
-  /// Is shown each allocation that a rerun passes.
-  std::function<void(const ir::Builder&, const ir::Op&)> onAllocation;
+  /// Is shown each action that a rerun passes, whether it is run or not, and may send it to other locations.
+  std::function<void(const ir::Builder&, const ir::Op&, Locations&)> onAction;
 
  private:
   void emitIf(const ir::Builder& at, const ir::Op& branch, const Locations& locations, const Objects& wanted);
+  void emitAction(const ir::Builder& at, const ir::Op& action, Locations locations, const Objects& wanted);
   void emitWithAddresses(const ir::Builder& at, const ir::Op& op, const Locations& locations);
 
   const Places& places_;

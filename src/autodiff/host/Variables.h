@@ -12,6 +12,8 @@ class Variables {
    public:
     ir::Value* get(const ir::Builder& at) const { return at.load(type_, cell_); }
     void set(const ir::Builder& at, ir::Value* value) const { at.store(cell_, value); }
+    ir::Type type() const { return type_; }
+    const std::string& name() const { return cell_->name; }
 
    private:
     friend class Variables;
