@@ -13,6 +13,9 @@ namespace unweave::frontend {
 /// Unrolling one loop can give the loops inside it constant bounds.
 constexpr int UnrollingRounds = 4;
 
+/// Each rotation of a loop updates the dominators of all the blocks after it. Loops work unrotated too, if more slowly.
+constexpr size_t MostBlocksToRotate = 5000;
+
 struct Passes::Analyses {
   Analyses() {
     // CUDA code reinterprets memory freely, so types must not decide what aliases.
@@ -67,7 +70,7 @@ void Passes::shapeControl() {
   // fix-irreducible mishandles a branch with both targets in a cycle, which has none once the edges are split.
   if (hasIrreducibleLoop(function_)) run("break-crit-edges,fix-irreducible");
   unifyLatches(function_);
-  run("loop(loop-rotate),instsimplify");
+  if (function_.size() <= MostBlocksToRotate) run("loop(loop-rotate),instsimplify");
   for (int round = 0; round < UnrollingRounds && unrollLoops(function_); ++round) simplify();
   simplify();
   run("dce");
