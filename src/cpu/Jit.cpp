@@ -28,6 +28,9 @@ constexpr unsigned kMostBlocksToOptimise = 3000, kLongestBlockToOptimise = 40'00
 constexpr unsigned kMostBlocksToPromote = 2 * kMostBlocksToOptimise;
 constexpr const char* kHastyPasses = "early-cse";
 
+/// A thread has 8 MiB by default.
+constexpr unsigned kMostStackBytes = 15 << 19;
+
 /// The function of every object file has this name. Each that is loaded gets another, of the same length.
 constexpr std::string_view kUnloadedName = "unweave_kernel_################";
 
@@ -104,14 +107,47 @@ void setTarget(LLVMModuleRef module) {
   LLVMSetModuleDataLayout(module, layout.get());
 }
 
+/// Notes whether code generation gives a function too much stack, which is all that it is asked to warn of.
+class StackWatch {
+ public:
+  explicit StackWatch(LLVMModuleRef module) : context_(LLVMGetModuleContext(module)) {
+    for (LLVMValueRef function = LLVMGetFirstFunction(module); function; function = LLVMGetNextFunction(function))
+      LLVMAddTargetDependentFunctionAttr(function, "warn-stack-size", std::to_string(kMostStackBytes).c_str());
+    auto note = [](LLVMDiagnosticInfoRef diagnostic, void* watch) {
+      if (LLVMGetDiagInfoSeverity(diagnostic) == LLVMDSError)
+        static_cast<StackWatch*>(watch)->error_ = take(LLVMGetDiagInfoDescription(diagnostic));
+      static_cast<StackWatch*>(watch)->isExceeded_ |= LLVMGetDiagInfoSeverity(diagnostic) == LLVMDSWarning;
+    };
+    LLVMContextSetDiagnosticHandler(context_, note, this);
+  }
+  StackWatch(const StackWatch&) = delete;
+  StackWatch& operator=(const StackWatch&) = delete;
+  ~StackWatch() { LLVMContextSetDiagnosticHandler(context_, nullptr, nullptr); }
+
+  void refuseIfExceeded() const {
+    if (!error_.empty()) ir::internalError(error_);
+    if (!isExceeded_) return;
+    ir::refuse({}, fmt::format("on the CPU, this kernel needs more than {} bytes of stack", kMostStackBytes),
+               "write what repeats as a loop, or split the kernel");
+  }
+
+ private:
+  LLVMContextRef context_;
+  std::string error_;
+  bool isExceeded_ = false;
+};
+
 Owned<LLVMMemoryBufferRef> generate(LLVMModuleRef module, LLVMCodeGenFileType kind) {
   setTarget(module);
+  StackWatch stack(module);
   LLVMMemoryBufferRef buffer = nullptr;
   char* problem = nullptr;
   auto hasty = isHuge(module) ? makeMachine(LLVMCodeGenLevelNone) : Owned<LLVMTargetMachineRef>(nullptr, nullptr);
   if (LLVMTargetMachineEmitToMemoryBuffer(hasty ? hasty.get() : hostMachine(), module, kind, &problem, &buffer))
     ir::internalError(take(problem));
-  return {buffer, LLVMDisposeMemoryBuffer};
+  Owned<LLVMMemoryBufferRef> code(buffer, LLVMDisposeMemoryBuffer);
+  stack.refuseIfExceeded();
+  return code;
 }
 
 void defineRoutines(LLVMOrcLLJITRef jit) {
