@@ -70,6 +70,22 @@ def test_vjp_gives_the_outputs_and_keeps_its_checkpoints(entry):
     assert uw.check(run, arguments(7), wrt=WRT) == []
 
 
+def test_second_derivatives_from_kept_checkpoints():
+    kept, rerun = (
+        uw.hvp(module(backend).rotated, arguments(9), {"y": COTANGENT}, TANGENTS) for backend in ("cpu", "interpreter")
+    )
+    np.testing.assert_allclose(flattened(kept, WRT), flattened(rerun, WRT), rtol=1e-9)
+
+
+def test_the_widened_shadows_of_halves_wait_for_the_pullback():
+    def results(backend):
+        live = arguments(3) | {"x": X.astype(np.float16), "y": Y.astype(np.float16)}
+        gradients = uw.vjp(module(backend).in_halves, live, WRT)({"y": COTANGENT.astype(np.float16)})
+        return np.append(flattened(gradients, WRT), live["y"])
+
+    np.testing.assert_allclose(results("cpu"), results("interpreter"), rtol=2e-3)
+
+
 def test_one_of_several_threads_gets_the_checkpoints():
     pullback = uw.vjp(module("cpu").swapped, arguments(13), WRT)
     with ThreadPoolExecutor(4) as pool:

@@ -1,4 +1,6 @@
 // Loops that step through time in the usual ways. Each takes (x, y, gain, n, steps).
+#include <cuda_fp16.h>
+
 #include <utility>
 
 #define EACH(i, n) \
@@ -132,6 +134,15 @@ void nested(const double* x, double* y, double gain, int n, int steps) {
   }
   bend OVER(n)(rows, x, gain, n);
   assign(y, rows, n);
+}
+
+__global__ void bend_halves(__half* a, const __half* b, double s, int n) {
+  EACH(i, n);
+  a[i] = __float2half(sinf(__half2float(a[i]) + s * __half2float(b[(i + 1) % n]) * __half2float(b[i])));
+}
+
+void in_halves(const __half* x, __half* y, double gain, int n, int steps) {
+  for (int t = 0; t < steps; ++t) bend_halves OVER(n)(y, x, gain, n);
 }
 
 // The host's last copy leaves its buffer if `steps` is odd.

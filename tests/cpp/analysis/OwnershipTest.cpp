@@ -141,6 +141,14 @@ TEST(Coverage, AGuardedIndexMustReachTheEnd) {
   EXPECT_FALSE(covers("%in = ne %i, %n : bool\nif %in {" + storeAt("i") + "}", 16, 128));
 }
 
+TEST(Coverage, BranchesMustAllStore) {
+  std::string store = "{\nstore %at, 0.0:f32\n}";
+  std::string choice = "%at = ptr_add %x, %i scale=4 : ptr\n%in = slt %t, %n : bool\n%lone = eq %i, 0:i32 : bool\n";
+  EXPECT_TRUE(covers(choice + "if %in " + store + " else " + store, 16, 128));
+  EXPECT_FALSE(covers(choice + "if %in " + store + " else {\nif %lone " + store + "\n}", 16, 128));
+  EXPECT_FALSE(covers(choice + "%j = add %i, 1:i32 : i32\nif %in " + store + " else {" + storeAt("j") + "}", 16, 129));
+}
+
 TEST(Coverage, FieldsMustLeaveNoGap) {
   std::string pair = "%j = mul %i, %n : i32\n%k = add %j, 1:i32 : i32" + storeAt("j") + storeAt("k");
   EXPECT_TRUE(covers(pair, 2, 256));
