@@ -14,6 +14,7 @@ namespace {
 /// How far apart, in accesses, the fields of a group may stand.
 constexpr size_t kWindow = 64;
 constexpr unsigned kComparisonDepth = 4;
+constexpr size_t kMostScatters = 8;
 
 bool areEqual(const Value* a, const Value* b, unsigned depth = kComparisonDepth) {
   if (a == b) return true;
@@ -133,9 +134,27 @@ class Grouper {
   AccessGroups& groups_;
 };
 
+/// Joins the scatters between which there is nothing but other additions.
+void joinScatters(const std::vector<Access>& stretch, const LanePatterns& patterns, AccessGroups& groups) {
+  AccessGroup* previous = nullptr;
+  for (const Access& access : stretch) {
+    AccessGroup& group = groups.at(access.op);
+    bool isScattered = patterns.of(access.op->operand(0)).kind == LanePattern::Kind::Varying;
+    if (!isAccumulation(*access.op) || (previous && previous->scatters->size() == kMostScatters)) previous = nullptr;
+    if (!isAccumulation(*access.op) || !isScattered || group.fields[group.leader] != access.op) continue;
+    group.scatters.emplace();
+    if (previous) std::swap(group.scatters, previous->scatters);
+    group.scatters->push_back(access.op);
+    previous = &group;
+  }
+}
+
 void groupRegion(const Region& region, const LanePatterns& patterns, AccessGroups& groups) {
   std::vector<Access> stretch;
-  auto endStretch = [&] { Grouper(std::exchange(stretch, {}), patterns, groups).run(); };
+  auto endStretch = [&] {
+    Grouper(stretch, patterns, groups).run();
+    joinScatters(std::exchange(stretch, {}), patterns, groups);
+  };
   for (const Op& op : region) {
     bool isAccess = op.has(trait::Reads | trait::Writes);
     trait::Set traits = deepTraits(op);

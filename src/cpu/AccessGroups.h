@@ -15,6 +15,9 @@ struct AccessGroup {
   std::vector<const ir::Op*> fields;
   /// The field in whose place all are carried out: the first load, or the last write.
   size_t leader = 0;
+  /// Of additions to scattered addresses: the leaders of all the groups that are carried out here, in one loop over the
+  /// lanes. It is empty if a later group does that.
+  std::optional<std::vector<const ir::Op*>> scatters;
 };
 
 /// The group of every access, which is often just itself. It takes the kernel to be free of races.

@@ -20,7 +20,8 @@ class BlockEmitter {
 
   FrameNeeds emit() {
     emitPhases(kernel_.program.phases, {}, nullptr);
-    code_.finish(code_.i32(1));
+    auto outcome = [&](Outcome which) { return code_.i32(static_cast<int>(which)); };
+    code_.finish(select(gang_.hasMetNan(), outcome(Outcome::MetNan), outcome(Outcome::Done)));
     return gang_.needs;
   }
 
@@ -50,22 +51,30 @@ class BlockEmitter {
     auto stayOut = [&] {
       for (const Presence& inner : nested) code_.store(gang_.address(*inner.bits), code_.i32(0));
     };
-    forEachGang([&] {
+    forEachGang([&](Term index) {
       if (!presence.bits) return run();
       Term bits = code_.load(Type::I32, gang_.address(*presence.bits));
-      if (!presence.isAllOrNone) gang_.mask = gang_.maskFromBits(bits);
-      code_.ifElse(isNonZero(bits), run, stayOut, Odds::Likely);
+      auto runUnderMask = [&] {
+        gang_.enter(index);
+        if (!presence.isAllOrNone) gang_.mask = gang_.maskFromBits(bits);
+        code_.ifElse(isNonZero(bits), run, stayOut, Odds::Likely);
+      };
+      if (presence.isAllOrNone || !gainFromFullMask(phase.ops, *kernel_.patterns)) return runUnderMask();
+      code_.ifElse(
+          equal(bits, code_.i32((int64_t{1} << gang_.lanes) - 1)) & gang_.ownsSums(phase.ops),
+          [&] { gang_.withAllLanes(run); }, [&] { gang_.asRemainder(runUnderMask); }, Odds::Likely);
     });
   }
 
-  void forEachGang(const Code::Body& body) {
+  void forEachGang(const std::function<void(Term index)>& body) {
     Variable index(code_.i32(0));
+    Term count = gang_.count();
     code_.repeat([&] {
-      Term current = kernel_.gangs() == 1 ? code_.i32(0) : index.get();
+      Term current = kernel_.gangs() * kernel_.mostBlocksTogether == 1 ? code_.i32(0) : index.get();
       gang_.enter(current);
-      body();
+      body(current);
       index.set(current + 1);
-      return current + 1 < kernel_.gangs();
+      return current + 1 < count;
     });
   }
 

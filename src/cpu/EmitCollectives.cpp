@@ -1,6 +1,7 @@
 // Shuffles and votes. A kernel that has any runs each warp as one gang.
 #include <algorithm>
 
+#include "cpu/Butterfly.h"
 #include "cpu/Emit.h"
 
 namespace unweave::cpu {
@@ -60,6 +61,20 @@ Term fetch(Gang& gang, Term value, Term sources, bool isUniform) {
 }
 
 }  // namespace
+
+Term emitButterfly(const Gang& gang, const Op& op) {
+  Butterfly butterfly = butterflyEndingIn(op);
+  if (!butterfly.coversWarp() || !butterfly.halves || !gang.mask.isAllOnes() || !gang.isDefined(butterfly.input))
+    return {};
+  Term partial = gang.vector(butterfly.input);
+  for (auto step = butterfly.steps.rbegin(); step != butterfly.steps.rend(); ++step) {
+    unsigned half = partial.lanes / 2;
+    std::vector operands = {partial.slice(0, half), partial.slice(half, half)};
+    if ((*step)->operand(0)->definedBy(Opcode::ShuffleXor)) std::swap(operands[0], operands[1]);
+    partial = computeOn(**step, operands);
+  }
+  return partial;
+}
 
 Term emitShuffle(Gang& gang, const Op& op) {
   Term named = gang[op.operand(0)], sources = sourceLanes(gang, op);

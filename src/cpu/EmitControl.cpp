@@ -1,5 +1,5 @@
 // Branches and loops within one gang. Those that its lanes take together stay as they are. Otherwise each region runs
-// under a mask, and is skipped when that is empty.
+// under a mask, and is skipped when that is empty. Some first try a version in which all the lanes go the usual way.
 #include "cpu/Emit.h"
 
 namespace unweave::cpu {
@@ -8,10 +8,12 @@ using namespace ir;
 
 namespace {
 
-Term any(Term mask) { return isNonZero(mask.toBits()); }
-
 void emitRegion(Gang& gang, const Region& region) {
   for (const Op* op : region.ops()) emitOp(gang, *op);
+}
+
+bool hasFullVersion(const Gang& gang, const Op& control) {
+  return !gang.isRemainder() && gang.kernel.fullGangs.contains(&control);
 }
 
 void emitIf(Gang& gang, const Op& op) {
@@ -30,9 +32,7 @@ void emitIf(Gang& gang, const Op& op) {
   };
 
   Term condition = gang[op.operand(0)], outer = gang.mask;
-  if (gang.kernel.patterns->staysTogether(op)) {
-    code.ifElse(condition, [&] { run(op.region(0), nullptr); }, [&] { run(op.region(1), nullptr); });
-  } else {
+  auto underMasks = [&] {
     const Region* earlier = nullptr;
     for (bool isElse : {op.region(1).isEmpty(), !op.region(1).isEmpty()}) {
       const Region& region = op.region(isElse);
@@ -43,6 +43,17 @@ void emitIf(Gang& gang, const Op& op) {
       earlier = &region;
     }
     gang.mask = outer;
+  };
+  if (gang.kernel.patterns->staysTogether(op)) {
+    code.ifElse(condition, [&] { run(op.region(0), nullptr); }, [&] { run(op.region(1), nullptr); });
+  } else if (hasFullVersion(gang, op)) {
+    size_t side = usualSide(op);
+    code.ifElse(
+        gang.isFull() & gang.ownsSums({&op}) & holdsInEveryLane(gang, op.operand(0), side == 0),
+        [&] { gang.withAllLanes([&] { run(op.region(side), nullptr); }); }, [&] { gang.asRemainder(underMasks); },
+        Odds::Likely);
+  } else {
+    underMasks();
   }
   for (size_t i = 0; i < results.size(); ++i) gang.define(op.result(i), results[i].get());
 }
@@ -79,23 +90,39 @@ void emitLoop(Gang& gang, const Op& op) {
   std::vector<CarriedVariable> carried;
   carried.reserve(op.numResults());
   for (size_t i = 0; i < op.numResults(); ++i) carried.emplace_back(gang, op, i);
-  bool isTogether = gang.kernel.patterns->staysTogether(op);
+  Code& code = gang.code;
   Term outer = gang.mask;
-  Variable mask(outer);
-  auto goesOn = [&](const Value* go) {
-    if (isTogether) return gang[go];
-    mask.set(gang.mask & gang[go]);
-    return any(mask.get());
-  };
-  auto iteration = [&] {
-    if (!isTogether) gang.mask = mask.get();
+  const Value *enters = op.operand(0), *repeats = op.region().yield().operand(0);
+  auto iterate = [&] {
     for (const CarriedVariable& variable : carried) variable.enter();
     emitRegion(gang, op.region());
     for (const CarriedVariable& variable : carried) variable.advance();
-    return goesOn(op.region().yield().operand(0));
+    return gang[repeats];
   };
-  gang.code.ifThen(goesOn(op.operand(0)), [&] { gang.code.repeat(iteration); });
-  gang.mask = outer;
+  if (gang.kernel.patterns->staysTogether(op)) {
+    code.ifThen(gang[enters], [&] { code.repeat(iterate); });
+  } else {
+    Variable mask(outer & gang[enters]);
+    auto iterateWithAll = [&] {
+      mask.set(iterate());
+      return holdsInEveryLane(gang, repeats, true);
+    };
+    auto iterateUnderMask = [&] {
+      gang.mask = mask.get();
+      mask.set(iterate() & gang.mask);
+      return any(mask.get());
+    };
+    auto finish = [&] { code.repeat(iterateUnderMask); };
+    if (hasFullVersion(gang, op)) {
+      code.ifThen(
+          gang.isFull() & gang.ownsSums({&op}) & holdsInEveryLane(gang, enters, true),
+          [&] { gang.withAllLanes([&] { code.repeat(iterateWithAll); }); }, Odds::Likely);
+      code.ifThen(any(mask.get()), [&] { gang.asRemainder(finish); }, Odds::Unlikely);
+    } else {
+      code.ifThen(any(mask.get()), finish);
+    }
+    gang.mask = outer;
+  }
   for (const CarriedVariable& variable : carried) variable.leave();
 }
 
@@ -126,7 +153,7 @@ Term dispatch(Gang& gang, const Op& op) {
     case Opcode::Ballot:
     case Opcode::ActiveMask:
     case Opcode::InStepMax: return emitVote(gang, op);
-    case Opcode::If: emitIf(gang, op); break;
+    case Opcode::If: testsForNan(op) ? gang.noteNan(gang[op.operand(0)]) : emitIf(gang, op); break;
     case Opcode::Loop: emitLoop(gang, op); break;
     case Opcode::Local: emitLocal(gang, op); break;
     case Opcode::Tape: emitEmptyTape(gang, op); break;

@@ -2,6 +2,7 @@
 // A group of accesses moves one long vector, in the order of memory: all the fields of lane 0, then those of lane 1...
 #include <algorithm>
 #include <bit>
+#include <deque>
 
 #include "cpu/Emit.h"
 #include "cpu/Jit.h"
@@ -46,6 +47,34 @@ Term interleave(const std::vector<Term>& fields) {
   for (size_t i = 0; i < order.size(); ++i)
     order[i] = static_cast<int>(i % fields.size() * fields[0].lanes + i / fields.size());
   return concatenate(fields).permute(order);
+}
+
+/// Processors permute cheaply only within pieces of a vector that have this many bytes.
+constexpr unsigned kPieceBytes = 16;
+
+/// Alternates runs of `run` elements from the lower or the upper half of each piece of `a` and `b`.
+Term unpack(Term a, Term b, unsigned piece, unsigned run, bool isUpper) {
+  std::vector<int> order(a.lanes);
+  for (unsigned i = 0; i < a.lanes; ++i) {
+    unsigned within = i % piece, source = i - within + isUpper * piece / 2 + within / (2 * run) * run + within % run;
+    order[i] = static_cast<int>(source + within / run % 2 * a.lanes);
+  }
+  return concatenate({a, b}).permute(order);
+}
+
+/// A vector of the sums of the columns, of which there are a power of two. They share their steps.
+Term sumEach(Opcode add, std::vector<Term> columns) {
+  unsigned size = byteSize(columns[0].type), run = 1;
+  for (Term& column : columns) column = fold(add, column, hostTarget().vectorBytes / size);
+  for (unsigned piece = std::min(kPieceBytes / size, columns[0].lanes); columns.size() > 1 && run < piece; run *= 2) {
+    for (size_t i = 0; i < columns.size() / 2; ++i) {
+      Term a = columns[2 * i], b = columns[2 * i + 1];
+      columns[i] = apply(add, {unpack(a, b, piece, run, false), unpack(a, b, piece, run, true)});
+    }
+    columns.resize(columns.size() / 2);
+  }
+  for (Term& column : columns) column = fold(add, column, run);
+  return concatenate(columns);
 }
 
 class AccessEmitter {
@@ -114,6 +143,19 @@ class AccessEmitter {
     if (needsResult) gang_.define(op_.result(), old);
   }
 
+  /// The additions of a scatter, ready to be made one lane at a time.
+  struct Scatter {
+    Term isUnshared;
+    std::function<void(Term lane, Term unshared)> add;
+  };
+
+  Scatter scatter() {
+    LaneArray offsets = gang_.spill(addresses_.offsets), terms = gang_.spill(values());
+    return {isUnshared(), [=, this](Term lane, Term unshared) {
+              update(addresses_.base + offsets[lane].resize(Type::I64, true), {terms[lane]}, unshared);
+            }};
+  }
+
  private:
   Term always() const { return code_.constant(Type::Bool, true); }
   /// Whether the lanes lie side by side, with no gaps.
@@ -127,11 +169,14 @@ class AccessEmitter {
                  const std::function<Term()>& anyhow) {
     if (pattern_.kind == LanePattern::Kind::Varying || !applies) return anyhow();
     Term first = addresses_.base;
-    if (!pattern_.isLinear()) {
+    if (std::optional<Guess> guess = pattern_.isLinear() ? std::nullopt : emitGuess(gang_, op_.operand(0))) {
+      first = guess->first - group_.leader * size_;
+      condition = condition & guess->holds;
+    } else if (!pattern_.isLinear()) {
       Term starts = addresses_.offsets - code_.ramp(addresses_.offsets.type, gang_.lanes, pattern_.stride);
       Term start = inFirstActiveLane(starts);
       first = first + start.resize(Type::I64, true);
-      condition = condition & isZero((gang_.mask & ~equal(starts, start)).toBits());
+      condition = condition & ~any(gang_.mask & ~equal(starts, start));
     }
     return code_.choose(condition, [&] { return evenly(first); }, anyhow, Odds::Likely);
   }
@@ -174,16 +219,26 @@ class AccessEmitter {
 
   Term gather() {
     if (!canMask()) return byLane({}, true, [&](Term address, const auto&) { return code_.load(type_, address); });
-    if (fields_ * size_ <= byteSize(Type::I64)) {
-      Type whole = fields_ == 1 ? type_ : Type::I64;
-      return code_.gather(whole, addresses_.base, addresses_.offsets, gang_.mask).reinterpret(type_);
+    if (fields_ == 1) return code_.gather(type_, addresses_.base, addresses_.offsets, gang_.mask);
+    // An inactive lane repeats the load of an active one. Nothing here has an effect, so neighbours share it all.
+    Term offsets = addresses_.offsets;
+    if (!gang_.mask.isAllOnes()) {
+      Term lowest = code_.constant(offsets.type, Bits{1} << (bitWidth(offsets.type) - 1));
+      offsets = select(gang_.mask, offsets, fold(Opcode::SMax, select(gang_.mask, offsets, lowest), 1).lane(0));
     }
-    // An inactive lane repeats the load of an active one.
-    LaneArray offsets = gang_.spill(select(gang_.mask, addresses_.offsets, inFirstActiveLane(addresses_.offsets)));
-    code_.compilerFence();  // Loading the offsets is faster than extracting them, as LLVM would.
+    auto addressOf = [&](unsigned lane) { return addresses_.base + offsets.lane(lane).resize(Type::I64, true); };
     std::vector<Term> loads(gang_.lanes);
-    for (unsigned lane = 0; lane < gang_.lanes; ++lane)
-      loads[lane] = code_.load(type_, addresses_.base + offsets[code_.i32(lane)].resize(Type::I64, true), fields_);
+    if (fields_ * size_ == byteSize(Type::F64) && gang_.lanes >= 8) {
+      // With lanes 2 and 3 in the places of 4 and 5, the fields part without crossing the pieces of a vector.
+      std::vector<int> order;
+      for (int i = 0; i < std::ssize(loads); ++i) {
+        int partner = (i & ~6) | (i & 2) << 1 | (i & 4) >> 1;
+        loads[i] = code_.load(Type::F64, addressOf(partner));
+        order.insert(order.end(), {2 * partner, 2 * partner + 1});
+      }
+      return concatenate(loads).reinterpret(type_).permute(order);
+    }
+    for (unsigned lane = 0; lane < gang_.lanes; ++lane) loads[lane] = code_.load(type_, addressOf(lane), fields_);
     return concatenate(loads);
   }
 
@@ -195,14 +250,13 @@ class AccessEmitter {
     return interleave(columns);
   }
 
-  /// The sum of each field over the active lanes. The fields share their last steps.
+  /// The sum of each field over the active lanes.
   Term sums() const {
     Opcode add = isFloat(type_) ? Opcode::FAdd : Opcode::Add;
     Term zero = code_.constant(type_, 0);
     std::vector<Term> columns(std::bit_ceil(fields_), zero.broadcast(gang_.lanes));
     for (unsigned i = 0; i < fields_; ++i) columns[i] = select(gang_.mask, gang_[group_.fields[i]->operand(1)], zero);
-    for (Term& column : columns) column = fold(add, column, hostTarget().vectorBytes / size_);
-    Term totals = fold(add, interleave(columns), columns.size());
+    Term totals = sumEach(add, std::move(columns));
     return fields_ == 1 ? totals.lane(0) : totals.slice(0, fields_);
   }
 
@@ -221,7 +275,7 @@ class AccessEmitter {
       return always();
     auto summed = sharing.summedInto.find(&op_);
     if (summed == sharing.summedInto.end()) return gang_.frameField(Type::Bool, offsetof(Frame, isAlone));
-    return code_.load(Type::Bool, gang_.frameField(Type::Ptr, offsetof(Frame, ownsBuffer)) + summed->second);
+    return gang_.ownsBuffer(summed->second);
   }
 
   /// The atomic operation at one address.
@@ -250,11 +304,29 @@ class AccessEmitter {
   Addresses addresses_;
 };
 
+/// Neighbouring lanes often add to one address, and then wait for each other. Several scatters can wait at once.
+void emitScatters(Gang& gang, const std::vector<const Op*>& leaders) {
+  std::deque<AccessEmitter> emitters;
+  std::vector<AccessEmitter::Scatter> scatters;
+  Term always = gang.code.constant(Type::Bool, true), areUnshared = always;
+  for (const Op* leader : leaders) {
+    scatters.push_back(emitters.emplace_back(gang, gang.kernel.accessGroups.at(leader)).scatter());
+    areUnshared = areUnshared & scatters.back().isUnshared;
+  }
+  auto addAll = [&](bool isPlain) {
+    gang.forEachLaneFromBothEnds([&](Term lane) {
+      for (const AccessEmitter::Scatter& scatter : scatters) scatter.add(lane, isPlain ? always : scatter.isUnshared);
+    });
+  };
+  gang.code.ifElse(areUnshared, [&] { addAll(true); }, [&] { addAll(false); }, Odds::Likely);
+}
+
 }  // namespace
 
 void emitAccess(Gang& gang, const Op& op) {
   const AccessGroup& group = gang.kernel.accessGroups.at(&op);
   if (&op != group.fields[group.leader]) return;
+  if (group.scatters) return group.scatters->empty() ? void() : emitScatters(gang, *group.scatters);
   if (op.hasFlag(flag::Volatile)) gang.code.compilerFence();
   AccessEmitter emitter(gang, group);
   if (op.is(Opcode::Load)) return emitter.load();
@@ -262,10 +334,8 @@ void emitAccess(Gang& gang, const Op& op) {
 }
 
 void emitPrefetch(Gang& gang, const Op& address, int64_t bytes) {
-  constexpr int64_t kCacheLine = 64;
   Term first = emitValue(gang, address);
-  // An array seldom starts on a line, so the bytes reach into one more.
-  for (int64_t offset = 0; offset <= bytes; offset += kCacheLine) gang.code.prefetch(first + offset);
+  for (int64_t offset = 0; offset < bytes; offset += kCacheLine) gang.code.prefetch(first + offset);
 }
 
 }  // namespace unweave::cpu

@@ -50,29 +50,6 @@ Term minimumOrMaximum(Opcode opcode, Term x, Term y) {
   return select(equal(x, x), select(opcode == Opcode::FMin ? y < x : x < y, y, x), y);
 }
 
-Term compute(const Op& op, const std::vector<Term>& operands) {
-  Term x = operands.front(), y = operands.back();
-  if (op.has(trait::Library)) return x.code->math(op, operands);
-  switch (op.opcode()) {
-    case Opcode::SDiv:
-    case Opcode::UDiv:
-    case Opcode::SRem:
-    case Opcode::URem: return divide(op, x, y);
-    case Opcode::Shl:
-    case Opcode::LShr:
-    case Opcode::AShr: return shift(op.opcode(), x, y);
-    case Opcode::FMin:
-    case Opcode::FMax: return minimumOrMaximum(op.opcode(), x, y);
-    case Opcode::ZeroWinsMul: return select(isNonZero(x) & isNonZero(y), x * y, x.like(0));
-    case Opcode::FToS:
-    case Opcode::FToU: return saturate(op.opcode(), x, op.result()->type());
-    case Opcode::Select: return select(x, operands[1], y);
-    case Opcode::PtrAdd: return x + y.resize(Type::I64, true) * op.attributes.scale;
-    default: break;
-  }
-  return op.info().shape == Shape::Cast ? x.cast(op.opcode(), op.result()->type()) : apply(op.opcode(), operands);
-}
-
 /// Compares a 64-bit counter with a uniform limit by their distance, which needs only 32 bits in each lane.
 Term compareCounter(const Gang& gang, const Op& op) {
   if (op.info().shape != Shape::IntCompare || op.operand(0)->type() != Type::I64) return {};
@@ -103,11 +80,35 @@ Term threadIndex(const Gang& gang, const Op& op) {
 
 }  // namespace
 
+Term computeOn(const Op& op, const std::vector<Term>& operands) {
+  Term x = operands.front(), y = operands.back();
+  if (op.has(trait::Library)) return x.code->math(op, operands);
+  switch (op.opcode()) {
+    case Opcode::SDiv:
+    case Opcode::UDiv:
+    case Opcode::SRem:
+    case Opcode::URem: return divide(op, x, y);
+    case Opcode::Shl:
+    case Opcode::LShr:
+    case Opcode::AShr: return shift(op.opcode(), x, y);
+    case Opcode::FMin:
+    case Opcode::FMax: return minimumOrMaximum(op.opcode(), x, y);
+    case Opcode::ZeroWinsMul: return select(isNonZero(x) & isNonZero(y), x * y, x.like(0));
+    case Opcode::FToS:
+    case Opcode::FToU: return saturate(op.opcode(), x, op.result()->type());
+    case Opcode::Select: return select(x, operands[1], y);
+    case Opcode::PtrAdd: return x + y.resize(Type::I64, true) * op.attributes.scale;
+    default: break;
+  }
+  return op.info().shape == Shape::Cast ? x.cast(op.opcode(), op.result()->type()) : apply(op.opcode(), operands);
+}
+
 Term emitValue(Gang& gang, const Op& op) {
   size_t alongAxis = op.attributes.axis * sizeof(uint32_t);
   switch (op.opcode()) {
     case Opcode::ThreadIdx: return threadIndex(gang, op);
-    case Opcode::BlockIdx: return gang.frameField(Type::I32, offsetof(Frame, blockIdx) + alongAxis);
+    case Opcode::BlockIdx:
+      return gang.frameField(Type::I32, offsetof(Frame, blockIdx) + alongAxis) + gang.block() * (alongAxis == 0);
     case Opcode::GridDim: return gang.frameField(Type::I32, offsetof(Frame, gridDim) + alongAxis);
     case Opcode::BlockDim: return gang.code.i32((*op.function().blockShape)[op.attributes.axis]);
     case Opcode::Local: return gang.addressOfLocal(op);
@@ -120,9 +121,10 @@ Term emitValue(Gang& gang, const Op& op) {
   bool isLinear = gang.pattern(op.result()).isLinear();
   if (gang.pattern(op.result()).startsAtZero()) return gang.zeroFor(op.result());
   if (Term compared = isLinear ? Term{} : compareCounter(gang, op)) return compared;
+  if (Term reduced = isLinear ? emitButterfly(gang, op) : Term{}) return reduced;
   std::vector<Term> operands;
   for (const Value* operand : op.operands()) operands.push_back(isLinear ? gang.held(operand) : gang[operand]);
-  return compute(op, operands);
+  return computeOn(op, operands);
 }
 
 }  // namespace unweave::cpu

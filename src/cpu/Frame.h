@@ -27,16 +27,20 @@ struct Frame {
   uint64_t (*print)(Frame* frame, uint64_t op, const uint64_t* arguments) = nullptr;
   uint32_t gridDim[3] = {};
   uint32_t blockIdx[3] = {};
+  /// How many blocks, from that one on along x, are to run together.
+  uint32_t blocks = 1;
   /// Whether this is the launch's only worker.
   bool isAlone = false;
 
   /// The `fail`, or the `push` that found no room, and a thread that ran it.
   uint64_t failedOp = 0;
-  uint32_t failedThread = 0;
+  uint32_t failedThread = 0;  ///< Counted through those blocks.
 };
 
-/// Runs one block, and returns 0 if it failed.
-using BlockFunction = uint32_t (*)(Frame*);
+enum class Outcome : uint8_t { Done, Failed, MetNan };
+
+/// Runs one block.
+using BlockFunction = Outcome (*)(Frame*);
 
 /// What a worker must set aside for a kernel.
 struct FrameNeeds {

@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
+#include <utility>
+
+#include "cpu/Jit.h"
 
 namespace unweave::cpu {
 
@@ -21,20 +25,40 @@ Term fold(Opcode opcode, Term vector, unsigned lanes) {
   return vector;
 }
 
+Term any(Term mask) {
+  return mask.isVector() ? isNonZero(fold(Opcode::Or, mask, hostTarget().vectorBytes / 4).toBits()) : mask;
+}
+
+Term all(Term mask) {
+  if (!mask.isVector()) return mask;
+  Term folded = fold(Opcode::And, mask, hostTarget().vectorBytes / 4);
+  return equal(folded.toBits(), mask.code->i32((int64_t{1} << folded.lanes) - 1));
+}
+
 Gang::Gang(Code& code, const LoweredKernel& kernel)
     : code(code),
       kernel(kernel),
       lanes(kernel.lanes),
-      copies_(kernel.program.phases.size() == 1 ? 1 : kernel.gangs()),
+      copies_(kernel.program.phases.size() == 1 ? 1 : kernel.gangs() * kernel.mostBlocksTogether),
       storage_(frameField(Type::Ptr, offsetof(Frame, storage))),
-      tapes_(frameField(Type::Ptr, offsetof(Frame, tapes))) {
+      tapes_(frameField(Type::Ptr, offsetof(Frame, tapes))),
+      nans_(code.constant(Type::Bool, false).broadcast(std::min(lanes, hostTarget().vectorBytes / 4))) {
   Term arguments = frameField(Type::Ptr, offsetof(Frame, arguments));
   for (const Value* parameter : kernel.function->body().arguments())
     defineForBlock(parameter, code.load(parameter->type(), arguments + parameter->index() * sizeof(uint64_t)));
+  Term owned = frameField(Type::Ptr, offsetof(Frame, ownsBuffer));
+  for (const SummedBuffer& buffer : kernel.sharing.summed)
+    ownedBuffers_[buffer.parameter] = code.load(Type::Bool, owned + buffer.parameter);
+}
+
+Term Gang::count() const {
+  return (kernel.mostBlocksTogether == 1 ? code.i32(1) : frameField(Type::I32, offsetof(Frame, blocks))) *
+         kernel.gangs();
 }
 
 void Gang::enter(Term index) {
-  index_ = index;
+  block_ = kernel.mostBlocksTogether == 1 ? code.i32(0) : apply(Opcode::UDiv, {index, code.i32(kernel.gangs())});
+  index_ = index - block_ * kernel.gangs();
   copy_ = copies_ == 1 ? code.i64(0) : index.resize(Type::I64, false);
   values_.clear();
   mask = kernel.threads % lanes == 0 ? code.constant(Type::Bool, true).broadcast(lanes)
@@ -70,6 +94,39 @@ void Gang::define(const Value* value, Term term) {
   values_[value] = pattern(value).isLinear() ? term.lane(0) : term.broadcast(lanes);
 }
 
+Term Gang::ownsSums(const std::vector<const Op*>& ops) const {
+  std::set<unsigned> parameters;
+  auto note = [&](const Op& op) {
+    auto summed = kernel.sharing.summedInto.find(&op);
+    if (summed != kernel.sharing.summedInto.end()) parameters.insert(summed->second);
+  };
+  for (const Op* op : ops) {
+    note(*op);
+    for (const auto& region : op->regions()) walk(*region, note);
+  }
+  Term owns = code.constant(Type::Bool, true);
+  for (unsigned parameter : parameters) owns = owns & ownsBuffer(parameter);
+  return owns;
+}
+
+Term Gang::ownsBuffer(unsigned parameter) const {
+  return ownsSums_ ? code.constant(Type::Bool, true) : ownedBuffers_.at(parameter);
+}
+
+void Gang::withAllLanes(const Code::Body& body) {
+  Term outer = std::exchange(mask, code.constant(Type::Bool, true).broadcast(lanes));
+  bool owned = std::exchange(ownsSums_, true);
+  body();
+  ownsSums_ = owned;
+  mask = outer;
+}
+
+void Gang::asRemainder(const Code::Body& body) {
+  bool was = std::exchange(isRemainder_, true);
+  body();
+  isRemainder_ = was;
+}
+
 Term Gang::maskFromBits(Term bits) const {
   Term own = apply(Opcode::Shl, {code.i32(1), code.ramp(Type::I32, lanes)});
   return equal(bits & own, own);
@@ -82,6 +139,23 @@ void Gang::forEachLane(const std::function<void(Term)>& body) const {
     Term bits = waiting.get();
     body(trailingZeros(bits));
     waiting.set(bits & (bits - 1));
+    return isNonZero(waiting.get());
+  });
+}
+
+void Gang::forEachLaneFromBothEnds(const std::function<void(Term)>& body) const {
+  if (lanes == 1) return body(code.i32(0));
+  Variable waiting(mask.toBits());
+  code.repeat([&] {
+    Term bits = waiting.get(), others = bits & (bits - 1);
+    body(trailingZeros(bits));
+    waiting.set(others);
+    auto takeHighest = [&] {
+      Term highest = apply(Opcode::LeadingZeros, {others}) ^ 31;
+      body(highest);
+      waiting.set(others ^ apply(Opcode::Shl, {code.i32(1), highest}));
+    };
+    code.ifThen(isNonZero(others), takeHighest, Odds::Likely);
     return isNonZero(waiting.get());
   });
 }
@@ -119,8 +193,14 @@ Term Gang::numberOf(const Op& op) const {
 
 void Gang::fail(const Op& op) const {
   code.store(code.argument() + offsetof(Frame, failedOp), numberOf(op));
-  code.store(code.argument() + offsetof(Frame, failedThread), firstThread() + firstActiveLane());
-  code.leave(code.i32(0));
+  code.store(code.argument() + offsetof(Frame, failedThread),
+             block_ * kernel.threads + firstThread() + firstActiveLane());
+  code.leave(code.i32(static_cast<int>(Outcome::Failed)));
+}
+
+void Gang::noteNan(Term isNan) const {
+  Term earlier = nans_.get();
+  nans_.set(earlier | fold(Opcode::Or, mask & isNan, earlier.lanes));
 }
 
 }  // namespace unweave::cpu

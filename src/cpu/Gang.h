@@ -34,6 +34,9 @@ struct LaneArray {
 
 /// Combines the two halves of a vector until it is no longer than `lanes`.
 Term fold(ir::Opcode opcode, Term vector, unsigned lanes);
+/// Whether any lane of a Bool is true, and whether all are. A scalar stays as it is.
+Term any(Term mask);
+Term all(Term mask);
 
 class Gang {
  public:
@@ -42,6 +45,10 @@ class Gang {
   /// Starts on the gang with this number, with all its threads active and only the block's values defined.
   void enter(Term index);
   Term firstThread() const { return index_ * lanes; }
+  /// Of all the blocks that run together.
+  Term count() const;
+  /// Which of those blocks this gang is in.
+  Term block() const { return block_; }
 
   LanePattern pattern(const ir::Value* value) const { return kernel.patterns->of(value); }
   bool isDefined(const ir::Value* value) const;
@@ -58,11 +65,21 @@ class Gang {
   /// For a uniform value that is the same in every gang.
   void defineForBlock(const ir::Value* value, Term term) { blockValues_[value] = term; }
 
-  Term isFull() const { return equal(mask.toBits(), code.i32((int64_t{1} << lanes) - 1)); }
+  Term isFull() const { return all(mask); }
+  /// Whether the worker has to itself all the buffers that `ops` only add to.
+  Term ownsSums(const std::vector<const ir::Op*>& ops) const;
+  Term ownsBuffer(unsigned parameter) const;
+  /// Emits `body` for a gang that is known to be full, and to own its sums.
+  void withAllLanes(const Code::Body& body);
+  /// Emits `body` as what is left beside such a version, and so is not worth versions of its own.
+  void asRemainder(const Code::Body& body);
+  bool isRemainder() const { return isRemainder_; }
   Term maskFromBits(Term bits) const;
   Term firstActiveLane() const { return trailingZeros(mask.toBits()); }
   /// Emits a loop over the active lanes, in order.
   void forEachLane(const std::function<void(Term lane)>& body) const;
+  /// The same, but the lowest and the highest take turns, so that neighbours are further apart in time.
+  void forEachLaneFromBothEnds(const std::function<void(Term lane)>& body) const;
 
   /// The memory is used again after the next releaseScratch.
   LaneArray spill(Term term);
@@ -80,6 +97,9 @@ class Gang {
   Term numberOf(const ir::Op& op) const;
   /// Ends the block, blaming the first active lane.
   void fail(const ir::Op& op) const;
+  /// The block runs on if an active lane has met a NaN, since a branch would get in the way of the code around it.
+  void noteNan(Term isNan) const;
+  Term hasMetNan() const { return any(nans_.get()); }
 
   Code& code;
   const LoweredKernel& kernel;
@@ -88,14 +108,17 @@ class Gang {
   FrameNeeds needs;
 
  private:
-  Term index_;
+  Term index_, block_;
+  bool isRemainder_ = false, ownsSums_ = false;
   /// Without barriers one gang ends before the next begins, and they use the same memory.
   unsigned copies_;
   Term copy_;
   Term storage_, tapes_;
+  Variable nans_;
   std::unordered_map<const ir::Value*, Term> values_, blockValues_;
   std::unordered_map<const ir::Op*, Slot> locals_;
   std::unordered_map<const ir::Op*, unsigned> firstTape_;
+  std::unordered_map<unsigned, Term> ownedBuffers_;
   std::vector<Term> scratch_;
   size_t scratchInUse_ = 0;
 };

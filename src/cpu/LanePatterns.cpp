@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cpu/Butterfly.h"
 #include "ir/Builder.h"
 
 namespace unweave::cpu {
@@ -66,21 +67,6 @@ std::optional<unsigned> laneBits(LanePattern pattern, unsigned lanes) {
   if (!pattern.isLinear() || pattern.stride < 0 || pattern.stride > INT32_MAX) return std::nullopt;
   unsigned bits = std::bit_width(Bits(pattern.stride) * (lanes - 1));
   return bits <= pattern.lowZeros ? std::optional(bits) : std::nullopt;
-}
-
-/// A step of a butterfly reduction, f(v, shuffle_xor(v, bit)), gives one result to the lanes that differ in that bit.
-/// Returns the bits of all the steps that end in `op`.
-Bits lanesCombinedBy(const Op& op) {
-  for (size_t i = 0; op.has(trait::Commutative) && i < 2; ++i) {
-    const Value* own = op.operand(i);
-    const Op* shuffle = op.operand(1 - i)->definedBy(Opcode::ShuffleXor);
-    if (!shuffle || shuffle->operand(1) != own || &shuffle->parent() != &op.parent() || !shuffle->operand(0)->is(-1) ||
-        !shuffle->operand(3)->is(32) || !std::has_single_bit(shuffle->operand(2)->bits()))
-      continue;
-    bool continues = own->op() && own->region() == &op.parent();
-    return shuffle->operand(2)->bits() | (continues ? lanesCombinedBy(*own->op()) : 0);
-  }
-  return 0;
 }
 
 }  // namespace
@@ -188,7 +174,7 @@ class LanePatterns::Solver {
       default: break;
     }
     if (!op.isPure()) return kVarying;
-    if (lanesCombinedBy(op) == 31 && hasAllLanes(op)) return kUniform;
+    if (butterflyEndingIn(op).coversWarp() && hasAllLanes(op)) return kUniform;
     LanePattern special = arithmetic(op), plain = fromOperands(op);
     return special.kind <= plain.kind ? special : plain;
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "cpu/PrivateCopy.h"
 #include "runtime/Determinism.h"
@@ -22,7 +23,7 @@ constexpr double kCostPerWorker = 50'000;
 constexpr double kBytesPerAtomic = 32;
 /// Private copies take no more than twice the size of the arguments, and this.
 constexpr uint64_t kCopyAllowance = uint64_t{16} << 20;
-constexpr uint64_t kChunksPerWorker = 32;
+constexpr uint64_t kChunksPerWorker = 2, kFineChunksPerWorker = 32;
 constexpr unsigned kMostFixedShares = 16;
 constexpr uint64_t kFirstTapeBytes = 4096;
 /// The system would hand out more than it has, and then end the process.
@@ -69,9 +70,13 @@ class Worker : Frame {
   /// UBSan would look for a signature in front of the generated code, where there may be no page.
   [[clang::no_sanitize("function")]] void run(BlockFunction runBlock, uint64_t begin, uint64_t end) {
     locate(begin, record_.grid, blockIdx);
-    for (uint64_t block = begin; block < end && !progress_.hasFailed.load(std::memory_order_relaxed); ++block) {
+    for (uint64_t block = begin; block < end && !progress_.hasFailed.load(std::memory_order_relaxed); block += blocks) {
       pollInterrupt_();
-      if (!runBlock(this)) reportFailure();
+      blocks = std::min<uint64_t>({kernel_.mostBlocksTogether, end - block, gridDim[0] - blockIdx[0]});
+      Outcome outcome = runBlock(this);
+      if (outcome == Outcome::MetNan) throw runtime::MetNan();
+      if (outcome == Outcome::Failed) reportFailure();
+      blockIdx[0] += blocks - 1;
       for (size_t axis = 0; axis < 3 && ++blockIdx[axis] == gridDim[axis]; ++axis) blockIdx[axis] = 0;
     }
   }
@@ -105,10 +110,12 @@ class Worker : Frame {
     const ir::Op& op = *kernel_.reported[failedOp];
     uint32_t thread[3];
     locate(failedThread, record_.block, thread);
+    if (op.hasFlag(ir::flag::Gradient)) throw runtime::MetNan();
     bool isFail = op.is(ir::Opcode::Fail);
-    std::string message = fmt::format("{}, in thread ({},{},{}) of block ({},{},{})",
-                                      isFail ? op.attributes.text : "out of memory for the record of a loop", thread[0],
-                                      thread[1], thread[2], blockIdx[0], blockIdx[1], blockIdx[2]);
+    std::string message =
+        fmt::format("{}, in thread ({},{},{}) of block ({},{},{})",
+                    isFail ? op.attributes.text : "out of memory for the record of a loop", thread[0], thread[1],
+                    thread[2], blockIdx[0] + failedThread / kernel_.threads, blockIdx[1], blockIdx[2]);
     std::string help = isFail ? "" : "check that the loop ends, or split its iterations over several launches";
     throw ir::Error(ir::ErrorKind::Launch, ir::Diagnostic{op.location, message, help});
   }
@@ -128,8 +135,10 @@ class Worker : Frame {
 /// Blocks are taken in increasing order, so one that waits for an earlier block waits for a worker that is running.
 void runAll(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds needs, const runtime::LaunchRecord& record,
             const Schedule& schedule) {
-  uint64_t blocks = volumeOf(record.grid),
-           chunk = std::max<uint64_t>(blocks / (schedule.workers * kChunksPerWorker), 1);
+  uint64_t blocks = volumeOf(record.grid);
+  // Neighbouring blocks share cache lines, so chunks start large, and shrink so that all the workers end together.
+  uint64_t parts = schedule.workers * (kernel.sharing.dependsOnOrder ? kFineChunksPerWorker : kChunksPerWorker);
+  uint64_t share = (blocks - 1) / schedule.workers + 1, least = std::min<uint64_t>(kernel.mostBlocksTogether, share);
   Progress progress;
   std::vector<std::unique_ptr<Worker>> workers(schedule.workers);
   runtime::runOnWorkers(schedule.workers, [&](unsigned index) {
@@ -139,10 +148,11 @@ void runAll(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds need
       workers[index]->run(runBlock, begin, std::min(end, blocks));
     };
     try {
-      uint64_t share = (blocks - 1) / schedule.workers + 1;
       if (schedule.hasFixedShares) return run(index * share, (index + 1) * share);
-      for (uint64_t begin = 0; !progress.hasFailed && (begin = progress.nextBlock.fetch_add(chunk)) < blocks;)
-        run(begin, begin + chunk);
+      for (uint64_t begin = progress.nextBlock; begin < blocks && !progress.hasFailed;) {
+        uint64_t end = begin + std::max((blocks - begin - 1) / parts + 1, least);
+        if (progress.nextBlock.compare_exchange_weak(begin, end)) run(std::exchange(begin, end), end);
+      }
     } catch (...) {
       progress.hasFailed = true;
       throw;

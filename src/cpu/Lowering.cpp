@@ -4,8 +4,11 @@
 #include <bit>
 
 #include "analysis/Effects.h"
+#include "analysis/Loops.h"
+#include "analysis/Uniformity.h"
 #include "cpu/DeadValues.h"
 #include "cpu/Jit.h"
+#include "cpu/Neighbours.h"
 #include "ir/Clone.h"
 
 namespace unweave::cpu {
@@ -18,7 +21,7 @@ namespace {
 constexpr int64_t kNarrowGridThreads = INT32_MAX - 2048;
 /// Several vectors in a gang hide each other's latency, but multiply the code. A kernel has four up to the first of
 /// these costs, and two up to the second.
-constexpr unsigned kSmallKernel = 128, kLargeKernel = 1500;
+constexpr unsigned kSmallKernel = 800, kLargeKernel = 1500;
 
 unsigned threadsOf(const Function& kernel) {
   if (!kernel.blockShape) internalError("the kernel '" + kernel.name + "' has no block shape");
@@ -28,6 +31,15 @@ unsigned threadsOf(const Function& kernel) {
 
 bool isWarpCollective(const Op& op) {
   return op.has(trait::Convergent) && !isBlockBarrier(op) && !op.is(Opcode::InStepMax);
+}
+
+/// Summing the lanes of a wide gang takes little longer than those of a narrow one.
+bool sumsLanesInLoop(const Function& kernel) {
+  analysis::Uniformity uniformity(kernel);
+  auto sumsLanes = [&](const Op& op) {
+    return isAccumulation(op) && analysis::loopDepth(op) > 0 && uniformity.isUniform(op.operand(0));
+  };
+  return !collect(kernel.body(), sumsLanes).empty();
 }
 
 unsigned chooseLanes(const Function& kernel) {
@@ -44,12 +56,24 @@ unsigned chooseLanes(const Function& kernel) {
   walk(kernel.body(),
        [&](const Op& op) { size += op.parentOp() && isRareBranch(*op.parentOp()) ? 0 : op.info().cost; });
   unsigned oneVector = hostTarget().vectorBytes / 4, row = (*kernel.blockShape)[0];
-  unsigned vectors = size > kLargeKernel || threadsWalkRows(kernel) ? 1 : size > kSmallKernel ? 2 : 4;
+  unsigned vectors = size > kLargeKernel || threadsWalkRows(kernel)    ? 1
+                     : size > kSmallKernel && !sumsLanesInLoop(kernel) ? 2
+                                                                       : 4;
   unsigned lanes = std::min({vectors * oneVector, kWarpSize, std::bit_ceil(threadsOf(kernel))});
   // A gang that stays within one row has consecutive addresses.
   constexpr unsigned kShortestRow = 8;
   while (row % kShortestRow == 0 && row % lanes != 0) lanes /= 2;
   return lanes;
+}
+
+/// Blocks that walk down neighbouring columns read long rows if they take each step together. They must have no memory
+/// of their own, of which there would be more than the cache holds.
+unsigned blocksToRunTogether(const LoweredKernel& kernel) {
+  constexpr unsigned kThreadsTogether = 2048;
+  auto keepsApart = [](const Op& op) { return op.has(trait::Allocates | trait::Orders); };
+  bool mayJoin = !kernel.streams.columnWalks.empty() && !kernel.sharing.dependsOnOrder &&
+                 collect(kernel.function->body(), keepsApart).empty();
+  return mayJoin ? kThreadsTogether / kernel.threads : 1;
 }
 
 }  // namespace
@@ -66,6 +90,10 @@ bool isRareBranch(const Op& op) {
   return test && test->operand(0) == test->operand(1);
 }
 
+bool testsForNan(const Op& op) {
+  return isRareBranch(op) && op.region(0).front().is(Opcode::Fail) && op.region(0).front().hasFlag(flag::Gradient);
+}
+
 LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width)
     : function(clone(kernel)), threads(threadsOf(kernel)), lanes(chooseLanes(kernel)) {
   bool isNarrow = width == IndexWidth::Narrow;
@@ -75,10 +103,14 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width)
   removeDeadValues(*function);
   int64_t maxBlocks = isNarrow ? kNarrowGridThreads / (*kernel.blockShape)[0] : INT32_MAX;
   patterns.emplace(*function, lanes, addressing, maxBlocks);
+  anchorNeighbours(*function, addressing, *patterns);
+  patterns.emplace(*function, lanes, addressing, maxBlocks);
   accessGroups = groupAccesses(*function, *patterns);
   streams = planStreams(*function, lanes, *patterns, accessGroups);
   patterns.emplace(*function, lanes, addressing, maxBlocks);
+  fullGangs = planFullGangs(*function, *patterns);
   program = splitAtBarriers(*function, streams.columnWalks);
+  mostBlocksTogether = blocksToRunTogether(*this);
   reported = collect(function->body(),
                      [](const Op& op) { return op.is(Opcode::Print) || op.is(Opcode::Fail) || op.is(Opcode::Push); });
   walk(function->body(), [&](const Op& op) { blockCost += op.info().cost * frequencyOf(op) * gangs(); });

@@ -3,6 +3,7 @@
 
 #include "cpu/AccessGroups.h"
 #include "cpu/Addressing.h"
+#include "cpu/FullGangs.h"
 #include "cpu/LanePatterns.h"
 #include "cpu/Sharing.h"
 #include "cpu/SplitAtBarriers.h"
@@ -20,6 +21,9 @@ IndexWidth indexWidthFor(const runtime::LaunchRecord& record);
 /// Whether `op` is an `if` on a NaN, and so is seldom taken.
 bool isRareBranch(const ir::Op& op);
 
+/// Whether `op` is an `if` that holds just a `fail` with the flag `gradient`. That can wait for the end of the block.
+bool testsForNan(const ir::Op& op);
+
 struct LoweredKernel {
   /// `kernel` must be specialised on its block shape. The copy has the same accesses, in the same order.
   LoweredKernel(const ir::Function& kernel, IndexWidth width);
@@ -35,7 +39,10 @@ struct LoweredKernel {
   std::optional<LanePatterns> patterns;
   AccessGroups accessGroups;
   Streams streams;
+  FullGangs fullGangs;
   BlockProgram program;
+  /// How many neighbours along x may run as one block.
+  unsigned mostBlocksTogether = 1;
   /// The operations that print or may fail.
   std::vector<ir::Op*> reported;
   /// A guess at how many instructions a block runs.

@@ -4,6 +4,7 @@
 #include "cpu/Streams.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "analysis/Loops.h"
@@ -93,7 +94,8 @@ const Op* innermostLoop(const Op& op) {
 }
 
 /// The object of an address, and the first index that is added to it. Accesses that agree in both share cache lines.
-std::pair<const Value*, const Value*> trackOf(const Value* address) {
+using Track = std::pair<const Value*, const Value*>;
+Track trackOf(const Value* address) {
   const Value* index = nullptr;
   for (; address->definedBy(Opcode::PtrAdd); address = address->op()->operand(0))
     if (!address->op()->operand(1)->isConstant()) index = address->op()->operand(1);
@@ -123,34 +125,79 @@ class Planner {
   /// The lanes of `access` are `stride` bytes apart, with no gaps.
   void plan(Op& access, int64_t stride) {
     const Op* loop = innermostLoop(access);
-    if (!seen_.emplace(loop, trackOf(access.operand(0))).second) return;
-    Value* step = loop ? stepOf(access, loop) : nullptr;
-    bool leavesRow = step && (!step->isConstant() || std::abs(step->asInteger() / 2) > row_ * stride);
-    int64_t steps = kStepsOfAGang;
-    if (leavesRow && row_ > lanes_ && costOf(*loop) >= kCheapestColumnWalk) {
-      streams.columnWalks.push_back(loop);
-      steps = kStepsOfABlock;
-    } else if (Value* toNextBlock = leavesRow ? nullptr : stepOf(access, nullptr)) {
-      step = toNextBlock;
-      steps = loop ? 1 : kStepsOfABlock;
+    Track track = trackOf(access.operand(0));
+    if (!seen_.emplace(loop, track).second) return;
+    Value *step = loop ? stepOf(access, loop) : nullptr, *toNextBlock = stepOf(access, nullptr);
+    bool moves = step && !step->is(0);
+    int64_t bytes = lanes_ * stride;
+    if (moves && (!step->isConstant() || std::abs(step->asInteger() / 2) > row_ * stride)) {
+      bool walksColumn = row_ > lanes_ && (costOf(*loop) >= kCheapestColumnWalk || access.has(trait::Writes));
+      if (walksColumn) streams_.columnWalks.push_back(loop);
+      // A row seldom starts on a line, so the bytes reach into one more.
+      add({&access, step, bytes + 1}, walksColumn ? kStepsOfABlock : kStepsOfAGang);
+    } else if (!toNextBlock) {
+      if (moves) add({&access, step, bytes}, kStepsOfAGang);
+    } else if (!toNextBlock->is(0) && !loop) {
+      add({&access, toNextBlock, bytes}, kStepsOfABlock);
+    } else if (!toNextBlock->is(0)) {
+      addPass({track.first, tracksIn_[{loop, track.first}]++}, {&access, toNextBlock, bytes});
     }
-    if (!step) return;
-    if (step->isConstant()) steps = std::max(steps, std::abs(kLeastBytes / step->asInteger()));
-    streams.prefetches[Builder(access).ptrAdd(access.operand(0), step, steps)->op()] = lanes_ * stride;
   }
 
-  Streams streams;
+  /// The passes over a row share the fetching of the next, which keeps memory busy all the time.
+  Streams finish() {
+    std::multimap<size_t, const Row*> byChoices;
+    for (const Row& row : rows_) byChoices.emplace(row.passes.size(), &row);
+    std::map<const Op*, int> linesOf;
+    for (auto [choices, row] : byChoices) {
+      for (int64_t offset = 0; offset < row->passes.front().bytes; offset += kCacheLine) {
+        Stream chosen = *std::ranges::max_element(row->passes, {}, [&](const Stream& pass) {
+          const Op* loop = innermostLoop(*pass.access);
+          return std::pair(-linesOf[loop], costOf(*loop));
+        });
+        ++linesOf[innermostLoop(*chosen.access)];
+        add({chosen.access, chosen.step, kCacheLine, offset}, 1);
+      }
+    }
+    return std::move(streams_);
+  }
 
  private:
-  /// Null if the address stays where it is, too.
+  struct Stream {
+    Op* access;
+    Value* step;
+    int64_t bytes;
+    int64_t offset = 0;
+  };
+  /// An object, and which of its tracks within a loop is meant.
+  using RowKey = std::pair<const Value*, unsigned>;
+  struct Row {
+    RowKey key;
+    std::vector<Stream> passes;
+  };
+
   Value* stepOf(Op& access, const Op* loop) const {
-    Value* step = StepFinder(access, loop, patterns_).stepOf(access.operand(0));
-    return step && !step->is(0) ? step : nullptr;
+    return StepFinder(access, loop, patterns_).stepOf(access.operand(0));
+  }
+
+  void add(const Stream& stream, int64_t steps) {
+    if (stream.step->isConstant()) steps = std::max(steps, std::abs(kLeastBytes / stream.step->asInteger()));
+    Builder at(*stream.access);
+    Value* ahead = at.ptrAdd(stream.access->operand(0), stream.step, steps);
+    streams_.prefetches[at.ptrAdd(ahead, at.integer(Type::I64, stream.offset), 1)->op()] = stream.bytes;
+  }
+
+  void addPass(RowKey key, const Stream& pass) {
+    auto row = std::ranges::find(rows_, key, &Row::key);
+    (row != rows_.end() ? *row : rows_.emplace_back(Row{key})).passes.push_back(pass);
   }
 
   unsigned lanes_, row_;
   const LanePatterns& patterns_;
-  std::set<std::pair<const Op*, std::pair<const Value*, const Value*>>> seen_;
+  Streams streams_;
+  std::set<std::pair<const Op*, Track>> seen_;
+  std::map<std::pair<const Op*, const Value*>, unsigned> tracksIn_;
+  std::vector<Row> rows_;
 };
 
 }  // namespace
@@ -177,7 +224,7 @@ Streams planStreams(Function& kernel, unsigned lanes, const LanePatterns& patter
     if (pattern.isLinear() && isDense && analysis::isGlobal(trackOf(access->operand(0)).first))
       planner.plan(*access, pattern.stride);
   }
-  return std::move(planner.streams);
+  return planner.finish();
 }
 
 }  // namespace unweave::cpu

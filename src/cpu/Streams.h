@@ -7,6 +7,8 @@
 
 namespace unweave::cpu {
 
+constexpr int64_t kCacheLine = 64;
+
 struct Streams {
   /// New operations, whose results are unused: each gives the address of a later access, and this many bytes from there
   /// are worth prefetching.

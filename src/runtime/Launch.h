@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <span>
 #include <string_view>
 
@@ -33,6 +34,9 @@ struct LaunchRecord {
   std::span<const Buffer> reachable;    ///< Further buffers, which pointers stored in memory may lead to.
   const Device* device = nullptr;       ///< Where the buffers are. Only a GPU needs it.
 };
+
+/// Thrown by a launch that ran a `fail` with the flag `gradient`.
+struct MetNan : std::exception {};
 
 /// A compiled kernel. Several threads may launch it at once.
 class Executable {

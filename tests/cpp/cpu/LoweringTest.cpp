@@ -9,7 +9,9 @@ namespace {
 using namespace ir;
 using test::kernelOf;
 using test::valueNamed;
+using testing::_;
 using testing::ElementsAre;
+using testing::Pair;
 using testing::UnorderedElementsAre;
 
 std::string describe(LanePattern pattern) {
@@ -127,6 +129,53 @@ TEST(AccessGroups, JoinNeighboursUnlessAWriteStandsBetween) {
   EXPECT_EQ(fieldsWith("warp_barrier -1:i32"), 1U);
 }
 
+TEST(AccessGroups, ScattersShareALoopUnlessALoadStandsBetween) {
+  auto scattersWith = [](std::string_view between) {
+    LoweredKernel kernel = lower(fmt::format(R"(%index = mul %i, %n : i32
+                                                %far = mul %index, %i : i32
+                                                %p = ptr_add %y, %index scale=4 : ptr
+                                                %q = ptr_add %y, %far scale=4 : ptr
+                                                %a = atomic_add %p, %i : i32
+                                                {}
+                                                %b = atomic_add %q, %i : i32)",
+                                             between));
+    return kernel.accessGroups.at(valueNamed(*kernel.function, "b")->op())
+        .scatters.value_or(std::vector<const Op*>{})
+        .size();
+  };
+  EXPECT_EQ(scattersWith(""), 2U);
+  EXPECT_EQ(scattersWith("%seen = load %y : i32"), 1U);
+}
+
+TEST(Neighbours, AnAddressAtAUniformDistanceFollowsFromAnEarlierOne) {
+  auto followsWith = [](std::string_view distance) {
+    LoweredKernel kernel = lower(fmt::format(R"(%row = load %mine : i32
+                                                %below = add %row, {} : i32
+                                                %first = mul %row, %n : i32
+                                                %second = mul %n, %below : i32
+                                                %p = ptr_add %x, %first scale=4 : ptr
+                                                %q = ptr_add %x, %second scale=4 : ptr
+                                                %a = load %p : f32
+                                                %b = load %q : f32)",
+                                             distance));
+    auto addressOf = [&](std::string_view name) { return valueNamed(*kernel.function, name)->op()->operand(0); };
+    return addressOf("b")->op()->operand(0) == addressOf("a");
+  };
+  EXPECT_TRUE(followsWith("1:i32"));
+  EXPECT_TRUE(followsWith("%block"));
+  EXPECT_FALSE(followsWith("%t"));
+}
+
+TEST(FullGangs, AreWorthAVersionAtAnEdgeButNotWhereDataDecides) {
+  auto versionsOn = [](std::string_view value) {
+    return lower(fmt::format("%v = load %mine : i32\n %c = slt {}, %n : bool\n if %c {{\n store %mine, %i\n }}", value))
+        .fullGangs.size();
+  };
+  EXPECT_EQ(versionsOn("%i"), 1U);
+  EXPECT_EQ(versionsOn("%block"), 0U);
+  EXPECT_EQ(versionsOn("%v"), 0U);
+}
+
 TEST(Streams, TheBlockWalksDownColumnsTogetherButNotAlongARow) {
   auto lowerWithStep = [](std::string_view step) {
     return lower(fmt::format(R"(%end = loop true, %i : i32 (%k) {{
@@ -144,7 +193,9 @@ TEST(Streams, TheBlockWalksDownColumnsTogetherButNotAlongARow) {
   EXPECT_EQ(columns.program.phases.size(), 2U);
   EXPECT_EQ(row.program.phases.size(), 1U);
   EXPECT_EQ(columns.streams.prefetches.size(), 1U);
-  EXPECT_EQ(row.streams.prefetches.size(), 1U);
+  EXPECT_THAT(row.streams.prefetches, ElementsAre(Pair(_, kCacheLine), Pair(_, kCacheLine)));
+  EXPECT_EQ(columns.mostBlocksTogether, 16U);
+  EXPECT_EQ(row.mostBlocksTogether, 1U);
 }
 
 TEST(Streams, SeeWhenEachThreadHasARowOfItsOwn) {
