@@ -28,6 +28,10 @@ struct Request {
   bool sparesExtents = false;
   /// In reverse mode, the backward function may compute the entry's results too: see ReverseMode::results.
   bool givesResults = false;
+  /// In reverse mode, the caller can give the final contents of outputs. See ReverseMode::readBack.
+  bool keepsOutputs = false;
+  /// In reverse mode, checkpoints will take the place of the tapes, and bring back overwritten memory by themselves.
+  bool isForCheckpoints = false;
 
   auto operator<=>(const Request&) const = default;
 };
@@ -66,6 +70,8 @@ struct ReverseMode {
   std::optional<uint64_t> logBytesPerThread;
   /// With `overwrites` and `sparesExtents`, the inputs whose gradients the caller must first set to zero.
   Parameters toClear;
+  /// With `keepsOutputs`, the buffers that `backward` takes as they were after the entry ran.
+  Parameters readBack;
 };
 
 /// Is run on the backward function of each launch, while that is still a function of its own with distinct buffers.

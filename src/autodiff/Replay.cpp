@@ -50,7 +50,7 @@ void narrowCopy(Op& copy, const analysis::Span& span) {
 
 }  // namespace
 
-Replay::Replay(Op& launch, const analysis::Origins& origins) : launch_(launch) {
+Replay::Replay(Op& launch, const analysis::Origins& origins, bool undoesStores) : launch_(launch) {
   analysis::ProgramOrder order(launch.region());
   std::vector<Op*> loads = collect(launch.region(), Opcode::Load);
   repeatable_.insert(loads.begin(), loads.end());
@@ -70,6 +70,8 @@ Replay::Replay(Op& launch, const analysis::Origins& origins) : launch_(launch) {
     }
   });
   for (Value* buffer : written) written_.emplace_back(buffer, emitPartReached(launch, buffer, origins));
+  std::erase_if(loads, [&](const Op* load) { return !undoesStores || repeatable_.contains(load); });
+  undo_.emplace(launch.region(), origins, loads, needless_);
 }
 
 void Replay::confineEffects() {

@@ -3,16 +3,21 @@
 #include <unordered_set>
 
 #include "analysis/Ownership.h"
+#include "autodiff/Undo.h"
 
 namespace unweave::autodiff {
 
 /// A backward kernel starts by running the forward one again. This works out how little of its effect is needed.
 class Replay {
  public:
-  Replay(ir::Op& launch, const analysis::Origins& origins);
+  Replay(ir::Op& launch, const analysis::Origins& origins, bool undoesStores = false);
 
-  /// Whether the load would still give the same value once the replay has ended.
-  bool isRepeatable(const ir::Op& load) const { return repeatable_.contains(&load); }
+  /// Whether the load would give the same value in the mirror of `unit`, a region around it.
+  bool isRepeatable(const ir::Op& load, const ir::Region& unit) const {
+    return repeatable_.contains(&load) || undo_->restores(load, unit);
+  }
+  void addRepeatable(const std::vector<const ir::Op*>& loads) { repeatable_.insert(loads.begin(), loads.end()); }
+  Undo& undo() { return *undo_; }
 
   /// Deletes the forward kernel's messages and the writes that it never reads, and sends its other writes to copies of
   /// the buffers. Call it last, since it deletes operations that the sweep is made from.
@@ -24,6 +29,7 @@ class Replay {
   /// With the part that the kernel reaches, if that is worth working out.
   std::vector<std::pair<ir::Value*, std::optional<analysis::Span>>> written_;
   std::unordered_set<const ir::Op*> repeatable_;
+  std::optional<Undo> undo_;
 };
 
 }  // namespace unweave::autodiff

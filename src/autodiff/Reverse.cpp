@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "analysis/LoopGuard.h"
+#include "analysis/Ownership.h"
 #include "autodiff/Activity.h"
 #include "autodiff/Entry.h"
 #include "autodiff/Log.h"
+#include "autodiff/ReadBack.h"
 #include "autodiff/ReverseLaunch.h"
 #include "autodiff/host/HostSweep.h"
 #include "ir/Clone.h"
@@ -29,6 +32,39 @@ void absorbGuardsOfHostLoops(Function& entry) {
     if (!analysis::launchAround(*loop)) analysis::absorbGuard(*loop, std::numeric_limits<unsigned>::max());
 }
 
+/// Whether each state is stored to a place of its own depends on the arguments, so both versions are kept.
+void preferReadingBack(const Function& entry, const Request& request,
+                       const std::function<std::unique_ptr<Function>()>& readingBack, ReverseMode& mode) {
+  std::unique_ptr<Function> both = clone(entry);
+  addDerivativeParameters(*both, request, true);
+  Op& launch = *onlyLaunch(*both);
+  analysis::Origins origins(*both);
+  Builder host(launch);
+  Value* areIntact = host.boolean(true);
+  std::set<unsigned> buffers;
+  for (const Op* store : storesOfStates(launch, origins)) {
+    const Value* buffer = origins.of(store->operand(0)).single();
+    Value* isIntact = analysis::emitOwnershipTests(launch, buffer, origins).isTouchedOnce;
+    if (isIntact->is(0)) return;
+    areIntact = host.emit(Opcode::And, {areIntact, isIntact});
+    buffers.insert(buffer->index());
+  }
+  if (buffers.empty()) return;
+
+  Op& choice = host.createIf(areIntact);
+  launch.erase();
+  auto inlineInto = [&](const Region& side, const Function& version) {
+    Cloner inliner(*both);
+    for (const Value* parameter : version.body().arguments())
+      inliner.map(parameter, both->parameter(parameter->index()));
+    inliner.inlineRegion(version.body(), Builder::atEnd(side));
+  };
+  inlineInto(choice.region(0), *readingBack());
+  inlineInto(choice.region(1), *mode.backward);
+  mode.backward = std::move(both);
+  mode.readBack = {buffers.begin(), buffers.end()};
+}
+
 }  // namespace
 
 ReverseMode reverseMode(const Function& source, const Request& request, const LaunchPass& finishLaunch) {
@@ -50,11 +86,16 @@ ReverseMode reverseMode(const Function& source, const Request& request, const La
     reverseHostProgram(entry, request, finishLaunch, mode);
     return mode;
   }
-  mode.backward = clone(entry);
-  Values derivatives = addDerivativeParameters(*mode.backward, request, true);
-  if (mode.recording) recallResults(*mode.backward);
-  mode.toClear = reverseLaunch(*mode.backward, request, std::move(derivatives));
-  if (finishLaunch) finishLaunch(*mode.backward);
+  auto backward = [&](bool readsBack) {
+    std::unique_ptr<Function> function = clone(entry);
+    Values derivatives = addDerivativeParameters(*function, request, true);
+    if (mode.recording) recallResults(*function);
+    mode.toClear = reverseLaunch(*function, request, std::move(derivatives), readsBack);
+    if (finishLaunch) finishLaunch(*function);
+    return function;
+  };
+  mode.backward = backward(false);
+  if (request.keepsOutputs && !mode.recording) preferReadingBack(entry, request, [&] { return backward(true); }, mode);
   return mode;
 }
 

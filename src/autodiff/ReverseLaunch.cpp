@@ -9,6 +9,7 @@
 #include "analysis/ProgramOrder.h"
 #include "autodiff/Entry.h"
 #include "autodiff/Overwrite.h"
+#include "autodiff/ReadBack.h"
 #include "autodiff/Sweep.h"
 #include "ir/Expr.h"
 
@@ -24,6 +25,16 @@ Value* inWholeWords(const Builder& at, Value* bytes) {
   return (Expr(at, bytes) + 2).apply(Opcode::And, -4);
 }
 
+/// The threads of the block share the work, and need a barrier afterwards.
+void zeroTogether(const Builder& at, Op& shared) {
+  Value* bytes = shared.operand(0);
+  shared.attributes.align = std::max<int64_t>(shared.attributes.align, 4);
+  Value* words = at.resize(at.emit(Opcode::LShr, {bytes, at.integer(Type::I64, 2)}), Type::I32, false);
+  at.forRange(at.linearIndex(Opcode::ThreadIdx), words, at.threadsPerBlock(), [&](const Builder& inside, Value* i) {
+    inside.store(inside.ptrAdd(shared.result(), i, 4), inside.zero(Type::F32));
+  });
+}
+
 class BackwardBuilder {
  public:
   BackwardBuilder(Function& function, const Request& request, Values derivatives)
@@ -34,10 +45,11 @@ class BackwardBuilder {
         origins_(function),
         activity_(function, {.inputs = request.inputs}, origins_, Scheduling(function, origins_)),
         shadows_(function, origins_, activity_),
-        replay_(launch_, origins_),
+        replay_(launch_, origins_, !request.isForCheckpoints),
         context_{origins_, activity_, shadows_, replay_, {}, {}, {}} {}
 
-  Parameters build() {
+  Parameters build(bool readsBack) {
+    if (readsBack) context_.readBack = storesOfStates(launch_, origins_);
     const Region& kernel = launch_.region();
     accesses_ = collect(kernel, [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
     walk(kernel, [&](const Op& op) { context_.primalOps.insert(&op); });
@@ -62,6 +74,11 @@ class BackwardBuilder {
       if (!scalar->isArgument()) internalError("an active value is computed on the host");
       if (adjoint->type() == Type::F32) adjoint = end.cast(Opcode::FloatCast, adjoint, Type::F64);
       end.emit(Opcode::AtomicAdd, {derivatives_[scalar->index()], adjoint}, flag::Gradient);
+    }
+    for (Op* tile : replay_.undo().finish()) {
+      Builder start = Builder::after(*tile);
+      zeroTogether(start, *tile);
+      start.create(Opcode::Barrier, {});
     }
     replay_.confineEffects();
     return toClear;
@@ -194,13 +211,8 @@ class BackwardBuilder {
       Value* shadow = shadows_.of(array->result());
       bool isUsedInReplay = shadows_.holdsPointers(array->result());
       Builder at = (isUsedInReplay ? Builder::after(*shadow->op()) : end).at(array->location);
-      Value* bytes = inWholeWords(Builder(*shadow->op()), array->operand(0));
-      shadow->op()->setOperand(0, bytes);
-      Value* words = at.resize(at.emit(Opcode::LShr, {bytes, at.integer(Type::I64, 2)}), Type::I32, false);
-      shadow->op()->attributes.align = std::max<int64_t>(shadow->op()->attributes.align, 4);
-      at.forRange(at.linearIndex(Opcode::ThreadIdx), words, at.threadsPerBlock(), [&](const Builder& inside, Value* i) {
-        inside.store(inside.ptrAdd(shadow, i, 4), inside.zero(Type::F32));
-      });
+      shadow->op()->setOperand(0, inWholeWords(Builder(*shadow->op()), array->operand(0)));
+      zeroTogether(at, *shadow->op());
       if (isUsedInReplay) at.create(Opcode::Barrier, {});
       isPending |= !isUsedInReplay;
     }
@@ -221,8 +233,8 @@ class BackwardBuilder {
 
 }  // namespace
 
-Parameters reverseLaunch(Function& function, const Request& request, Values derivatives) {
-  return BackwardBuilder(function, request, std::move(derivatives)).build();
+Parameters reverseLaunch(Function& function, const Request& request, Values derivatives, bool readsBack) {
+  return BackwardBuilder(function, request, std::move(derivatives)).build(readsBack);
 }
 
 }  // namespace unweave::autodiff

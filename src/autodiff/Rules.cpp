@@ -24,6 +24,12 @@ Expr oneMinusSquare(Expr x) { return (-x).apply(Fma, x, 1); }
 Expr gaussian(Expr x, double rate, double height) { return height * (rate * x * x).apply(Exp); }
 Expr cube(Expr x, double factor) { return (factor * x) * (x * x); }
 
+/// Shares its one division with the slope by the dividend, and does not need the quotient.
+Expr overSquare(Expr x, Expr y) {
+  Expr inverse = 1 / y;
+  return x * inverse * inverse;
+}
+
 /// The derivative of a fast intrinsic need not be more exact than its result `r`.
 Expr asExactAs(Expr r, Expr slope) {
   slope.value()->op()->attributes.flags |= r.value()->op()->attributes.flags & ir::flag::Approximate;
@@ -88,7 +94,7 @@ constexpr Rule kRules[] = {
     {FSub, {kOne, kMinusOne}},
     {FMul, {D(y), D(x)}},
     {ZeroWinsMul, {D(y), D(x)}},
-    {FDiv, {D(1 / y), D(-r / y)}},
+    {FDiv, {D(1 / y), D(-overSquare(x, y))}},
     {Fma, {D(y), D(x), kOne}},
     {FNeg, {kMinusOne}},
     {FloatCast, {kOne}},

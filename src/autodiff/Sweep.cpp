@@ -6,7 +6,8 @@
 //   shuffle              the transposed shuffle
 //   barrier              barrier
 //   if c                 if c, so each thread goes back the way that it came
-//   loop                 a loop that counts the iterations down, each with the threads that ran it
+//   loop                 a loop that counts the iterations down, each with the threads that ran it; or, if their order
+//                        does not matter, one that goes the same way
 //
 // It refers to the kernel's values freely. Tapes then brings those within reach.
 #include "autodiff/Sweep.h"
@@ -16,6 +17,8 @@
 
 #include "analysis/Loops.h"
 #include "autodiff/Chain.h"
+#include "autodiff/ForwardOrder.h"
+#include "autodiff/ReadBack.h"
 #include "autodiff/Tapes.h"
 #include "ir/Expr.h"
 
@@ -94,7 +97,7 @@ class Sweep {
   /// Whether the sweep of `op` does anything even when its results have no adjoint.
   bool actsInSweep(const Op& op) const {
     if (!context_.primalOps.contains(&op)) return false;
-    if (context_.storingLoads.contains(&op)) return true;
+    if (context_.storingLoads.contains(&op) || context_.replay.undo().covers(op)) return true;
     if (op.has(trait::Writes)) return op.isAtomic() ? isActive(op.operand(1)) : context_.activity.touchesActive(op);
     if (op.has(trait::Orders)) return op.has(trait::Convergent);
     return std::ranges::any_of(op.regions(), [&](const auto& region) {
@@ -116,7 +119,10 @@ class Sweep {
       case Opcode::If: return sweepIf(op, at, adjoints);
       case Opcode::Loop: return sweepLoop(op, at, adjoints);
       case Opcode::Load: return sweepLoad(op, at, adjoints.orZero(at, op.result()));
-      case Opcode::Store: return pass(at, adjoints, op.operand(1), sweepStore(op, at));
+      case Opcode::Store:
+        if (context_.replay.undo().covers(op)) context_.replay.undo().emit(op, at);
+        if (context_.activity.touchesActive(op)) pass(at, adjoints, op.operand(1), sweepStore(op, at));
+        return;
       case Opcode::AtomicAdd:
         if (!isFloat(op.result()->type())) return;
         return pass(at, adjoints, op.operand(1),
@@ -131,10 +137,18 @@ class Sweep {
       operands[1] = adjoints.of(op.result());
       return pass(at, adjoints, op.operand(1), at.emit(op.opcode(), operands, op.attributes.flags ^ flag::Transposed));
     }
-    for (unsigned i = 0; i < op.operands().size() && op.isPure(); ++i) {
+    if (op.isPure()) sweepComputation(op, at, adjoints);
+  }
+
+  void sweepComputation(Op& op, const Builder& at, Adjoints& adjoints) const {
+    Value* adjoint = adjoints.of(op.result());
+    // The squares in a sum then share one doubled adjoint.
+    bool isSquare = (op.is(Opcode::FMul) || op.is(Opcode::Fma)) && op.operand(0) == op.operand(1);
+    for (unsigned i = isSquare; i < op.operands().size(); ++i) {
       Value* operand = op.operand(i);
-      if (isActive(operand))
-        adjoints.add(at, operand, chain(at, op, i, adjoints.of(op.result()), derivativeType(operand->type())));
+      if (!isActive(operand)) continue;
+      Value* factor = isSquare && i == 1 ? at.emit(Opcode::FAdd, {adjoint, adjoint}) : adjoint;
+      adjoints.add(at, operand, chain(at, op, i, factor, derivativeType(operand->type())));
     }
   }
 
@@ -206,12 +220,15 @@ class Sweep {
       for (auto [primal, adjoint] : sides[side].outside(region))
         if (side == 0 || !sides[0].of(primal)) outside.push_back(primal);
     }
-    for (Value* primal : outside)
-      adjoints.add(at, primal, addIfResult(mirror, sides[0].orZero(at, primal), sides[1].orZero(at, primal)));
+    for (Value* primal : outside) {
+      Value *ifTrue = sides[0].orZero(at, primal), *ifFalse = sides[1].orZero(at, primal);
+      adjoints.add(at, primal, ifTrue == ifFalse ? ifTrue : addIfResult(mirror, ifTrue, ifFalse));
+    }
   }
 
   void sweepLoop(Op& loop, const Builder& at, Adjoints& adjoints) {
     bool isUniform = uniformity_.hasUniformCondition(loop);
+    bool isOrderFree = hasIndependentAccesses(loop, context_.origins);
     Expr count(at, analysis::countIterations(loop, isShort(loop) ? Type::I32 : Type::I64));
     Expr longest = isUniform ? count : count.apply(Opcode::InStepMax);
     Op& mirror = at.createLoop(longest > 0);
@@ -237,6 +254,7 @@ class Sweep {
     }
     sweep(loop.region(), inside, inner);
     for (const auto& [primal, adjoint] : pairs) {
+      isOrderFree &= inner.of(primal.argument()) == adjoint.argument();
       setNext(adjoint, inner.orZero(at, primal.argument()));
       pass(at, adjoints, primal.initial(), adjoint.result());
     }
@@ -246,7 +264,12 @@ class Sweep {
       adjoints.add(at, primal, total.result());
     }
     tapes_.pair(loop.region(), ranIt.region(0));
-    tapes_.supplyLoop(loop, iteration);
+    for (Op* store : context_.readBack)
+      if (store->parentOp() == &loop) context_.replay.addRepeatable(readBack(*store));
+    Cloner standIns = tapes_.supplyLoop(loop, iteration);
+    if (!isOrderFree || !collect(mirror.region(), Opcode::Pop).empty()) return;
+    runInForwardOrder(loop, mirror, iteration, standIns);
+    ranIt.setOperand(0, at.boolean(true));
   }
 
   const Region& kernel_;

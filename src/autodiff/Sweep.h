@@ -11,7 +11,7 @@ struct SweepContext {
   const analysis::Origins& origins;
   const Activity& activity;
   const Shadows& shadows;
-  const Replay& replay;
+  Replay& replay;
   /// Of the forward kernel, without what computes its shadow pointers.
   std::unordered_set<const ir::Op*> primalOps;
   /// By buffer. Where `isTouchedOnce` is true, the shadow is only read.
@@ -22,6 +22,8 @@ struct SweepContext {
   std::unordered_map<const ir::Value*, ir::Value*> touchedOnce;
   /// For an output whose shadow must not change: zeros in its layout, where a store marks the adjoint as taken.
   std::unordered_map<const ir::Value*, ir::Value*> marks;
+  /// The stores whose values are loaded again, instead of being recomputed or taped.
+  std::vector<ir::Op*> readBack;
 };
 
 /// The adjoints of some values, in a fixed order.

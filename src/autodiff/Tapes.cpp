@@ -14,7 +14,6 @@
 
 #include "analysis/Loops.h"
 #include "autodiff/MinCut.h"
-#include "ir/Clone.h"
 
 namespace unweave::autodiff {
 
@@ -44,7 +43,7 @@ class Tapes::Supply {
       : tapes_(tapes), unit_(unit), iteration_(iteration), supplied_(unit.function()) {}
 
   /// Supplies the values of the unit and of its branches to the operations in `sweep`.
-  void run(const Region& sweep) {
+  Cloner run(const Region& sweep) {
     std::vector<std::pair<Op*, size_t>> uses;
     Values wanted;
     walk(sweep, [&](Op& user) {
@@ -62,6 +61,7 @@ class Tapes::Supply {
     keep(kept, start);
     recompute(unit_, start);
     for (auto [user, i] : uses) user->setOperand(i, supplied_[user->operand(i)]);
+    return supplied_;
   }
 
  private:
@@ -75,7 +75,7 @@ class Tapes::Supply {
 
   std::optional<int64_t> costToCompute(const Op& op) const {
     if (op.is(Opcode::Load)) {
-      if (!tapes_.replay_.isRepeatable(op)) return std::nullopt;
+      if (!tapes_.replay_.isRepeatable(op, unit_)) return std::nullopt;
       return isUniform(op.result()) ? 1 : kVaryingLoad;
     }
     if (op.is(Opcode::Yield)) return 0;
@@ -241,8 +241,8 @@ Tapes::Tapes(const Region& kernel, const Replay& replay, const analysis::Uniform
   });
 }
 
-void Tapes::supplyLoop(Op& loop, Value* iteration) {
-  Supply(*this, loop.region(), iteration).run(*mirrors_.at(&loop.region()));
+Cloner Tapes::supplyLoop(Op& loop, Value* iteration) {
+  return Supply(*this, loop.region(), iteration).run(*mirrors_.at(&loop.region()));
 }
 
 void Tapes::supplyBranches() { Supply(*this, kernel_, nullptr).run(kernel_); }

@@ -2,6 +2,7 @@
 
 #include "analysis/Uniformity.h"
 #include "autodiff/Replay.h"
+#include "ir/Clone.h"
 
 namespace unweave::autodiff {
 
@@ -16,8 +17,8 @@ class Tapes {
   void pair(const ir::Region& primal, const ir::Region& mirror) { mirrors_[&primal] = &mirror; }
 
   /// Call for each loop once its mirror is complete, inner loops first. `iteration` is the number, in the mirror, of
-  /// the iteration that is being reversed.
-  void supplyLoop(ir::Op& loop, ir::Value* iteration);
+  /// the iteration that is being reversed. Returns what stands there for the values of the loop.
+  ir::Cloner supplyLoop(ir::Op& loop, ir::Value* iteration);
   /// Call at the end, for the branches that are outside every loop.
   void supplyBranches();
 

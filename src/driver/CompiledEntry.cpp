@@ -20,7 +20,8 @@ ReversePrograms::ReversePrograms(autodiff::ReverseMode functions, const KernelCa
     : backward(std::move(functions.backward), kernels),
       backwardEffects(analysis::bufferEffects(backward.function())),
       takesBudget(functions.takesBudget),
-      results(std::move(functions.results)) {
+      results(std::move(functions.results)),
+      readBack(std::move(functions.readBack)) {
   const ir::Function& function = backward.function();
   if (!results.empty()) wayForward = opsUpToLastUse(function, function.numParameters() - takesBudget - 1);
   if (functions.recording) recording.emplace(std::move(functions.recording), kernels);

@@ -20,6 +20,7 @@ struct ReversePrograms {
   autodiff::Parameters results;
   /// How many operations of the backward function's top level it takes to compute those. 0 if it gives none.
   size_t wayForward = 0;
+  autodiff::Parameters readBack;
   /// What the last recording needed, so that the next is unlikely to overflow and run twice.
   mutable std::atomic<size_t> logBytes = 0;
 };

@@ -126,6 +126,7 @@ ForwardRun::ForwardRun(Call call, const VjpOptions& options, const Launcher& lau
   const Specialization& function = tangents ? switchToTangents(*tangents) : call_.specialization();
   // The interpreter is there to find a kernel's faults, and checkpoints would hide where a buffer ends.
   request_.givesResults = outputs == Outputs::Wanted && call_.backend() != Backend::Interpreter;
+  request_.keepsOutputs = outputs == Outputs::Wanted && !tangents;
   programs_ = &function.reverseMode(request_, call_.backend());
   if (outputs == Outputs::Unwanted && !programs_->recording) return;
   takeSnapshots(options.copy);
@@ -136,6 +137,8 @@ ForwardRun::ForwardRun(Call call, const VjpOptions& options, const Launcher& lau
   } else {
     call_.run(function.primal(), run_.arguments, launcher);
   }
+  for (unsigned index : programs_->readBack)
+    if (options.copy || index >= call_.entry().signature().firstGlobal()) takeSnapshot(index);
 }
 
 /// The cotangents go to the tangents of the outputs. An output itself stays one only to carry its gradient as an input.
@@ -157,15 +160,19 @@ bool ForwardRun::isWritten(unsigned index) const {
   return isBuffer(index) && call_.bufferOf(index) == index && call_.isWritten(index);
 }
 
+void ForwardRun::takeSnapshot(unsigned index) {
+  snapshots_.emplace(index, Scratch::copyOf(call_.device(), run_.arguments[index].buffer));
+}
+
 void ForwardRun::takeSnapshots(bool copy) {
   unsigned firstGlobal = call_.entry().signature().firstGlobal();
   for (unsigned index = 0; index < run_.arguments.size(); ++index) {
     if (!isBuffer(index) || !programs_->backwardEffects[index].isRead) continue;
+    if (contains(programs_->readBack, index)) continue;
     bool isGlobal = index >= firstGlobal && index < call_.arguments().size();
     const frontend::Global* global = isGlobal ? &call_.entry().globals()[index - firstGlobal] : nullptr;
     bool mayChange = isWritten(index) || (copy && !(global && isImmutable(*global)));
-    if (mayChange || (global && !global->relocations.empty()))
-      snapshots_.emplace(index, Scratch::copyOf(call_.device(), run_.arguments[index].buffer));
+    if (mayChange || (global && !global->relocations.empty())) takeSnapshot(index);
   }
   relocate(call_, snapshots_);
 }
@@ -226,6 +233,15 @@ void ForwardRun::runBackward(std::vector<Argument> arguments, const Device& devi
 
 Record ForwardRun::pullback(const Record& cotangents, const Launcher& launcher,
                             const Destinations& destinations) const {
+  try {
+    return computeGradients(cotangents, launcher.hasty ? *launcher.hasty : launcher, destinations);
+  } catch (const runtime::MetNan&) {
+    return computeGradients(cotangents, launcher, destinations);
+  }
+}
+
+Record ForwardRun::computeGradients(const Record& cotangents, const Launcher& launcher,
+                                    const Destinations& destinations) const {
   Placement placement = call_.placement().withAnyStream();
   Seeds seeds = checkCotangents(call_, cotangents, placement);
   for (auto [output, tangent] : tangentOf_) {
@@ -283,6 +299,7 @@ std::vector<const ir::Function*> rehearse(const Call& call, ListingOptions::Mode
   if (mode == Mode::Forward) {
     show(call.specialization().forwardMode(request), shadows.arguments);
   } else {
+    request.keepsOutputs = true;
     const ReversePrograms& programs = call.specialization().reverseMode(request, call.backend());
     if (programs.recording) show(*programs.recording, call.arguments());
     show(programs.backward, shadows.arguments);

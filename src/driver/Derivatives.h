@@ -38,12 +38,14 @@ class ForwardRun {
   const Specialization& switchToTangents(const Seeds& tangents);
   bool isBuffer(unsigned index) const;
   bool isWritten(unsigned index) const;
+  void takeSnapshot(unsigned index);
   void takeSnapshots(bool copy);
   void record(const Launcher& launcher);
   void startBackward(const Launcher& launcher);
   std::vector<runtime::Argument> argumentsAsTheyWere() const;
   void runBackward(std::vector<runtime::Argument> arguments, const runtime::Device& device,
                    const Launcher& launcher) const;
+  Record computeGradients(const Record& cotangents, const Launcher& launcher, const Destinations& destinations) const;
 
   Call call_;
   Selection inputs_;

@@ -55,8 +55,13 @@ std::vector<GradientPlan> planGradients(const ir::Function& kernel, const cpu::P
   return gradients;
 }
 
-KernelPlan planKernel(const LaunchSite& site, const runtime::LaunchRecord& record, Backend backend) {
-  FunctionPtr kernel = site.kernelFor(record, backend);
+/// The kernel that is tried first.
+FunctionPtr usualKernel(const LaunchSite& site, const runtime::LaunchRecord& record, Backend backend, bool isReverse) {
+  return site.kernelFor(record, backend, isReverse && launcherFor(backend).hasty ? Care::Hasty : Care::Careful);
+}
+
+KernelPlan planKernel(const LaunchSite& site, const runtime::LaunchRecord& record, Backend backend, bool isReverse) {
+  FunctionPtr kernel = usualKernel(site, record, backend, isReverse);
   cpu::Plan machine = backend == Backend::Cpu ? cpu::plan(*kernel, record) : cpu::Plan{};
   KernelPlan plan{.name = site.name(),
                   .indexBits = transform::indexBits(kernel->body()),
@@ -78,7 +83,7 @@ Plan explain(const Call& call, const std::optional<Names>& wrt) {
   Plan plan;
   rehearse(call, wrt ? ListingOptions::Mode::Reverse : ListingOptions::Mode::Primal, wrt,
            [&](const LaunchSite& site, const runtime::LaunchRecord& record) {
-             plan.kernels.push_back(planKernel(site, record, call.backend()));
+             plan.kernels.push_back(planKernel(site, record, call.backend(), wrt.has_value()));
            });
   return plan;
 }
@@ -91,7 +96,7 @@ std::string listing(const Call& call, const ListingOptions& options) {
   std::string text;
   auto printKernel = [&](const LaunchSite& site, const runtime::LaunchRecord& record) {
     if (options.stage == Stage::Host) return;
-    FunctionPtr kernel = site.kernelFor(record, call.backend());
+    FunctionPtr kernel = usualKernel(site, record, call.backend(), options.mode == ListingOptions::Mode::Reverse);
     cpu::Listing kind = options.stage == Stage::Llvm ? cpu::Listing::Llvm : cpu::Listing::Assembly;
     text += options.stage == Stage::Kernel ? ir::print(*kernel, true) : cpu::listing(*kernel, record, kind);
   };

@@ -14,31 +14,39 @@ const Executables& KernelCache::of(const ir::Function& kernel) const {
 }
 
 LaunchSite::LaunchSite(const ir::Op& launch, const analysis::Origins& origins, KernelCache kernels)
-    : outlined_(transform::outline(launch, origins)), kernels_(std::move(kernels)) {
+    : outlined_(transform::outline(launch, origins)),
+      hasProducts_(!ir::collect(launch.region(), ir::Opcode::ZeroWinsMul).empty()),
+      kernels_(std::move(kernels)) {
   for (unsigned i = 0; i < arguments().size(); ++i)
     if (arguments()[i]->definedBy(ir::Opcode::Specialize)) flags_.push_back(i);
   for (const ir::Op* outer = launch.parentOp(); outer; outer = outer->parentOp())
     isInHostLoop_ |= outer->is(ir::Opcode::Loop);
 }
 
-transform::KernelVariant LaunchSite::variantFor(const runtime::LaunchRecord& record) const {
-  transform::KernelVariant variant{.block = record.block};
+transform::KernelVariant LaunchSite::variantFor(const runtime::LaunchRecord& record, Care care) const {
+  transform::KernelVariant variant{.block = record.block, .isHasty = care == Care::Hasty && hasProducts_};
   for (unsigned index : flags_) variant.flags[index] = record.arguments[index].bits != 0;
   return variant;
 }
 
-FunctionPtr LaunchSite::kernelFor(const runtime::LaunchRecord& record, Backend backend) const {
-  return remember("kernel", finishKernel, *outlined_.function, variantFor(record), backend);
+FunctionPtr LaunchSite::kernelFor(const runtime::LaunchRecord& record, Backend backend, Care care) const {
+  return remember("kernel", finishKernel, *outlined_.function, variantFor(record, care), backend);
 }
 
-void LaunchSite::launch(const runtime::LaunchRecord& record, Backend backend) const {
-  auto compile = [&] { return makeExecutable(kernelFor(record, backend), backend); };
+void LaunchSite::launch(const runtime::LaunchRecord& record, Backend backend, Care care) const {
+  auto compile = [&] { return makeExecutable(kernelFor(record, backend, care), backend); };
   if (!executables_) executables_ = &kernels_.of(outlined());
-  executables_.load()->get({variantFor(record), backend}, compile)->launch(record);
+  executables_.load()->get({variantFor(record, care), backend}, compile)->launch(record);
 }
 
 Launcher launcherFor(Backend backend) {
-  return [backend](const LaunchSite& site, const runtime::LaunchRecord& record) { site.launch(record, backend); };
+  auto launching = [](Backend backend, Care care) -> Launcher {
+    return [=](const LaunchSite& site, const runtime::LaunchRecord& record) { site.launch(record, backend, care); };
+  };
+  static const Launcher hasty = launching(Backend::Cpu, Care::Hasty);
+  Launcher launcher = launching(backend, Care::Careful);
+  if (backend == Backend::Cpu) launcher.hasty = &hasty;
+  return launcher;
 }
 
 }  // namespace unweave::driver

@@ -19,6 +19,9 @@ class KernelCache {
   std::shared_ptr<Cache<std::string, Executables>> byText_ = std::make_shared<Cache<std::string, Executables>>();
 };
 
+/// A hasty kernel takes zero-wins products for plain ones, and throws runtime::MetNan where that may matter.
+enum class Care : uint8_t { Careful, Hasty };
+
 /// One launch in a host function, with the kernels that have been compiled for it.
 class LaunchSite {
  public:
@@ -31,16 +34,17 @@ class LaunchSite {
   /// The kernel as it stands in the host function.
   const ir::Function& outlined() const { return *outlined_.function; }
   /// The kernel that a backend would be given for this launch.
-  FunctionPtr kernelFor(const runtime::LaunchRecord& record, Backend backend) const;
+  FunctionPtr kernelFor(const runtime::LaunchRecord& record, Backend backend, Care care = Care::Careful) const;
   /// Compiles that kernel if it is new, and runs it.
-  void launch(const runtime::LaunchRecord& record, Backend backend) const;
+  void launch(const runtime::LaunchRecord& record, Backend backend, Care care) const;
   /// What that kernel is specialised on.
-  transform::KernelVariant variantFor(const runtime::LaunchRecord& record) const;
+  transform::KernelVariant variantFor(const runtime::LaunchRecord& record, Care care = Care::Careful) const;
 
  private:
   transform::OutlinedKernel outlined_;
   std::vector<unsigned> flags_;  ///< The parameters that `specialize` defines.
   bool isInHostLoop_ = false;
+  bool hasProducts_;
   KernelCache kernels_;
   mutable std::atomic<const Executables*> executables_ = nullptr;  ///< From the first launch on.
 };
@@ -60,6 +64,8 @@ struct Launcher : std::function<void(const LaunchSite&, const runtime::LaunchRec
   using function::function;
 
   HostObserver* observer = nullptr;
+  /// If there is one, a run whose results can be discarded should try it first.
+  const Launcher* hasty = nullptr;
 };
 
 Launcher launcherFor(Backend backend);

@@ -25,6 +25,7 @@
 #include "transform/DeadCode.h"
 #include "transform/DropSurrogates.h"
 #include "transform/ExpandAtomics.h"
+#include "transform/HastyProducts.h"
 #include "transform/MergeShared.h"
 #include "transform/Narrow.h"
 #include "transform/PlaceOnHost.h"
@@ -135,15 +136,16 @@ FunctionPtr finishForwardMode(const ir::Function& prepared, const autodiff::Requ
   return derivative;
 }
 
-autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, const autodiff::Request& request, Tapes tapes,
+autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::Request request, Tapes tapes,
                                         unsigned checkpoints) {
   // Tests bound the tapes of every backend, and to very few checkpoints.
   const char* forced = std::getenv("UNWEAVE_CHECKPOINTS");
   if (forced && checkpoints == 0) checkpoints = parseCheckpoints(forced);
+  request.isForCheckpoints = tapes == Tapes::Bounded || forced;
   autodiff::ReverseMode derivative =
       autodiff::reverseMode(*exposeFloats(prepared, request), request, [&](ir::Function& launch) {
         inspect("differentiate-launch", launch);
-        if (tapes == Tapes::Bounded || forced) run("bound-tapes", transform::boundTapes, launch, checkpoints);
+        if (request.isForCheckpoints) run("bound-tapes", transform::boundTapes, launch, checkpoints);
         // What is left shows which buffers the host must find again.
         run("simplify", transform::simplify, launch);
         run("gather-stencils", transform::gatherStencils, launch);
@@ -169,6 +171,7 @@ FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVa
   run("simplify", transform::simplify, *kernel);
   // Only now is it known which additions are exclusive.
   run("accumulate", transform::lowerAccumulation, *kernel);
+  if (variant.isHasty) run("hasty-products", transform::useHastyProducts, *kernel);
   if (backend == Backend::Cpu) run("plain-products", transform::tryPlainProducts, *kernel);
   run("simplify", transform::simplify, *kernel);
   if (backend == Backend::Cuda) lowerForGpu(*kernel);

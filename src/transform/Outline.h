@@ -20,6 +20,7 @@ OutlinedKernel outline(const ir::Op& launch, const analysis::Origins& origins);
 struct KernelVariant {
   std::array<unsigned, 3> block;
   std::map<unsigned, bool> flags;  ///< The values of Bool parameters, by index.
+  bool isHasty = false;            ///< See HastyProducts.h.
 
   bool operator==(const KernelVariant&) const = default;
 };

@@ -144,6 +144,7 @@ class LaunchGradient::Extractor {
 
   void differentiate(const LaunchPass& finish) {
     version_.request.sparesExtents = program_.request.sparesExtents;
+    version_.request.isForCheckpoints = program_.request.isForCheckpoints;
     Values derivatives = addDerivativeParameters(*function_, version_.request, true);
     reverseLaunch(*function_, version_.request, derivatives);
     if (finish) finish(*function_);
