@@ -23,7 +23,7 @@ void dropNeedlessNarrowing(ir::Function& host);
 
 /// Leaves each launch one `specialize` at most, which is true if all that it had are: a kernel is compiled twice, and
 /// takes the others as arguments. A launch that runs where the test for a faster twin fails takes them
-/// all so, and "_wide" or "_general" is added to its name.
+/// all so, and "_wide" or "_general" is added to its name. The two launches of a stencil get "_interior" and "_border".
 void mergeSpecializations(ir::Function& host);
 
 /// Undoes mergeSharedMemory where it saved little, so that the arrays can be declared as the source has them.

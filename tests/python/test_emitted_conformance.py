@@ -55,22 +55,39 @@ def machine_code(workload, wrt):
     text = uw.emit_cuda(uw.load(Path(__file__).parents[2] / "bench" / f"{workload}.cu")[workload], wrt=wrt)
     log = compile_with_nvcc({workload: text})[workload]
     ptx = compiled((*NVCC[:2], "-arch=sm_90", "-ptx"), text, ".cu")[0].read_text()
-    usual = [entry for entry in ptx.split(".entry ") if re.match(r"\w+backward_kernelILb1E", entry)]
+    usual = [entry for entry in ptx.split(".entry ") if re.match(r"\w+backward_(kernelILb1E|interior_kernel)", entry)]
     return re.findall(r"properties for \w+backward\w+\n\s*(.*)", log), usual
 
 
 @needs_nvcc
-@pytest.mark.parametrize(("workload", "wrt"), [("gelu", ["x"]), ("layer_norm", ["x", "gamma", "beta"])])
-def test_reverse_kernels_stay_in_registers(workload, wrt):
+@pytest.mark.parametrize(
+    ("workload", "wrt", "may_tape"),
+    [
+        ("gelu", ["x"], False),
+        ("layer_norm", ["x", "gamma", "beta"], False),
+        ("recurrence", ["gate", "x"], True),
+        ("nbody", ["position", "mass"], True),
+        ("diffusion", ["image"], False),
+        ("ray_march", ["density"], True),
+    ],
+)
+def test_reverse_kernels_stay_in_registers(workload, wrt, may_tape):
     reports, _ = machine_code(workload, wrt)
-    assert set(reports) == {"0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"}
+    assert {report.split(", ", 1)[1] for report in reports} == {"0 bytes spill stores, 0 bytes spill loads"}
+    assert may_tape or all(report.startswith("0 bytes stack frame") for report in reports)
 
 
 @needs_nvcc
 @pytest.mark.parametrize(
     ("workload", "wrt", "expected"),
-    [("gelu", ["x"], set()), ("layer_norm", ["x"], {"shared"}), ("layer_norm", ["x", "gamma"], {"shared", "global"})],
+    [
+        ("gelu", ["x"], set()),
+        ("layer_norm", ["x"], {"shared"}),
+        ("layer_norm", ["x", "gamma"], {"shared", "global"}),
+        ("recurrence", ["gate", "x"], set()),
+        ("diffusion", ["image"], set()),
+    ],
 )
-def test_the_gradient_of_x_needs_no_atomic(workload, wrt, expected):
+def test_the_usual_kernel_has_no_needless_atomic(workload, wrt, expected):
     _, (ptx,) = machine_code(workload, wrt)
     assert set(re.findall(r"\b(?:atom|red)\.(\w+)", ptx)) == expected

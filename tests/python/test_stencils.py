@@ -1,5 +1,6 @@
 """The gradients of stencils, which are gathered in the interior and scattered at the border."""
 
+import itertools
 import re
 from functools import cache
 from pathlib import Path
@@ -66,7 +67,7 @@ def test_any_image_and_any_grid(stencil, backend):
 @pytest.mark.parametrize("stencil", STENCILS, ids=lambda stencil: stencil.seed)
 def test_it_is_gathered_without_races(stencil):
     shape, args = case_of(stencil)
-    assert methods(kernel_of(stencil)[shape], args)[0] == GATHERED or stencil.is_flat
+    assert methods(kernel_of(stencil)[shape], args)[0] == GATHERED
     assert uw.check(kernel_of(stencil)[shape], args, WRT) == []
 
 
@@ -132,6 +133,21 @@ def test_other_spellings(name):
     expect_finite_differences(spellings()[f"{name}_"][(4, 3), (3, 4)], args, wrt)
 
 
+@pytest.mark.parametrize("width", ["w", "18"])
+def test_a_flat_index_with_rows_of_any_length(width):
+    run = only_kernel(
+        f"""__global__ void k(const double* u, double* out, int w, size_t n) {{
+  size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x, x = i % {width}, y = i / {width};
+  if (i < n) out[i] = (x > 0 ? u[i - 1] : 1) * (y > 0 ? u[i - {width}] : 2) + u[i] * blockDim.x;
+}}""",
+        "interpreter",
+    )
+    args = {"u": np.linspace(1, 2, 200), "out": np.zeros(200), "w": 18, "n": 175}
+    assert methods(run[8, 24], args, wrt=["u"])[0] == GATHERED
+    for shape, w in itertools.product([(8, 24), (5, 24), (8, (24, 2))], [18, 5, 190]):
+        expect_finite_differences(run[shape], args | {"w": w}, ["u"])
+
+
 @cache
 def diffusion():
     return uw.load(Path(__file__).parents[2] / "bench" / "diffusion.cu")["diffusion"]
@@ -181,7 +197,7 @@ def test_emitted_kernels(stencil):
         outcome = file.run((*shape, 0), args | counts_of(args, file.text) | seeds, order, trace=1)
         for name in WRT:
             np.testing.assert_allclose(outcome.buffers[f"d_{name}"], want[name], rtol=1e-9, atol=1e-9)
-    assert any("interior" in launch[0] for launch in outcome.launches) or stencil.is_flat
+    assert any("interior" in launch[0] for launch in outcome.launches)
     assert file.findings(outcome) == []
 
 

@@ -63,8 +63,9 @@ class SumFinder {
 }  // namespace
 
 std::string Axis::name() const {
-  const Use& first = uses.front();
-  return first.offset == 0 && !first.value->name.empty() ? first.value->name : std::string("at_") + "xyz"[dimension];
+  auto isNamed = [](const Use& use) { return use.offset == 0 && !use.value->name.empty(); };
+  auto named = std::ranges::find_if(uses, isNamed);
+  return named != uses.end() ? named->value->name : std::string(1, "xyz"[dimension]);
 }
 
 Value* Axis::emitCoordinate(const Builder& at) const {

@@ -19,6 +19,7 @@
 #include "analysis/Stencils.h"
 #include "transform/Simplify.h"
 #include "transform/gather/Interior.h"
+#include "transform/gather/Unflatten.h"
 #include "transform/gather/Writes.h"
 
 namespace unweave::transform {
@@ -46,29 +47,33 @@ unsigned costOf(const Region& region) {
   return cost;
 }
 
-/// Builds the two launches in front of the original one, and erases them again unless they replace it.
+/// Builds the two launches from a substitute for the original one, which may be that launch itself.
 class Attempt {
  public:
-  Attempt(Op& launch, Survey survey, const Origins& origins)
-      : launch_(launch),
-        survey_(std::move(survey)),
-        axes_(axesOf(launch)),
-        steering_(launch.region()),
+  Attempt(Op& original, const Substitute& source, const Origins& origins)
+      : original_(original),
+        launch_(source.launch),
+        isValid_(source.isValid),
+        survey_(surveyOf(launch_.region(), origins)),
+        axes_(axesOf(launch_)),
+        steering_(launch_.region()),
         border_(addLaunch()),
-        assumed_(launch.function()) {
+        assumed_(launch_.function()) {
     for (const Value* buffer : survey_.scattered) {
-      for (const Op* addition : additionsTo(buffer, launch.region(), origins)) {
+      for (const Op* addition : additionsTo(buffer, launch_.region(), origins)) {
         steering_.addPlace(*addition);
         steering_.addValue(addition->operand(0));
       }
     }
-    for (auto [test, outcome] : survey_.assumptions) assumed_.map(test, launch.function().boolean(outcome));
+    for (auto [test, outcome] : survey_.assumptions) assumed_.map(test, launch_.function().boolean(outcome));
   }
 
-  void run() {
-    if (!axes_.empty() && build()) return;
+  /// Returns whether they took its place. Otherwise they are gone again.
+  bool run() {
+    if (!axes_.empty() && build()) return true;
     if (interior_) interior_->erase();
     border_.erase();
+    return false;
   }
 
  private:
@@ -92,7 +97,7 @@ class Attempt {
     if (gathered.empty() || sizeOf(stencil) > kLargestGathering) return false;
     auto [least, most] = stencil.reach();
     std::ranges::transform(least, least.begin(), std::negate{});
-    auto [box, isValid] = edges->emitBox(border_, axes_, least, most);
+    auto [box, hasBox] = edges->emitBox(border_, axes_, least, most);
     interior_ = &addLaunch();
     const Region& deep = emitGathering(interior_->region(), axes_, stencil, box);
 
@@ -103,7 +108,7 @@ class Attempt {
 
     split.setOperand(0, box.emitContains(Builder(split), thread, Offset(axes_.size()), Offset(axes_.size())));
     Cloner(assumed_).inlineRegion(launch_.region(), Builder::atEnd(split.region(1)));
-    return install(gathered, isValid);
+    return install(gathered, hasBox);
   }
 
   static size_t sizeOf(const Stencil& stencil) {
@@ -112,10 +117,11 @@ class Attempt {
     return size;
   }
 
-  bool install(const Values& gathered, Value* isValid) {
-    Builder host(launch_);
+  bool install(const Values& gathered, Value* hasBox) {
+    Builder host(original_);
     Origins origins(launch_.function());
-    auto require = [&](Value* test) { isValid = host.emit(Opcode::And, {isValid, test}); };
+    auto require = [&](Value* test) { isValid_ = host.emit(Opcode::And, {isValid_, test}); };
+    require(hasBox);
     for (auto [test, outcome] : survey_.assumptions) require(outcome ? test : host.emit(Opcode::Not, {test}));
     for (const Value* buffer : gathered) {
       Value* isExclusive = analysis::emitOwnershipTests(*interior_, buffer, origins).isExclusive;
@@ -125,14 +131,16 @@ class Attempt {
       for (Op* addition : additionsTo(buffer, border_.region(), origins))
         addition->attributes.text = analysis::kAtBorder;
     }
-    isValid->name = "has_interior";
-    Op& choice = host.createIf(isValid);
+    isValid_->name = "has_interior";
+    Op& choice = host.createIf(isValid_);
     for (Op* launch : {interior_, &border_}) launch->moveBefore(choice.region(0).yield());
-    launch_.moveBefore(choice.region(1).yield());
+    original_.moveBefore(choice.region(1).yield());
     return true;
   }
 
+  Op& original_;
   Op& launch_;
+  Value* isValid_;
   Survey survey_;
   std::vector<Axis> axes_;
   Slice steering_;  ///< What decides where the scattered additions go.
@@ -146,11 +154,13 @@ class Attempt {
 void gatherStencils(Function& function) {
   bool hasTried = false;
   for (Op* launch : collect(function.body(), Opcode::Launch)) {
-    Origins origins(function);
-    Survey survey = surveyOf(launch->region(), origins);
-    if (survey.scattered.empty()) continue;
-    Attempt(*launch, std::move(survey), origins).run();
+    if (surveyOf(launch->region(), Origins(function)).scattered.empty()) continue;
     hasTried = true;
+    auto attempt = [&](const Substitute& source) { return Attempt(*launch, source, Origins(function)).run(); };
+    std::optional<Substitute> shaped = unflatten(*launch);
+    bool isDone = shaped && attempt(*shaped);
+    if (shaped) shaped->launch.erase();
+    if (!isDone) attempt({*launch, function.boolean(true)});
   }
   if (hasTried) simplify(function);
 }
