@@ -1,6 +1,7 @@
 #include "frontend/TempStorage.h"
 
 #include <clang/AST/Decl.h>
+#include <clang/AST/Type.h>
 #include <llvm/IR/GlobalVariable.h>
 
 namespace unweave::frontend {
