@@ -193,7 +193,7 @@ TEST(Streams, TheBlockWalksDownColumnsTogetherButNotAlongARow) {
   EXPECT_EQ(columns.program.phases.size(), 2U);
   EXPECT_EQ(row.program.phases.size(), 1U);
   EXPECT_EQ(columns.streams.prefetches.size(), 1U);
-  EXPECT_THAT(row.streams.prefetches, ElementsAre(Pair(_, kCacheLine), Pair(_, kCacheLine)));
+  EXPECT_THAT(row.streams.prefetches, UnorderedElementsAre(Pair(_, kCacheLine), Pair(_, kCacheLine)));
   EXPECT_EQ(columns.mostBlocksTogether, 16U);
   EXPECT_EQ(row.mostBlocksTogether, 1U);
 }

@@ -117,7 +117,7 @@ TEST(HostProgram, CompilesAKernelWithEachValueOfAFlag) {
                 [](const LaunchSite& site, const runtime::LaunchRecord& record) {
                   FunctionPtr kernel = site.kernelFor(record, Backend::Interpreter);
                   EXPECT_TRUE(ir::collect(kernel->body(), ir::Opcode::Select).empty());
-                  site.launch(record, Backend::Interpreter);
+                  site.launch(record, Backend::Interpreter, Care::Careful);
                 });
     EXPECT_THAT(x, ElementsAre(wanted ? 1 : 2));
   }
