@@ -19,7 +19,7 @@ PYTHON := $(BIN)/python
 export SKBUILD_CMAKE_DEFINE := UNWEAVE_WERROR=ON
 
 BUILD_PACKAGES := ca-certificates ccache clang-22 cmake g++ libclang-22-dev libclang-cpp22-dev libfmt-dev libglm-dev \
-                  libgmock-dev libgtest-dev libpthreadpool-dev libsleef-dev lld-22 llvm-22-dev ninja-build python3-dev \
+                  libgmock-dev libgtest-dev libsleef-dev lld-22 llvm-22-dev ninja-build python3-dev \
                   python3-venv zlib1g-dev
 LINT_PACKAGES := clang-format-22 clang-tidy-22
 

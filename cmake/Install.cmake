@@ -22,6 +22,6 @@ write_basic_package_version_file(unweaveConfigVersion.cmake COMPATIBILITY SameMi
 install(FILES cmake/unweaveConfig.cmake ${PROJECT_BINARY_DIR}/unweaveConfigVersion.cmake DESTINATION ${package})
 
 # The terms of what a wheel carries, as Debian gives them.
-foreach(library llvm-22-dev libfmt-dev libpthreadpool-dev libsleef-dev libzstd1)
+foreach(library llvm-22-dev libfmt-dev libsleef-dev libzstd1)
   install(FILES /usr/share/doc/${library}/copyright DESTINATION share/doc/unweave RENAME ${library}.txt OPTIONAL)
 endforeach()

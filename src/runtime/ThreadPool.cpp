@@ -1,7 +1,6 @@
 #include "runtime/ThreadPool.h"
 
 #include <pthread.h>
-#include <pthreadpool.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -12,6 +11,9 @@
 #include <cstring>
 #include <exception>
 #include <thread>
+#include <utility>
+
+#include "runtime/Crew.h"
 
 namespace unweave::runtime {
 namespace {
@@ -31,7 +33,7 @@ unsigned findWorkerCount() {
 struct Pool {
   std::atomic<unsigned> workers = 0, chosenWorkers = 0;
   std::atomic<bool> isBusy = false;
-  pthreadpool_t threads = nullptr;  ///< Belongs to whoever set isBusy.
+  Crew* crew = nullptr;  ///< Belongs to whoever set isBusy.
 };
 
 Pool pool;
@@ -40,7 +42,7 @@ Pool pool;
 void forgetPoolAfterFork() {
   pool.workers = pool.chosenWorkers.load();
   pool.isBusy = false;
-  pool.threads = nullptr;
+  pool.crew = nullptr;
 }
 
 [[maybe_unused]] const int forkHandler = pthread_atfork(nullptr, nullptr, forgetPoolAfterFork);
@@ -51,14 +53,13 @@ struct Job {
   std::exception_ptr failure;
 };
 
-void runWorker(void* context, size_t worker) {
-  Job& job = *static_cast<Job*>(context);
+void runWorker(Job& job, unsigned worker) {
   // Other libraries set their threads to flush denormals.
   std::fenv_t saved;
   std::fegetenv(&saved);
   std::fesetenv(FE_DFL_ENV);
   try {
-    job.work(static_cast<unsigned>(worker));
+    job.work(worker);
   } catch (...) {
     if (!job.hasFailed.exchange(true)) job.failure = std::current_exception();
   }
@@ -76,14 +77,15 @@ void setWorkerCount(unsigned count) { pool.workers = pool.chosenWorkers = count;
 
 void runOnWorkers(unsigned count, const std::function<void(unsigned worker)>& work) {
   Job job{work};
-  bool usesPool = count > 1 && workerCount() > 1 && !pool.isBusy.exchange(true);
-  if (usesPool && pthreadpool_get_threads_count(pool.threads) != workerCount()) {
-    pthreadpool_destroy(pool.threads);
-    pool.threads = pthreadpool_create(workerCount());
+  std::function task = [&](unsigned worker) { runWorker(job, worker); };
+  if (count > 1 && workerCount() > 1 && !pool.isBusy.exchange(true)) {
+    if (!pool.crew || pool.crew->helpers() != workerCount() - 1)
+      delete std::exchange(pool.crew, new Crew(workerCount() - 1));
+    pool.crew->run(count, task);
+    pool.isBusy = false;
+  } else {
+    for (unsigned worker = 0; worker < count; ++worker) task(worker);
   }
-  // Given no threads, this is a plain loop.
-  pthreadpool_parallelize_1d(usesPool ? pool.threads : nullptr, runWorker, &job, count, 0);
-  if (usesPool) pool.isBusy = false;
   if (job.failure) std::rethrow_exception(job.failure);
 }
 

@@ -1,0 +1,65 @@
+#include "runtime/Crew.h"
+
+#include <chrono>
+#include <system_error>
+
+namespace unweave::runtime {
+namespace {
+
+/// Long enough to span the gap between two launches, which is much shorter than falling asleep and waking.
+constexpr std::chrono::microseconds kPatience(300);
+
+/// Polls by yielding, which lets whoever is awaited run if the two share a core.
+void awaitChange(const std::atomic<uint32_t>& value, uint32_t old) {
+  auto until = std::chrono::steady_clock::now() + kPatience;
+  while (value == old && std::chrono::steady_clock::now() < until) std::this_thread::yield();
+  value.wait(old);
+}
+
+}  // namespace
+
+Crew::Crew(unsigned helpers) : helpers_(helpers) {
+  try {
+    while (threads_.size() < helpers) threads_.emplace_back(&Crew::help, this);
+  } catch (const std::system_error&) {
+    return;
+  }
+}
+
+Crew::~Crew() {
+  isDismissed_ = true;
+  ++round_;
+  round_.notify_all();
+}
+
+void Crew::run(unsigned count, const std::function<void(unsigned)>& task) {
+  task_ = &task;
+  count_ = count;
+  unfinished_ = count;
+  // The caller keeps the first task, so that it meets the same data in each round.
+  unclaimed_ = count - 1;
+  ++round_;
+  round_.notify_all();
+  task(0);
+  --unfinished_;
+  takeTasks();
+  for (uint32_t left = unfinished_; left != 0; left = unfinished_) awaitChange(unfinished_, left);
+}
+
+void Crew::help() {
+  for (uint32_t seen = round_; !isDismissed_; seen = round_) {
+    takeTasks();
+    awaitChange(round_, seen);
+  }
+}
+
+/// A round cannot end while a task of it is claimed, so only then are its other members read.
+void Crew::takeTasks() {
+  for (uint32_t left = unclaimed_; left != 0; left = unclaimed_) {
+    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+    (*task_)(count_ - left);
+    if (--unfinished_ == 0) unfinished_.notify_one();
+  }
+}
+
+}  // namespace unweave::runtime

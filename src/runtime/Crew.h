@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <thread>
+#include <vector>
+
+namespace unweave::runtime {
+
+/// Threads that help one caller at a time. The caller never waits for a thread that has not taken a task, so a core
+/// that is busy with something else costs no more than its help would have saved.
+class Crew {
+ public:
+  /// It makes do with fewer if the system refuses a thread.
+  explicit Crew(unsigned helpers);
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+  ~Crew();
+
+  unsigned helpers() const { return helpers_; }
+
+  /// Runs the tasks from 0 to `count` - 1, which begin in that order and must not throw.
+  void run(unsigned count, const std::function<void(unsigned)>& task);
+
+ private:
+  void help();
+  void takeTasks();
+
+  unsigned helpers_;
+  const std::function<void(unsigned)>* task_ = nullptr;
+  unsigned count_ = 0;
+  std::atomic<uint32_t> round_ = 0, unclaimed_ = 0, unfinished_ = 0;
+  std::atomic<bool> isDismissed_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace unweave::runtime
