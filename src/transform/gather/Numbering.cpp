@@ -28,6 +28,7 @@ Value* Numbering::intern(Op& op) {
   auto position = form && op.result()->type() == Type::I32 ? positionOf(form->polynomial) : std::nullopt;
   if (position) return replace(op, emit(Builder(op), *position));
   if (ignoresSign(op)) dropSign(op);
+  if (op.is(ZeroWinsMul)) reuseOpposites(op);
   return share(op, form);
 }
 
@@ -68,18 +69,24 @@ Value* Numbering::share(Op& op, const std::optional<Form>& form) {
   return op.result();
 }
 
-/// An earlier b - a for a - b, or a multiple of one for the same multiple of the other.
+/// An earlier b - a for a - b, or a multiple of one for the same multiple of the other. A zero keeps its sign.
 Value* Numbering::oppositeOf(const Value* value, unsigned depth) const {
   const Op* op = value->op();
-  if (!op || depth == 0 || !(op->is(FSub) || op->is(FMul) || op->is(FDiv))) return nullptr;
-  Value *x = op->operand(0), *y = op->operand(1);
-  auto earlier = [&](Value* first, Value* second) -> Value* {
-    auto found = first && second ? available_.find(keyOf(*op, {first, second})) : available_.end();
+  if (!op || depth == 0) return nullptr;
+  auto opposite = [&](size_t operand) { return oppositeOf(op->operand(operand), depth - 1); };
+  auto earlier = [&](const Values& operands) -> Value* {
+    auto found = available_.find(keyOf(*op, operands));
     return found == available_.end() ? nullptr : found->second;
   };
-  if (op->is(FSub)) return earlier(y, x);
-  Value* opposite = earlier(oppositeOf(x, depth - 1), y);
-  return opposite ? opposite : earlier(x, oppositeOf(y, depth - 1));
+  switch (op->opcode()) {
+    case FSub: return earlier({op->operand(1), op->operand(0)});
+    case FNeg: return earlier({opposite(0)});
+    case FDiv: return earlier({opposite(0), op->operand(1)});
+    case FMul:
+      if (Value* found = earlier({opposite(0), op->operand(1)})) return found;
+      return earlier({op->operand(0), opposite(1)});
+    default: return nullptr;
+  }
 }
 
 /// A flux between two cells often depends on the square of their difference, which they can then share.
@@ -90,6 +97,13 @@ void Numbering::dropSign(Op& op) const {
   std::fill_n(operands.begin(), op.is(FAbs) ? 1 : 2, opposite);
   if (!available_.contains(keyOf(op, operands))) return;
   for (size_t i = 0; i < operands.size(); ++i) op.setOperand(i, operands[i]);
+}
+
+/// The sign of a zero does not matter to this product.
+void Numbering::reuseOpposites(Op& product) {
+  for (size_t i = 0; i < 2; ++i)
+    if (Value* opposite = oppositeOf(product.operand(i)))
+      product.setOperand(i, intern(*Builder(product).emit(FNeg, {opposite})->op()));
 }
 
 }  // namespace unweave::transform::gather

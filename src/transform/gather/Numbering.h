@@ -51,8 +51,9 @@ class Numbering {
 
   static Key keyOf(const ir::Op& op, ir::Values operands);
   ir::Value* share(ir::Op& op, const std::optional<Form>& form);
-  ir::Value* oppositeOf(const ir::Value* value, unsigned depth = 3) const;
+  ir::Value* oppositeOf(const ir::Value* value, unsigned depth = 4) const;
   void dropSign(ir::Op& op) const;
+  void reuseOpposites(ir::Op& product);
 
   ir::Values coordinates_;
   Forms forms_;
