@@ -51,11 +51,11 @@ class BlockEmitter {
     auto stayOut = [&] {
       for (const Presence& inner : nested) code_.store(gang_.address(*inner.bits), code_.i32(0));
     };
-    forEachGang([&](Term index) {
+    forEachGang([&] {
       if (!presence.bits) return run();
       Term bits = code_.load(Type::I32, gang_.address(*presence.bits));
       auto runUnderMask = [&] {
-        gang_.enter(index);
+        gang_.enter(gang_.block(), gang_.index());
         if (!presence.isAllOrNone) gang_.mask = gang_.maskFromBits(bits);
         code_.ifElse(isNonZero(bits), run, stayOut, Odds::Likely);
       };
@@ -66,15 +66,18 @@ class BlockEmitter {
     });
   }
 
-  void forEachGang(const std::function<void(Term index)>& body) {
-    Variable index(code_.i32(0));
-    Term count = gang_.count();
-    code_.repeat([&] {
-      Term current = kernel_.gangs() * kernel_.mostBlocksTogether == 1 ? code_.i32(0) : index.get();
-      gang_.enter(current);
-      body(current);
-      index.set(current + 1);
-      return current + 1 < count;
+  void forEachGang(const Code::Body& body) {
+    bool isAlone = kernel_.mostBlocksTogether == 1;
+    unsigned row = (*kernel_.function->blockShape)[0];
+    unsigned gangsInRow = isAlone || row % kernel_.lanes != 0 ? kernel_.gangs() : row / kernel_.lanes;
+    Term blocks = isAlone ? code_.i32(1) : gang_.frameField(Type::I32, offsetof(Frame, blocks));
+    countTo(code_.i32(kernel_.gangs() / gangsInRow), [&](Term rowNumber) {
+      countTo(blocks, [&](Term block) {
+        countTo(code_.i32(gangsInRow), [&](Term place) {
+          gang_.enter(block, rowNumber * gangsInRow + place);
+          body();
+        });
+      });
     });
   }
 

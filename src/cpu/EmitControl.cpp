@@ -16,6 +16,15 @@ bool hasFullVersion(const Gang& gang, const Op& control) {
   return !gang.isRemainder() && gang.kernel.fullGangs.contains(&control);
 }
 
+void emitAtEdge(const Gang& wide) {
+  Gang narrow(wide.code, *wide.kernel.atEdge, &wide);
+  unsigned parts = wide.lanes / narrow.lanes;
+  countTo(wide.code.i32(parts), [&](Term part) {
+    narrow.enter(wide.block(), wide.index() * parts + part);
+    emitRegion(narrow, narrow.kernel.function->body());
+  });
+}
+
 void emitIf(Gang& gang, const Op& op) {
   Code& code = gang.code;
   std::vector<Variable> results;
@@ -50,8 +59,8 @@ void emitIf(Gang& gang, const Op& op) {
     size_t side = usualSide(op);
     code.ifElse(
         gang.isFull() & gang.ownsSums({&op}) & holdsInEveryLane(gang, op.operand(0), side == 0),
-        [&] { gang.withAllLanes([&] { run(op.region(side), nullptr); }); }, [&] { gang.asRemainder(underMasks); },
-        Odds::Likely);
+        [&] { gang.withAllLanes([&] { run(op.region(side), nullptr); }); },
+        [&] { &op == gang.kernel.guard ? emitAtEdge(gang) : gang.asRemainder(underMasks); }, Odds::Likely);
   } else {
     underMasks();
   }

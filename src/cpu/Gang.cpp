@@ -26,23 +26,35 @@ Term fold(Opcode opcode, Term vector, unsigned lanes) {
 }
 
 Term any(Term mask) {
-  return mask.isVector() ? isNonZero(fold(Opcode::Or, mask, hostTarget().vectorBytes / 4).toBits()) : mask;
+  return mask.isVector() ? isNonZero(fold(Opcode::Or, mask, hostTarget().floatLanes()).toBits()) : mask;
 }
 
 Term all(Term mask) {
   if (!mask.isVector()) return mask;
-  Term folded = fold(Opcode::And, mask, hostTarget().vectorBytes / 4);
+  Term folded = fold(Opcode::And, mask, hostTarget().floatLanes());
   return equal(folded.toBits(), mask.code->i32((int64_t{1} << folded.lanes) - 1));
 }
 
-Gang::Gang(Code& code, const LoweredKernel& kernel)
+void countTo(Term count, const std::function<void(Term)>& body) {
+  if (equal(count, count.like(1)).isAllOnes()) return body(count.like(0));
+  Variable counter(count.like(0));
+  count.code->repeat([&] {
+    Term current = counter.get();
+    body(current);
+    counter.set(current + 1);
+    return current + 1 < count;
+  });
+}
+
+Gang::Gang(Code& code, const LoweredKernel& kernel, const Gang* wider)
     : code(code),
       kernel(kernel),
       lanes(kernel.lanes),
       copies_(kernel.program.phases.size() == 1 ? 1 : kernel.gangs() * kernel.mostBlocksTogether),
       storage_(frameField(Type::Ptr, offsetof(Frame, storage))),
       tapes_(frameField(Type::Ptr, offsetof(Frame, tapes))),
-      nans_(code.constant(Type::Bool, false).broadcast(std::min(lanes, hostTarget().vectorBytes / 4))) {
+      nans_(wider ? wider->nans_
+                  : Variable(code.constant(Type::Bool, false).broadcast(std::min(lanes, hostTarget().floatLanes())))) {
   Term arguments = frameField(Type::Ptr, offsetof(Frame, arguments));
   for (const Value* parameter : kernel.function->body().arguments())
     defineForBlock(parameter, code.load(parameter->type(), arguments + parameter->index() * sizeof(uint64_t)));
@@ -51,15 +63,10 @@ Gang::Gang(Code& code, const LoweredKernel& kernel)
     ownedBuffers_[buffer.parameter] = code.load(Type::Bool, owned + buffer.parameter);
 }
 
-Term Gang::count() const {
-  return (kernel.mostBlocksTogether == 1 ? code.i32(1) : frameField(Type::I32, offsetof(Frame, blocks))) *
-         kernel.gangs();
-}
-
-void Gang::enter(Term index) {
-  block_ = kernel.mostBlocksTogether == 1 ? code.i32(0) : apply(Opcode::UDiv, {index, code.i32(kernel.gangs())});
-  index_ = index - block_ * kernel.gangs();
-  copy_ = copies_ == 1 ? code.i64(0) : index.resize(Type::I64, false);
+void Gang::enter(Term block, Term index) {
+  block_ = block;
+  index_ = index;
+  copy_ = copies_ == 1 ? code.i64(0) : (block * kernel.gangs() + index).resize(Type::I64, false);
   values_.clear();
   mask = kernel.threads % lanes == 0 ? code.constant(Type::Bool, true).broadcast(lanes)
                                      : code.ramp(Type::I32, lanes) < code.i32(kernel.threads) - firstThread();

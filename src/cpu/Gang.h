@@ -38,16 +38,19 @@ Term fold(ir::Opcode opcode, Term vector, unsigned lanes);
 Term any(Term mask);
 Term all(Term mask);
 
+/// Emits a loop from 0 up to `count`, which is positive.
+void countTo(Term count, const std::function<void(Term)>& body);
+
 class Gang {
  public:
-  Gang(Code& code, const LoweredKernel& kernel);
+  /// A gang that stands in for part of a `wider` one reports to that.
+  Gang(Code& code, const LoweredKernel& kernel, const Gang* wider = nullptr);
 
-  /// Starts on the gang with this number, with all its threads active and only the block's values defined.
-  void enter(Term index);
+  /// Starts on the gang with this number in one of the blocks that run together, with all its threads active and only
+  /// the block's values defined.
+  void enter(Term block, Term index);
   Term firstThread() const { return index_ * lanes; }
-  /// Of all the blocks that run together.
-  Term count() const;
-  /// Which of those blocks this gang is in.
+  Term index() const { return index_; }
   Term block() const { return block_; }
 
   LanePattern pattern(const ir::Value* value) const { return kernel.patterns->of(value); }

@@ -15,6 +15,8 @@ struct Target {
   std::string instructionSet;  ///< Such as "AVX2".
   unsigned vectorBytes;
   std::string features;
+
+  unsigned floatLanes() const { return vectorBytes / sizeof(float); }
 };
 const Target& hostTarget();
 

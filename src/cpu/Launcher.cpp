@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <utility>
 
 #include "cpu/PrivateCopy.h"
+#include "cpu/Shares.h"
 #include "runtime/Determinism.h"
 #include "runtime/Interrupt.h"
 #include "runtime/Memory.h"
@@ -23,7 +23,7 @@ constexpr double kCostPerWorker = 50'000;
 constexpr double kBytesPerAtomic = 32;
 /// Private copies take no more than twice the size of the arguments, and this.
 constexpr uint64_t kCopyAllowance = uint64_t{16} << 20;
-constexpr uint64_t kChunksPerWorker = 2, kFineChunksPerWorker = 32;
+constexpr uint64_t kChunksPerShare = 4, kChunksPerWorkerInOrder = 32;
 constexpr unsigned kMostFixedShares = 16;
 constexpr uint64_t kFirstTapeBytes = 4096;
 /// The system would hand out more than it has, and then end the process.
@@ -37,7 +37,6 @@ void locate(uint64_t index, const std::array<uint32_t, 3>& shape, uint32_t (&pos
 
 /// What all the workers of one launch share.
 struct Progress {
-  std::atomic<uint64_t> nextBlock = 0;
   std::atomic<bool> hasFailed = false;
   std::atomic<int64_t> tapeBytesLeft = kMostTapeBytes;
 };
@@ -132,26 +131,29 @@ class Worker : Frame {
   runtime::InterruptPoll pollInterrupt_;
 };
 
-/// Blocks are taken in increasing order, so one that waits for an earlier block waits for a worker that is running.
+Shares sharesFor(const LoweredKernel& kernel, uint64_t blocks, const Schedule& schedule) {
+  if (schedule.hasFixedShares) return {blocks, schedule.workers, 1, 1};
+  // Taken in increasing order, a block that waits for an earlier one waits for a worker that is running.
+  if (kernel.keepsOrder) return {blocks, 1, schedule.workers * kChunksPerWorkerInOrder, 1};
+  // Blocks that walk down columns gain more from each other than from a fair division.
+  uint64_t least = kernel.streams.columnWalks.empty() ? 1 : kernel.mostBlocksTogether;
+  return {blocks, schedule.workers, kChunksPerShare, least};
+}
+
 void runAll(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds needs, const runtime::LaunchRecord& record,
             const Schedule& schedule) {
-  uint64_t blocks = volumeOf(record.grid);
-  // Neighbouring blocks share cache lines, so chunks start large, and shrink so that all the workers end together.
-  uint64_t parts = schedule.workers * (kernel.sharing.dependsOnOrder ? kFineChunksPerWorker : kChunksPerWorker);
-  uint64_t share = (blocks - 1) / schedule.workers + 1, least = std::min<uint64_t>(kernel.mostBlocksTogether, share);
+  Shares shares = sharesFor(kernel, volumeOf(record.grid), schedule);
   Progress progress;
   std::vector<std::unique_ptr<Worker>> workers(schedule.workers);
   runtime::runOnWorkers(schedule.workers, [&](unsigned index) {
-    auto run = [&](uint64_t begin, uint64_t end) {
-      if (!workers[index])
-        workers[index] = std::make_unique<Worker>(kernel, record, needs, schedule, index == 0, progress);
-      workers[index]->run(runBlock, begin, std::min(end, blocks));
-    };
+    std::unique_ptr<Worker>& worker = workers[index];
     try {
-      if (schedule.hasFixedShares) return run(index * share, (index + 1) * share);
-      for (uint64_t begin = progress.nextBlock; begin < blocks && !progress.hasFailed;) {
-        uint64_t end = begin + std::max((blocks - begin - 1) / parts + 1, least);
-        if (progress.nextBlock.compare_exchange_weak(begin, end)) run(std::exchange(begin, end), end);
+      for (size_t turn = 0; turn < (schedule.hasFixedShares ? 1 : shares.count()); ++turn) {
+        for (std::optional<Shares::Chunk> chunk;
+             !progress.hasFailed && (chunk = shares.take((index + turn) % shares.count()));) {
+          if (!worker) worker = std::make_unique<Worker>(kernel, record, needs, schedule, index == 0, progress);
+          worker->run(runBlock, chunk->begin, chunk->end);
+        }
       }
     } catch (...) {
       progress.hasFailed = true;

@@ -33,29 +33,34 @@ bool isWarpCollective(const Op& op) {
   return op.has(trait::Convergent) && !isBlockBarrier(op) && !op.is(Opcode::InStepMax);
 }
 
+bool hasAny(const Function& kernel, const std::function<bool(const Op&)>& wanted) {
+  return !collect(kernel.body(), wanted).empty();
+}
+
 /// Summing the lanes of a wide gang takes little longer than those of a narrow one.
 bool sumsLanesInLoop(const Function& kernel) {
   analysis::Uniformity uniformity(kernel);
   auto sumsLanes = [&](const Op& op) {
     return isAccumulation(op) && analysis::loopDepth(op) > 0 && uniformity.isUniform(op.operand(0));
   };
-  return !collect(kernel.body(), sumsLanes).empty();
+  return hasAny(kernel, sumsLanes);
+}
+
+/// Whether threads can tell in what order they run. Old code lets those of a warp talk through volatile memory, with
+/// no barrier, and threads must draw their numbers from a counter in one same order in a kernel and its derivatives.
+bool seesOrder(const Op& op) {
+  return op.hasFlag(flag::Volatile) || (op.isAtomic() && !isFloat(op.result()->type()) && !op.result()->isUnused());
 }
 
 unsigned chooseLanes(const Function& kernel) {
-  auto any = [&](auto predicate) { return !collect(kernel.body(), predicate).empty(); };
-  if (any(isWarpCollective)) return kWarpSize;
+  if (hasAny(kernel, isWarpCollective)) return kWarpSize;
   if (analysis::hasSpinWait(kernel.body())) return 1;
-  // Old code lets the threads of a warp talk through volatile memory, with no barrier.
-  if (any([](const Op& op) { return op.hasFlag(flag::Volatile); })) return kWarpSize;
-  // Threads must draw their numbers from a counter in one same order, in a kernel and in its derivatives.
-  if (any([](const Op& op) { return op.isAtomic() && !isFloat(op.result()->type()) && !op.result()->isUnused(); }))
-    return kWarpSize;
+  if (hasAny(kernel, seesOrder)) return kWarpSize;
 
   unsigned size = 0;
   walk(kernel.body(),
        [&](const Op& op) { size += op.parentOp() && isRareBranch(*op.parentOp()) ? 0 : op.info().cost; });
-  unsigned oneVector = hostTarget().vectorBytes / 4, row = (*kernel.blockShape)[0];
+  unsigned oneVector = hostTarget().floatLanes(), row = (*kernel.blockShape)[0];
   unsigned vectors = size > kLargeKernel || threadsWalkRows(kernel)    ? 1
                      : size > kSmallKernel && !sumsLanesInLoop(kernel) ? 2
                                                                        : 4;
@@ -66,14 +71,27 @@ unsigned chooseLanes(const Function& kernel) {
   return lanes;
 }
 
-/// Blocks that walk down neighbouring columns read long rows if they take each step together. They must have no memory
-/// of their own, of which there would be more than the cache holds.
+/// Whether threads have no memory of their own and never meet, so that gangs may run in any order and of any width.
+bool areIndependent(const LoweredKernel& kernel) {
+  auto ties = [](const Op& op) { return op.has(trait::Allocates | trait::Orders) || isWarpCollective(op); };
+  return !kernel.keepsOrder && !hasAny(*kernel.function, ties);
+}
+
+/// Other loops may run long, and an interrupt is seen only between blocks.
 unsigned blocksToRunTogether(const LoweredKernel& kernel) {
-  constexpr unsigned kThreadsTogether = 2048;
-  auto keepsApart = [](const Op& op) { return op.has(trait::Allocates | trait::Orders); };
-  bool mayJoin = !kernel.streams.columnWalks.empty() && !kernel.sharing.dependsOnOrder &&
-                 collect(kernel.function->body(), keepsApart).empty();
-  return mayJoin ? kThreadsTogether / kernel.threads : 1;
+  constexpr unsigned kLongestRow = 2048;
+  if (!kernel.streams.columnWalks.empty()) return kLongestRow / kernel.threads;
+  bool hasLoop = !collect(kernel.function->body(), Opcode::Loop).empty();
+  return hasLoop ? 1 : kLongestRow / (*kernel.function->blockShape)[0];
+}
+
+/// The branch that holds all the effects of a kernel, if full gangs have a version of it.
+const Op* guardOf(const LoweredKernel& kernel) {
+  const Op* last = kernel.function->body().yield().previous();
+  if (!last || !last->is(Opcode::If) || !kernel.fullGangs.contains(last)) return nullptr;
+  for (const Op* op = last->previous(); op; op = op->previous())
+    if (deepTraits(*op) & (trait::Writes | trait::Acts)) return nullptr;
+  return last;
 }
 
 }  // namespace
@@ -94,8 +112,11 @@ bool testsForNan(const Op& op) {
   return isRareBranch(op) && op.region(0).front().is(Opcode::Fail) && op.region(0).front().hasFlag(flag::Gradient);
 }
 
-LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width)
-    : function(clone(kernel)), threads(threadsOf(kernel)), lanes(chooseLanes(kernel)) {
+LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::optional<unsigned> givenLanes)
+    : function(clone(kernel)),
+      threads(threadsOf(kernel)),
+      lanes(givenLanes ? *givenLanes : chooseLanes(kernel)),
+      keepsOrder(hasAny(kernel, seesOrder) || analysis::hasSpinWait(kernel.body())) {
   bool isNarrow = width == IndexWidth::Narrow;
   analysis::Origins origins(*function);
   sharing = analyseSharing(*function, origins);
@@ -110,7 +131,11 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width)
   patterns.emplace(*function, lanes, addressing, maxBlocks);
   fullGangs = planFullGangs(*function, *patterns);
   program = splitAtBarriers(*function, streams.columnWalks);
-  mostBlocksTogether = blocksToRunTogether(*this);
+  if (areIndependent(*this)) {
+    mostBlocksTogether = blocksToRunTogether(*this);
+    if (lanes > hostTarget().floatLanes() && threads % lanes == 0 && program.phases.size() == 1) guard = guardOf(*this);
+    if (guard) atEdge = std::make_unique<LoweredKernel>(kernel, width, hostTarget().floatLanes());
+  }
   reported = collect(function->body(),
                      [](const Op& op) { return op.is(Opcode::Print) || op.is(Opcode::Fail) || op.is(Opcode::Push); });
   walk(function->body(), [&](const Op& op) { blockCost += op.info().cost * frequencyOf(op) * gangs(); });

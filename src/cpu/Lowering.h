@@ -26,7 +26,7 @@ bool testsForNan(const ir::Op& op);
 
 struct LoweredKernel {
   /// `kernel` must be specialised on its block shape. The copy has the same accesses, in the same order.
-  LoweredKernel(const ir::Function& kernel, IndexWidth width);
+  LoweredKernel(const ir::Function& kernel, IndexWidth width, std::optional<unsigned> givenLanes = {});
 
   unsigned gangs() const { return (threads + lanes - 1) / lanes; }
 
@@ -34,6 +34,8 @@ struct LoweredKernel {
   unsigned threads;
   /// How many threads run as one gang: a power of two, and no more than a warp.
   unsigned lanes;
+  /// Whether threads may wait for earlier ones, or tell in some other way in what order they run.
+  bool keepsOrder;
   Sharing sharing;
   Addressing addressing;
   std::optional<LanePatterns> patterns;
@@ -41,8 +43,12 @@ struct LoweredKernel {
   Streams streams;
   FullGangs fullGangs;
   BlockProgram program;
-  /// How many neighbours along x may run as one block.
+  /// How many neighbours along x may run as one block, row by row, so that memory is read in long runs.
   unsigned mostBlocksTogether = 1;
+  /// A branch with no effect before it and nothing after it. A gang that is split by it starts again as several of one
+  /// vector each, most of which are not. Both may be null.
+  const ir::Op* guard = nullptr;
+  std::unique_ptr<LoweredKernel> atEdge;
   /// The operations that print or may fail.
   std::vector<ir::Op*> reported;
   /// A guess at how many instructions a block runs.
