@@ -81,7 +81,7 @@ class CoverageProof {
     address.terms.push_back({fields.front().first, {}, {}});
 
     std::optional<Interval> starts = assumeGapless(address, static_cast<double>(width), nullptr);
-    if (!starts || !assumeAlwaysReached()) return std::nullopt;
+    if (!starts || !assumeEveryPair() || !assumeAlwaysReached()) return std::nullopt;
     for (unsigned i = 0; i < launch_operand::SharedBytes; ++i) bounds_.assume(bounds_.numberOf(launch_.operand(i)) > 0);
     return Interval{starts->low, starts->high + static_cast<double>(width)};
   }
@@ -122,11 +122,30 @@ class CoverageProof {
              (limit->counter.carried.argument() == source || linearizer_.isInvariant(limit->counter.carried.initial()));
     }
     if (digit.value->definedBy(Opcode::ThreadIdx) || digit.value->definedBy(Opcode::BlockIdx)) return true;
+    if (auto division = divisionOf(digit.value, linearizer_)) {
+      (division->isRemainder ? remainders_ : quotients_).push_back(*division);
+      return true;
+    }
     std::optional<Interval> reached = assumeGapless(linearizer_.expand(digit.value), 1, digit.value);
     if (!reached) return false;
     Interval claimed = bounds_.of(digit, place_);
     bounds_.assume((reached->low <= claimed.low) & (claimed.high <= reached->high));
     return true;
+  }
+
+  /// A quotient and its remainder vary independently if the dividend runs through whole multiples of the divisor.
+  /// Either one alone would take each of its values several times.
+  bool assumeEveryPair() {
+    while (!quotients_.empty()) {
+      Division quotient = quotients_.back();
+      quotients_.pop_back();
+      auto isTwin = [&](const Division& remainder) { return bounds_.assumeTwins(quotient, remainder); };
+      if (std::erase_if(remainders_, isTwin) != 1 || !assumeEveryValue({quotient.dividend}, nullptr)) return false;
+      Interval dividend = bounds_.of(Digit{quotient.dividend}, place_);
+      bounds_.assume(dividend.low.equals(0));
+      bounds_.assumeMultiple(dividend.high + 1, quotient.divisor);
+    }
+    return remainders_.empty();
   }
 
   bool assumeAlwaysReached() {
@@ -166,6 +185,7 @@ class CoverageProof {
   Linearizer linearizer_;
   LaunchBounds bounds_;
   std::vector<Digit> digits_;
+  std::vector<Division> quotients_, remainders_;  ///< Digits whose twins are yet to be found.
 };
 
 }  // namespace

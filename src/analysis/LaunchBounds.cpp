@@ -1,5 +1,6 @@
 #include "analysis/LaunchBounds.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -109,6 +110,23 @@ void LaunchBounds::assumeNoWrap(const LinearForm& form, const Region& place) {
     Interval interval = of(widened.value, place);
     if (widened.asUnsigned) assume(interval.low >= 0);
   }
+}
+
+void LaunchBounds::assumeMultiple(Expr number, Value* divisor) {
+  assume(((number / numberOf(divisor)).apply(Opcode::Floor) * numberOf(divisor)).equals(number));
+}
+
+bool LaunchBounds::assumeTwins(const Division& quotient, const Division& remainder) {
+  if (quotient.isRemainder || !remainder.isRemainder || quotient.divisor != remainder.divisor) return false;
+  if (quotient.dividend == remainder.dividend) return true;
+  std::vector<Term> terms = linearizer_.expand(quotient.dividend).terms;
+  auto kept = std::ranges::find_if(terms, [&](const Term& term) {
+    return term.digit.value == remainder.dividend && term.factor == 1 && term.invariants.empty();
+  });
+  if (kept == terms.end()) return false;
+  terms.erase(kept);
+  for (const Term& term : terms) assumeMultiple(coefficient(term), quotient.divisor);
+  return true;
 }
 
 Interval LaunchBounds::of(Digit digit, const Region& place) {

@@ -41,6 +41,10 @@ class LaunchBounds {
 
   /// Adds to the assumptions what makes the form exact.
   void assumeNoWrap(const LinearForm& form, const ir::Region& place);
+  /// Whether the two can be a quotient and the remainder of the same division, and if so assumes that they are. The
+  /// remainder may leave out multiples of the divisor, as `threadIdx.x % 32` does beside a global index over 32.
+  bool assumeTwins(const Division& quotient, const Division& remainder);
+  void assumeMultiple(ir::Expr number, ir::Value* divisor);
   void assume(ir::Value* condition) { assumptions_ = host_.emit(ir::Opcode::And, {assumptions_, condition}); }
   ir::Value* assumptions() const { return assumptions_; }
   /// Whether every bound so far follows from the arguments, and none is just the end of a type.

@@ -188,13 +188,13 @@ class Decoder {
     if (isKnown(digit)) return;
     known_.push_back(digit);
     auto division = digit.value ? divisionOf(digit.value, linearizer_) : std::nullopt;
-    auto completes = [&](Digit other) {
-      auto twin = other.value ? divisionOf(other.value, linearizer_) : std::nullopt;
-      return twin && twin->dividend == division->dividend && twin->divisor == division->divisor &&
-             twin->isRemainder != division->isRemainder;
-    };
-    if (division && std::ranges::any_of(known_, completes))
-      learn({{}, std::vector(accesses_.size(), Position::Content{{{division->dividend}}})});
+    if (!division) return;
+    for (Division other : std::vector(divisions_)) {
+      auto [quotient, remainder] = division->isRemainder ? std::pair(other, *division) : std::pair(*division, other);
+      if (bounds_.assumeTwins(quotient, remainder))
+        learn({{}, std::vector(accesses_.size(), Position::Content{{{quotient.dividend}}})});
+    }
+    divisions_.push_back(*division);
   }
 
   /// Assumes that the coordinates that stayed unknown have only one value. Returns false if all did.
@@ -240,6 +240,7 @@ class Decoder {
   Linearizer linearizer_;
   LaunchBounds bounds_;
   std::vector<Digit> known_;  ///< What two accesses to one byte must agree on.
+  std::vector<Division> divisions_;  ///< Those among them.
 };
 
 }  // namespace

@@ -377,11 +377,12 @@ Term Code::gather(Type type, Term base, Term offsets, Term mask) {
   return wrap(*this, builder.CreateMaskedGather(vector, pointers, llvm::Align(1), unwrap(mask), zeros), type);
 }
 
+/// The first level of the cache is too small for the rows in use and the next ones too.
 void Code::prefetch(Term address) {
   llvm::IRBuilder<>& builder = state_->builder;
-  llvm::Value *read = builder.getInt32(0), *nearestCache = builder.getInt32(3), *data = builder.getInt32(1);
+  llvm::Value *read = builder.getInt32(0), *secondLevel = builder.getInt32(2), *data = builder.getInt32(1);
   builder.CreateIntrinsic(intrinsic::prefetch, {builder.getPtrTy()},
-                          {state_->pointerTo(address), read, nearestCache, data});
+                          {state_->pointerTo(address), read, secondLevel, data});
 }
 
 void Code::zeroMemory(Term address, uint64_t bytes) {

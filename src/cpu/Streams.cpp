@@ -59,6 +59,13 @@ class StepFinder {
       case Opcode::Trunc:
       case Opcode::ZExt:
       case Opcode::SExt: return step(0);
+      case Opcode::SDiv:
+      case Opcode::UDiv:
+      case Opcode::LShr:
+      case Opcode::AShr:
+      case Opcode::SRem:
+      case Opcode::URem:
+      case Opcode::And: return stepOfPart(*op, step(0));
       default: return nullptr;
     }
   }
@@ -77,6 +84,15 @@ class StepFinder {
   }
 
  private:
+  /// Of a quotient or a remainder, whose dividend takes this step.
+  Value* stepOfPart(const Op& op, const Value* step) const {
+    if (!step || !step->isConstant() || !op.operand(1)->isConstant()) return nullptr;
+    bool isShift = op.is(Opcode::LShr) || op.is(Opcode::AShr);
+    Bits right = op.operand(1)->bits(), divisor = isShift ? Bits{1} << right % 64 : right + op.is(Opcode::And);
+    if (divisor == 0 || step->bits() % divisor != 0) return nullptr;
+    return number(isShift || op.is(Opcode::SDiv) || op.is(Opcode::UDiv) ? step->bits() / divisor : 0);
+  }
+
   Value* factor(Value* value) const {
     if (value->isConstant()) return number(value->asInteger());
     return patterns_.of(value).isUniform() ? at_.resize(value, Type::I64, true) : nullptr;

@@ -156,6 +156,27 @@ TEST(Coverage, FieldsMustLeaveNoGap) {
   EXPECT_FALSE(covers("%row = mul %t, %n : i32\n%j = add %row, %t : i32" + storeAt("j"), 32, 1024)) << "a diagonal";
 }
 
+TEST(Coverage, AQuotientNeedsItsRemainderAndAWholeLastRow) {
+  std::string parts = "%row = sdiv %i, %n : i32\n%column = srem %i, %n : i32\n";
+  std::string transposed = parts + "%start = mul %column, 4:i32 : i32\n%j = add %start, %row : i32" + storeAt("j");
+  EXPECT_TRUE(covers(transposed, 32, 128));
+  EXPECT_FALSE(covers(transposed, 33, 132));
+  EXPECT_FALSE(covers("%in = sle 1:i32, %i : bool\nif %in {" + transposed + "}", 32, 128));
+  EXPECT_FALSE(covers(parts + storeAt("row"), 32, 4)) << "each element many times";
+}
+
+TEST(Coverage, TheLaneOfAThreadIsThatOfItsGlobalIndexOnlyInBlocksOfWholeWarps) {
+  std::string byWarp = R"(%warp = sdiv %i, 32:i32 : i32
+                          %lane = and %t, 31:i32 : i32
+                          %start = mul %warp, %n : i32
+                          %j = add %lane, %start : i32)" +
+                       storeAt("j");
+  EXPECT_EQ(verdict(byWarp, 32, {.threads = 64}), Once);
+  EXPECT_EQ(verdict(byWarp, 32, {.threads = 48}), Shared);
+  EXPECT_TRUE(covers(byWarp, 32, 256, {.threads = 64}));
+  EXPECT_FALSE(covers(byWarp, 32, 192, {.threads = 48}));
+}
+
 TEST(Coverage, AStridedLoopMustRunToItsLimit) {
   auto strided = [](const std::string& go) {
     return R"(%go = slt %i, 1000:i32 : bool
