@@ -31,6 +31,7 @@
 #include "transform/Narrow.h"
 #include "transform/PlaceOnHost.h"
 #include "transform/PlainProducts.h"
+#include "transform/ReuseAcrossLoops.h"
 #include "transform/Simplify.h"
 #include "transform/UniformBarriers.h"
 #include "transform/gather/Gather.h"
@@ -173,6 +174,7 @@ FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVa
   run("simplify", transform::simplify, *kernel);
   // Only now is it known which additions are exclusive.
   run("accumulate", transform::lowerAccumulation, *kernel);
+  if (backend == Backend::Cpu) run("reuse-across-loops", transform::reuseAcrossLoops, *kernel);
   if (variant.isHasty) run("hasty-products", transform::useHastyProducts, *kernel);
   if (backend == Backend::Cpu) run("plain-products", transform::tryPlainProducts, *kernel);
   run("simplify", transform::simplify, *kernel);
