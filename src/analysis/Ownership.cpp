@@ -239,7 +239,7 @@ class Decoder {
   std::vector<Op*> accesses_;
   Linearizer linearizer_;
   LaunchBounds bounds_;
-  std::vector<Digit> known_;  ///< What two accesses to one byte must agree on.
+  std::vector<Digit> known_;         ///< What two accesses to one byte must agree on.
   std::vector<Division> divisions_;  ///< Those among them.
 };
 

@@ -352,6 +352,13 @@ Term Code::load(Type type, Term address, unsigned lanes) {
   return {this, value, type == Type::Ptr ? Type::I64 : type, lanes};
 }
 
+Term Code::loadConstant(Type type, Term address) {
+  Term loaded = load(type == Type::Bool ? Type::I8 : type, address);
+  llvm::MDNode* flag = llvm::MDNode::get(state_->builder.getContext(), {});
+  llvm::cast<llvm::LoadInst>(loaded.value)->setMetadata(llvm::LLVMContext::MD_invariant_load, flag);
+  return type == Type::Bool ? isNonZero(loaded) : loaded;
+}
+
 void Code::store(Term address, Term term) {
   if (term.type == Type::Bool && !term.isVector()) term = term.resize(Type::I8, false);
   state_->builder.CreateAlignedStore(term.value, state_->pointerTo(address), llvm::Align(1));

@@ -117,6 +117,8 @@ class Code {
   /// The address of new memory in the function's stack frame.
   Term stackMemory(unsigned bytes);
   Term load(ir::Type type, Term address, unsigned lanes = 0);
+  /// Of a scalar that nothing changes while the function runs.
+  Term loadConstant(ir::Type type, Term address);
   void store(Term address, Term term);
   /// Lanes outside the mask read as zero.
   Term maskedLoad(ir::Type type, Term address, Term mask);

@@ -1,5 +1,7 @@
 // The phases of a block, each a loop over its gangs. For every region that the block takes, each gang keeps a bit for
 // each of its lanes that is in it.
+#include <algorithm>
+
 #include "cpu/Emit.h"
 
 namespace unweave::cpu {
@@ -29,9 +31,10 @@ class BlockEmitter {
   /// `atYield` may be null.
   void emitPhases(const Phases& phases, const Presence& presence, const Code::Body& atYield) {
     for (const Phase& phase : phases) {
+      bool isCommon = kernel_.commonWork.controls.contains(phase.end);
       switch (phase.end->opcode()) {
-        case Opcode::If: emitIf(phase, presence); break;
-        case Opcode::Loop: emitLoop(phase, presence); break;
+        case Opcode::If: isCommon ? emitCommonIf(phase) : emitIf(phase, presence); break;
+        case Opcode::Loop: isCommon ? emitCommonLoop(phase) : emitLoop(phase, presence); break;
         case Opcode::BarrierCount: emitCount(phase, presence); break;
         case Opcode::Yield: emitPhase(phase, presence, atYield); break;
         default: emitPhase(phase, presence, nullptr);
@@ -42,9 +45,11 @@ class BlockEmitter {
   /// Each gang that is present runs the phase and then `atEnd`. One that is absent is absent from `nested` too.
   void emitPhase(const Phase& phase, const Presence& presence, const Code::Body& atEnd,
                  const std::vector<Presence>& nested = {}) {
-    if (phase.ops.empty() && !atEnd) return;
+    emitCommonWork(phase);
+    if (!atEnd && std::ranges::all_of(phase.ops, [&](const Op* op) { return isCommon(*op); })) return;
     auto run = [&] {
-      for (const Op* op : phase.ops) emitTopLevel(*op);
+      for (const Op* op : phase.ops)
+        if (!isCommon(*op)) emitTopLevel(*op);
       for (const Value* operand : phase.end->operands()) provide(operand);
       if (atEnd) atEnd();
     };
@@ -64,6 +69,18 @@ class BlockEmitter {
           equal(bits, code_.i32((int64_t{1} << gang_.lanes) - 1)) & gang_.ownsSums(phase.ops),
           [&] { gang_.withAllLanes(run); }, [&] { gang_.asRemainder(runUnderMask); }, Odds::Likely);
     });
+  }
+
+  bool isCommon(const Op& op) const { return kernel_.commonWork.ops.contains(&op); }
+
+  void emitCommonWork(const Phase& phase) {
+    for (const Op* op : phase.ops) {
+      if (!isCommon(*op)) continue;
+      gang_.enter(code_.i32(0), code_.i32(0));
+      for (const Value* value : valuesUsedBy(*op)) provide(value);
+      emitOp(gang_, *op);
+      for (const Value* result : op->results()) gang_.defineForBlock(result, gang_.held(result));
+    }
   }
 
   void forEachGang(const Code::Body& body) {
@@ -133,6 +150,52 @@ class BlockEmitter {
     };
     emitPhase(phase, presence, [&] { carry(op); }, {inside});
     code_.ifThen(isNonZero(entered.get()), [&] { code_.repeat(iteration); });
+  }
+
+  void emitCommonIf(const Phase& phase) {
+    const Op& op = *phase.end;
+    emitPhase(phase, {}, nullptr);
+    auto take = [&](size_t side) {
+      Code::Body yield = [&] {
+        for (const Value* result : op.results())
+          assign(result, op.region(side).yield().operand(result->index()), false);
+      };
+      emitPhases(phase.regions[side], {}, op.numResults() != 0 ? yield : nullptr);
+    };
+    code_.ifElse(gang_.held(op.operand(0)), [&] { take(0); }, [&] { take(1); });
+  }
+
+  void emitCommonLoop(const Phase& phase) {
+    const Op& op = *phase.end;
+    const Region& body = op.region();
+    std::vector<size_t> own;
+    std::vector<std::pair<size_t, Variable>> counters;
+    for (size_t i = 0; i < op.numResults(); ++i) {
+      if (!kernel_.commonWork.carried.contains(op.result(i))) {
+        own.push_back(i);
+      } else {
+        counters.emplace_back(i, Variable(gang_.zeroFor(body.argument(i))));
+      }
+    }
+    auto carryOwn = [&](const Op& from) -> Code::Body {
+      if (own.empty()) return nullptr;
+      return [&] {
+        for (size_t i : own)
+          for (const Value* target : {body.argument(i), op.result(i)}) assign(target, from.operand(i + 1), false);
+      };
+    };
+    auto carryCounters = [&](const Op& from) {
+      for (const auto& [i, counter] : counters) counter.set(gang_.heldAs(body.argument(i), from.operand(i + 1)));
+      return gang_.held(from.operand(0));
+    };
+    auto iteration = [&] {
+      for (const auto& [i, counter] : counters) gang_.defineForBlock(body.argument(i), counter.get());
+      emitPhases(phase.regions[0], {}, carryOwn(body.yield()));
+      return carryCounters(body.yield());
+    };
+    emitPhase(phase, {}, carryOwn(op));
+    code_.ifThen(carryCounters(op), [&] { code_.repeat(iteration); });
+    for (const auto& [i, counter] : counters) gang_.defineForBlock(op.result(i), counter.get());
   }
 
   Presence presenceIn(const Op& control, const Presence& outer) {

@@ -57,10 +57,17 @@ void emitIf(Gang& gang, const Op& op) {
     code.ifElse(condition, [&] { run(op.region(0), nullptr); }, [&] { run(op.region(1), nullptr); });
   } else if (hasFullVersion(gang, op)) {
     size_t side = usualSide(op);
+    const Region &usual = op.region(side), &other = op.region(1 - side);
+    auto split = [&] { &op == gang.kernel.guard ? emitAtEdge(gang) : gang.asRemainder(underMasks); };
+    // In the steps of a tree, most gangs have no lane at work.
+    auto splitOrSkip = [&] {
+      if (!other.isEmpty()) return split();
+      code.ifElse(holdsInEveryLane(gang, op.operand(0), side != 0), [&] { run(other, nullptr); }, split);
+    };
+    std::vector<Op*> ops = usual.ops();
     code.ifElse(
-        gang.isFull() & gang.ownsSums({&op}) & holdsInEveryLane(gang, op.operand(0), side == 0),
-        [&] { gang.withAllLanes([&] { run(op.region(side), nullptr); }); },
-        [&] { &op == gang.kernel.guard ? emitAtEdge(gang) : gang.asRemainder(underMasks); }, Odds::Likely);
+        gang.isFull() & gang.ownsSums({ops.begin(), ops.end()}) & holdsInEveryLane(gang, op.operand(0), side == 0),
+        [&] { gang.withAllLanes([&] { run(usual, nullptr); }); }, splitOrSkip, Odds::Likely);
   } else {
     underMasks();
   }

@@ -1,6 +1,9 @@
 // A gang pushes one record for all its lanes, active or not, since the same lanes will pop it. A linear value takes up
 // one scalar, and a vector of Bool one bit for each lane.
+#include <algorithm>
+
 #include "cpu/Emit.h"
+#include "cpu/Jit.h"
 
 namespace unweave::cpu {
 
@@ -18,11 +21,19 @@ bool isMask(Term term) { return term.type == Type::Bool && term.isVector(); }
 
 Term packed(Term term) { return isMask(term) ? term.toBits() : term; }
 
-int64_t recordBytes(const Gang& gang, const Op& pop) {
+/// The largest columns come first and the end is padded, so that no vector straddles two cache lines.
+struct Record {
+  Record(const Gang& gang, const Op& pop) : columns(pop.results()) {
+    auto sizeOf = [&](const Value* column) -> int64_t { return packed(gang.zeroFor(column)).bytes(); };
+    std::ranges::sort(columns, {}, [&](const Value* column) { return std::pair(-sizeOf(column), column->index()); });
+    for (const Value* column : columns) bytes += sizeOf(column);
+    int64_t alignment = columns.empty() ? 1 : std::min<int64_t>(sizeOf(columns.front()), hostTarget().vectorBytes);
+    bytes += -bytes & (alignment - 1);
+  }
+
+  Values columns;
   int64_t bytes = 0;
-  for (const Value* column : pop.results()) bytes += packed(gang.zeroFor(column)).bytes();
-  return bytes;
-}
+};
 
 }  // namespace
 
@@ -37,7 +48,8 @@ void emitPush(Gang& gang, const Op& op) {
   if (!pop) return;
   Code& code = gang.code;
   Term cursor = gang.held(op.operand(0)), topField = cursor + offsetof(TapeCursor, top);
-  Term bytes = code.i64(recordBytes(gang, *pop));
+  Record record(gang, *pop);
+  Term bytes = code.i64(record.bytes);
   Variable top(code.load(Type::Ptr, topField));
   auto grow = [&] {
     Term grown = code.call(gang.frameField(Type::Ptr, offsetof(Frame, growTape)), {code.argument(), cursor, bytes});
@@ -48,7 +60,7 @@ void emitPush(Gang& gang, const Op& op) {
 
   Term next = top.get();
   code.store(topField, next + bytes);
-  for (const Value* column : pop->results()) {
+  for (const Value* column : record.columns) {
     Term term = packed(gang.heldAs(column, op.operand(column->index() + 1)));
     code.store(next, term);
     next = next + term.bytes();
@@ -58,9 +70,10 @@ void emitPush(Gang& gang, const Op& op) {
 void emitPop(Gang& gang, const Op& op) {
   Code& code = gang.code;
   Term topField = gang.held(op.operand(0)) + offsetof(TapeCursor, top);
-  Term next = code.load(Type::Ptr, topField) - recordBytes(gang, op);
+  Record record(gang, op);
+  Term next = code.load(Type::Ptr, topField) - record.bytes;
   code.store(topField, next);
-  for (const Value* column : op.results()) {
+  for (const Value* column : record.columns) {
     Term held = gang.zeroFor(column), stored = code.load(packed(held).type, next, packed(held).lanes);
     gang.define(column, isMask(held) ? gang.maskFromBits(stored) : stored);
     next = next + stored.bytes();

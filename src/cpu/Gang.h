@@ -65,7 +65,7 @@ class Gang {
   /// Zero, as `value` is held.
   Term zeroFor(const ir::Value* value) const;
   void define(const ir::Value* value, Term term);
-  /// For a uniform value that is the same in every gang.
+  /// For a value that is the same in every gang.
   void defineForBlock(const ir::Value* value, Term term) { blockValues_[value] = term; }
 
   Term isFull() const { return all(mask); }
@@ -94,8 +94,8 @@ class Gang {
   Term addressOfLocal(const ir::Op& local);
   Term addressOfTape(const ir::Op& tape);
 
-  /// A member of the Frame.
-  Term frameField(ir::Type type, size_t offset) const { return code.load(type, code.argument() + offset); }
+  /// A member of the Frame that stays as it is while a block runs.
+  Term frameField(ir::Type type, size_t offset) const { return code.loadConstant(type, code.argument() + offset); }
   /// How the worker is told of an operation that prints or fails.
   Term numberOf(const ir::Op& op) const;
   /// Ends the block, blaming the first active lane.

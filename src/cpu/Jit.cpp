@@ -17,8 +17,9 @@ namespace unweave::cpu {
 namespace {
 
 /// The IR arrives simplified, so little is left to do. instcombine stays out: it is slow, and it narrows masks to
-/// vectors of bits, which most processors have no registers for.
-constexpr const char* kPasses = "mem2reg,early-cse,simplifycfg,loop-mssa(licm),early-cse<memssa>,adce";
+/// vectors of bits, which most processors have no registers for. sink moves a vector of indices to the rare path that
+/// needs it.
+constexpr const char* kPasses = "mem2reg,early-cse,simplifycfg,loop-mssa(licm),early-cse<memssa>,adce,sink";
 
 /// Allocating registers well takes time that grows with the square of the basic blocks, and of the length of each. Past
 /// these it takes longer than it is likely to save.

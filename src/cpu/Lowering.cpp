@@ -131,6 +131,7 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::opti
   patterns.emplace(*function, lanes, addressing, maxBlocks);
   fullGangs = planFullGangs(*function, *patterns);
   program = splitAtBarriers(*function, streams.columnWalks);
+  commonWork = findCommonWork(*function, lanes, program, *patterns, accessGroups);
   if (areIndependent(*this)) {
     mostBlocksTogether = blocksToRunTogether(*this);
     if (lanes > hostTarget().floatLanes() && threads % lanes == 0 && program.phases.size() == 1) guard = guardOf(*this);

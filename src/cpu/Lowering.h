@@ -3,6 +3,7 @@
 
 #include "cpu/AccessGroups.h"
 #include "cpu/Addressing.h"
+#include "cpu/CommonWork.h"
 #include "cpu/FullGangs.h"
 #include "cpu/LanePatterns.h"
 #include "cpu/Sharing.h"
@@ -43,6 +44,7 @@ struct LoweredKernel {
   Streams streams;
   FullGangs fullGangs;
   BlockProgram program;
+  CommonWork commonWork;
   /// How many neighbours along x may run as one block, row by row, so that memory is read in long runs.
   unsigned mostBlocksTogether = 1;
   /// A branch with no effect before it and nothing after it. A gang that is split by it starts again as several of one

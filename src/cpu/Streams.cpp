@@ -156,7 +156,10 @@ class Planner {
     } else if (!toNextBlock->is(0) && !loop) {
       add({&access, toNextBlock, bytes}, kStepsOfABlock);
     } else if (!toNextBlock->is(0)) {
-      addPass({track.first, tracksIn_[{loop, track.first}]++}, {&access, toNextBlock, bytes});
+      // A block whose warps have a row each takes long enough by itself.
+      bool hasManyRows = moves && std::abs(step->asInteger()) < row_ * stride;
+      addPass({track.first, tracksIn_[{loop, track.first}]++}, {&access, toNextBlock, bytes},
+              hasManyRows ? 1 : kStepsOfABlock);
     }
   }
 
@@ -172,7 +175,7 @@ class Planner {
           return std::pair(-linesOf[loop], costOf(*loop));
         });
         ++linesOf[innermostLoop(*chosen.access)];
-        add({chosen.access, chosen.step, kCacheLine, offset}, 1);
+        add({chosen.access, chosen.step, kCacheLine, offset}, row->blocksAhead);
       }
     }
     return std::move(streams_);
@@ -189,6 +192,7 @@ class Planner {
   using RowKey = std::pair<const Value*, unsigned>;
   struct Row {
     RowKey key;
+    int64_t blocksAhead;
     std::vector<Stream> passes;
   };
 
@@ -203,9 +207,9 @@ class Planner {
     streams_.prefetches[at.ptrAdd(ahead, at.integer(Type::I64, stream.offset), 1)->op()] = stream.bytes;
   }
 
-  void addPass(RowKey key, const Stream& pass) {
+  void addPass(RowKey key, const Stream& pass, int64_t blocksAhead) {
     auto row = std::ranges::find(rows_, key, &Row::key);
-    (row != rows_.end() ? *row : rows_.emplace_back(Row{key})).passes.push_back(pass);
+    (row != rows_.end() ? *row : rows_.emplace_back(Row{key, blocksAhead})).passes.push_back(pass);
   }
 
   unsigned lanes_, row_;

@@ -372,6 +372,61 @@ std::vector<Case> blockCases() {
         %pq = mul %p, %q : i32
         %r = add %pq, %left : i32
         store %mine, %r)"},
+      {"WorkThatIsTheSameInEveryGang", R"(
+        %strides = tape : tape
+        %halfCommon = tape : tape
+        %lane = and %tx, 3:i32 : i32
+        %ofLane = ptr_add %s, %lane scale=4 : ptr
+        %first = load %ofLane : i32
+        barrier
+        %rounds, %last, %own = loop true, 0:i32, 16:i32, %first : i32, i32, i32 (%round, %k, %sum) {
+          %low = slt %t, %k : bool
+          %beyond = add %t, %k : i32
+          %partner = urem %beyond, 7:i32 : i32
+          %there = ptr_add %s, %partner scale=4 : ptr
+          %other = if %low : i32 {
+            %found = load %there : i32
+            yield %found
+          } else {
+            yield %k
+          }
+          barrier
+          if %low {
+            store %cell, %other
+          }
+          barrier
+          push %strides, %k, %first
+          push %halfCommon, %k
+          %grown = add %sum, %other : i32
+          %next = ashr %k, 1:i32 : i32
+          %later = add %round, 1:i32 : i32
+          %again = slt 1:i32, %next : bool
+          yield %again, %later, %next, %grown
+        }
+        %left, %total = loop true, %rounds, %own : i32, i32 (%count, %u) {
+          %stride, %kept = pop %strides : i32, i32
+          %isOdd = trunc %block : bool
+          %w = if %isOdd : i32 {
+            barrier
+            %head = load %s : i32
+            yield %head
+          } else {
+            yield %u
+          }
+          %scaled = mul %u, %stride : i32
+          %shifted = add %scaled, %kept : i32
+          %mixed = xor %shifted, %w : i32
+          %fewer = sub %count, 1:i32 : i32
+          %more = slt 0:i32, %fewer : bool
+          yield %more, %fewer, %mixed
+        }
+        %any = slt -1:i32, %v : bool
+        if %any {
+          %top = pop %halfCommon : i32
+          %a = mul %top, %last : i32
+          %r = add %a, %total : i32
+          store %mine, %r
+        })"},
       {"ButterflySums", butterfly("v", "a") + R"(
         store %mine, %a
         %some = slt 30:i32, %v : bool

@@ -214,6 +214,48 @@ TEST(Streams, SeeWhenEachThreadHasARowOfItsOwn) {
   EXPECT_FALSE(walksRows("%block"));
 }
 
+TEST(Streams, FindTheNextRowsOfWarps) {
+  LoweredKernel kernel = lower(R"(%warp = sdiv %i, 32:i32 : i32
+                                  %lane = and %t, 31:i32 : i32
+                                  %start = mul %warp, %n : i32
+                                  %end = loop true, %lane : i32 (%k) {
+                                    %index = add %start, %k : i32
+                                    %at = ptr_add %y, %index scale=4 : ptr
+                                    store %at, %k
+                                    %next = add %k, 32:i32 : i32
+                                    %again = slt %next, %n : bool
+                                    yield %again, %next
+                                  })");
+  ASSERT_FALSE(kernel.streams.prefetches.empty());
+  const Op& ahead = *kernel.streams.prefetches.begin()->first->operand(0)->op();
+  EXPECT_FALSE(ahead.operand(1)->isConstant()) << "the step is that of a block, which depends on %n";
+}
+
+TEST(CommonWork, IsWhatFollowsFromTheLaneAndFromMemoryAsABarrierLeftIt) {
+  LoweredKernel kernel = lower(R"(%s = shared 512:i64, 0:i64 : ptr
+                                  %lane = and %tx, 7:i32 : i32
+                                  %wide = and %tx, 63:i32 : i32
+                                  %ofLane = ptr_add %s, %lane scale=4 : ptr
+                                  barrier
+                                  %early = load %ofLane : i32
+                                  %mixed = add %early, %wide : i32
+                                  store %mine, %mixed
+                                  %late = load %ofLane : i32
+                                  %end, %total = loop true, 64:i32, %late : i32, i32 (%k, %sum) {
+                                    barrier
+                                    %next = ashr %k, 1:i32 : i32
+                                    %grown = add %sum, %next : i32
+                                    %again = slt 0:i32, %next : bool
+                                    yield %again, %next, %grown
+                                  }
+                                  store %mine, %total)");
+  for (std::string_view name : {"early", "next"})
+    EXPECT_TRUE(kernel.commonWork.ops.contains(valueNamed(*kernel.function, name)->op())) << name;
+  for (std::string_view name : {"mixed", "late", "grown"})
+    EXPECT_FALSE(kernel.commonWork.ops.contains(valueNamed(*kernel.function, name)->op())) << name;
+  EXPECT_EQ(kernel.commonWork.controls.size(), 1U);
+}
+
 std::vector<Opcode> endsOf(const Phases& phases) {
   std::vector<Opcode> ends(phases.size());
   std::ranges::transform(phases, ends.begin(), [](const Phase& phase) { return phase.end->opcode(); });
