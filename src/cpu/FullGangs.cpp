@@ -35,7 +35,10 @@ bool isEdge(const Value* condition, const LanePatterns& patterns, unsigned depth
   if (!op || depth == 0) return false;
   if (op->is(Opcode::And) || op->is(Opcode::Or) || op->is(Opcode::Not))
     return std::ranges::all_of(op->operands(), [&](const Value* part) { return isEdge(part, patterns, depth - 1); });
-  auto isRegular = [&](const Value* value) { return patterns.of(value).kind != LanePattern::Kind::Varying; };
+  auto isRegular = [&](const Value* value) {
+    bool isTripCount = std::ranges::count(value->users(), Opcode::InStepMax, &Op::opcode) != 0;
+    return isTripCount || patterns.of(value).kind != LanePattern::Kind::Varying;
+  };
   return op->info().shape == Shape::IntCompare && std::ranges::all_of(op->operands(), isRegular);
 }
 

@@ -18,7 +18,7 @@ namespace {
 
 constexpr unsigned kDeepestAddress = 12;
 /// How far to look ahead. Rows often compete for the same few places in the cache, so further is not better.
-constexpr int64_t kStepsOfAGang = 4, kStepsOfABlock = 2, kLeastBytes = 1024;
+constexpr int64_t kStepsOfAGang = 4, kStepsOfABlock = 2, kLeastBytes = 4096;
 /// Below this cost, keeping the carried values in memory would outweigh the rest of a loop's body.
 constexpr unsigned kCheapestColumnWalk = 24;
 /// In elements: any fewer share a cache line with the next row.
