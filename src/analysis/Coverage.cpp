@@ -16,12 +16,6 @@ using Interval = LaunchBounds::Interval;
 
 namespace {
 
-std::unordered_set<const Value*> guardedAt(const Region& place) {
-  std::unordered_set<const Value*> guarded;
-  for (const Guard& guard : guardsAround(place)) guarded.insert(guard.value);
-  return guarded;
-}
-
 /// Takes the constant terms out of a form, and returns their sum.
 int64_t takeOffset(LinearForm& form) {
   int64_t offset = 0;

@@ -59,6 +59,12 @@ std::vector<Guard> guardsAround(const Region& place) {
   return guards;
 }
 
+std::unordered_set<const Value*> guardedAt(const Region& place) {
+  std::unordered_set<const Value*> guarded;
+  for (const Guard& guard : guardsAround(place)) guarded.insert(guard.value);
+  return guarded;
+}
+
 LaunchBounds::LaunchBounds(Op& launch, const Linearizer& linearizer)
     : launch_(launch),
       linearizer_(linearizer),

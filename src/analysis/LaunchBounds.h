@@ -19,6 +19,8 @@ struct Guard {
 
 /// Each comparison gives a guard for both its sides.
 std::vector<Guard> guardsAround(const ir::Region& place);
+/// The values that those guards limit.
+std::unordered_set<const ir::Value*> guardedAt(const ir::Region& place);
 
 /// Emits host code, in front of a launch, that bounds the kernel's integers for the arguments at hand. It computes in
 /// double precision, which does not wrap. Every bound is valid only if `assumptions()` is true.

@@ -78,8 +78,7 @@ std::vector<Position> positionsOf(const std::vector<LinearForm>& forms, int64_t 
 
 std::unordered_set<const Value*> guardedValues(const std::vector<Op*>& accesses) {
   std::unordered_set<const Value*> guarded;
-  for (const Op* access : accesses)
-    for (const Guard& guard : guardsAround(access->parent())) guarded.insert(guard.value);
+  for (const Op* access : accesses) guarded.merge(guardedAt(access->parent()));
   return guarded;
 }
 

@@ -24,7 +24,8 @@ using Monomial = std::vector<size_t>;
 using Polynomial = std::map<Monomial, uint32_t>;
 
 void addTo(Polynomial& sum, const Monomial& term, uint32_t coefficient) {
-  if ((sum[term] += coefficient) == 0) sum.erase(term);
+  sum[term] += coefficient;
+  if (sum[term] == 0) sum.erase(term);
 }
 
 Polynomial combined(Polynomial a, const Polynomial& b, uint32_t factor) {

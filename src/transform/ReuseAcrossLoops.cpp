@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_set>
 
 #include "analysis/Loops.h"
 #include "analysis/Origins.h"
@@ -27,8 +28,8 @@ constexpr unsigned kCheapestKept = 14, kMostComparisons = 200;
 /// Tells whether two values are equal in the iterations of two loops that have the same number.
 class Comparison {
  public:
-  Comparison(Op& first, Op& second, const std::function<bool(const Op&)>& isConstantLoad)
-      : first_(*analysis::limitOf(first)), second_(*analysis::limitOf(second)), isConstantLoad_(isConstantLoad) {}
+  Comparison(Op& first, Op& second, const std::unordered_set<const Op*>& constantLoads)
+      : first_(*analysis::limitOf(first)), second_(*analysis::limitOf(second)), constantLoads_(constantLoads) {}
 
   /// Whether a thread that runs an iteration of the second loop has just run that of the first.
   bool areInStep() {
@@ -47,7 +48,8 @@ class Comparison {
     const Op *x = a->op(), *y = b->op();
     if (!x || !y || x->opcode() != y->opcode() || a->type() != b->type() || ++comparisons_ > kMostComparisons)
       return false;
-    return (x->isPure() || (isConstantLoad_(*x) && isConstantLoad_(*y))) && meaningOf(*x) == meaningOf(*y) &&
+    return (x->isPure() || (constantLoads_.contains(x) && constantLoads_.contains(y))) &&
+           meaningOf(*x) == meaningOf(*y) &&
            std::ranges::equal(x->operands(), y->operands(), [&](Value* u, Value* v) { return areEqual(u, v); });
   }
 
@@ -69,7 +71,7 @@ class Comparison {
   }
 
   analysis::LoopLimit first_, second_;
-  const std::function<bool(const Op&)>& isConstantLoad_;
+  const std::unordered_set<const Op*>& constantLoads_;
   unsigned comparisons_ = 0;
 };
 
@@ -97,7 +99,7 @@ class Reuser {
   bool repeats(Op& earlier, Op& later) const {
     Op &first = *earlier.parentOp(), &second = *later.parentOp();
     if (!first.is(Loop) || !second.is(Loop)) return false;
-    Comparison comparison(first, second, isConstantLoad_);
+    Comparison comparison(first, second, constantLoads_);
     return comparison.areInStep() && comparison.areEqual(earlier.result(), later.result());
   }
 
@@ -143,14 +145,13 @@ class Reuser {
     auto isBeyond = [&](const Op* user) { return &user->parent() == &beyond; };
     std::vector<Op*> ops = loop.region().ops();
     for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
-      if (!((*op)->isPure() || isConstantLoad_(**op)) || (*op)->result()->isUnused()) continue;
+      if (!((*op)->isPure() || constantLoads_.contains(*op)) || (*op)->result()->isUnused()) continue;
       if (std::ranges::all_of((*op)->result()->users(), isBeyond)) (*op)->moveBefore(beyond.front());
     }
   }
 
   Function& kernel_;
-  std::unordered_set<const Op*> constantLoads_;
-  std::function<bool(const Op&)> isConstantLoad_ = [this](const Op& op) { return constantLoads_.contains(&op); };
+  std::unordered_set<const Op*> constantLoads_;  ///< From memory that the kernel never writes.
   std::map<const Op*, Value*> iterations_, arrays_;
 };
 
