@@ -25,7 +25,6 @@
 #include "transform/DeadCode.h"
 #include "transform/DropSurrogates.h"
 #include "transform/ExpandAtomics.h"
-#include "transform/FactorAdjoints.h"
 #include "transform/HastyProducts.h"
 #include "transform/MergeShared.h"
 #include "transform/Narrow.h"
@@ -150,7 +149,6 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
         if (request.isForCheckpoints) run("bound-tapes", transform::boundTapes, launch, checkpoints);
         // What is left shows which buffers the host must find again.
         run("simplify", transform::simplify, launch);
-        run("factor-adjoints", transform::factorAdjoints, launch);
         run("gather-stencils", transform::gatherStencils, launch);
       });
   if (derivative.recording) finishDerivative(*derivative.recording);

@@ -1,4 +1,4 @@
-"""What jvp and vjp mean, on kernels whose derivatives are exact in float32."""
+"""What jvp and vjp mean, on kernels whose derivatives are known in closed form."""
 
 import gc
 
@@ -187,3 +187,17 @@ def test_a_cotangent_must_be_of_an_output_and_of_its_shape():
     with raises(uw.ArgumentError, "the cotangent of 'y' must have the argument's shape, (2, 3)"):
         pullback({"y": zeros(3, 2)})
     assert pullback({"y": zeros(6)})["x"].shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "v", "slope"),
+    [
+        ("rsqrtf(v) * rsqrtf(v) * rsqrtf(v) * v", 1e-16, -5e23),
+        ("logf(expf(v * v) + v * v * v)", 9.3, 18.6),
+        ("logf(v * expf(v))", 84.28, 1 + 1 / 84.28),
+    ],
+)
+def test_an_adjoint_keeps_large_partials_in_range(formula, v, slope, backend):
+    source = f"__global__ void k(const float* x, float* y) {{ float v = *x; *y = {formula}; }}"
+    pullback = uw.vjp(uw.compile(source, backend=backend).k[1, 1], (floats(v), floats(0)), wrt=["x"])
+    assert pullback({"y": floats(1)})["x"][0] == pytest.approx(slope, rel=1e-5)
