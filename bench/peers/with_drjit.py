@@ -14,8 +14,7 @@ def diffusion(image, width, height, steps, rate):
     x, y = i % width, i // width
     neighbours = (-1, x > 0), (1, x < width - 1), (-width, y > 0), (width, y < height - 1)
     for _ in range(steps):
-        # Within one direction no two threads read the same pixel, so the adjoint needs no atomics.
-        near = [(dr.gather(Float, image, i + by, mask, dr.ReduceMode.NoConflicts), mask) for by, mask in neighbours]
+        near = [(dr.gather(Float, image, i + by, mask), mask) for by, mask in neighbours]
         image = image + rate * sum(dr.select(mask, flux(value - image), 0) for value, mask in near)
         dr.eval(image)
     return image
@@ -35,9 +34,9 @@ def layer_norm(x, gamma, beta, cols, eps):
 @dr.syntax
 def nbody(position, mass, n, softening):
     total, i, j = dr.zeros(Array3f, n), dr.arange(UInt, n), dr.zeros(UInt, n)
+    own = dr.gather(Array3f, position, i)
     while dr.hint(j < n, max_iterations=-1, exclude=[position, mass]):
-        # The gradient is wrong if a body's own position is gathered before the loop.
-        d = dr.gather(Array3f, position, j) - dr.gather(Array3f, position, i, mode=dr.ReduceMode.NoConflicts)
+        d = dr.gather(Array3f, position, j) - own
         inverse = dr.rsqrt(dr.squared_norm(d) + softening)
         total += dr.gather(Float, mass, j) * inverse * inverse * inverse * d
         j += 1
