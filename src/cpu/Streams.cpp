@@ -142,6 +142,8 @@ class Planner {
   void plan(Op& access, int64_t stride) {
     const Op* loop = innermostLoop(access);
     Track track = trackOf(access.operand(0));
+    // Outside loops the tracks of one object are mostly the neighbours of a stencil, which one prefetch serves.
+    if (!loop) track.second = nullptr;
     if (!seen_.emplace(loop, track).second) return;
     Value *step = loop ? stepOf(access, loop) : nullptr, *toNextBlock = stepOf(access, nullptr);
     bool moves = step && !step->is(0);
