@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "analysis/Stencils.h"
+#include "transform/gather/Regroup.h"
 
 namespace unweave::transform::gather {
 
@@ -89,7 +90,8 @@ class GatheringEmitter {
       }
       return sums;
     });
-    for (size_t i = 0; i < homes_.size(); ++i) addToHome(at, homes_[i], sums[2 * i], sums[2 * i + 1]);
+    for (size_t i = 0; i < homes_.size(); ++i)
+      addToHome(at, homes_[i], addBeforeMultiplying(at, sums[2 * i]), sums[2 * i + 1]);
   }
 
   static void addToHome(const Builder& at, const Home& home, Value* sum, Value* hasTerm) {
