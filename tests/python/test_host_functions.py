@@ -310,6 +310,15 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("runner", ["cpu", "interpreter", "check"])
 def test_ctrl_c_stops_a_run_and_leaves_the_process_usable(runner):
     entry, y = load("cpu" if runner == "check" else runner).long_run, np.zeros(1)
