@@ -132,8 +132,13 @@ bool Linearizer::isInvariant(const Value* value) const {
 LinearForm Linearizer::expand(Value* value) const { return Expansion(*this).of(value); }
 
 std::optional<Division> divisionOf(const Value* value, const Linearizer& linearizer) {
+  std::optional<Division> division = divisionOf(value);
+  return division && linearizer.isInvariant(division->divisor) ? division : std::nullopt;
+}
+
+std::optional<Division> divisionOf(const Value* value) {
   const Op* op = value->op();
-  if (!op || op->info().shape != Shape::IntBinary || !linearizer.isInvariant(op->operand(1))) return std::nullopt;
+  if (!op || op->info().shape != Shape::IntBinary) return std::nullopt;
   Value *x = op->operand(0), *y = op->operand(1);
   auto constant = [&](Bits bits) { return op->function().constant(y->type(), bits); };
   switch (op->opcode()) {

@@ -53,12 +53,14 @@ class Linearizer {
   std::unordered_set<const ir::Value*> invariant_;
 };
 
-/// A quotient or a remainder by an invariant. Shifts and masks count, with their power of two.
+/// A quotient or a remainder. Shifts and masks count, with their power of two.
 struct Division {
   ir::Value* dividend;
   ir::Value* divisor;
   bool isRemainder;
 };
+std::optional<Division> divisionOf(const ir::Value* value);
+/// The same, if it is by an invariant.
 std::optional<Division> divisionOf(const ir::Value* value, const Linearizer& linearizer);
 
 }  // namespace unweave::analysis

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "analysis/LinearForm.h"
 #include "analysis/Loops.h"
 #include "ir/Evaluate.h"
 
@@ -59,14 +60,7 @@ class StepFinder {
       case Opcode::Trunc:
       case Opcode::ZExt:
       case Opcode::SExt: return step(0);
-      case Opcode::SDiv:
-      case Opcode::UDiv:
-      case Opcode::LShr:
-      case Opcode::AShr:
-      case Opcode::SRem:
-      case Opcode::URem:
-      case Opcode::And: return stepOfPart(*op, step(0));
-      default: return nullptr;
+      default: return stepOfPart(value, depth);
     }
   }
 
@@ -84,13 +78,14 @@ class StepFinder {
   }
 
  private:
-  /// Of a quotient or a remainder, whose dividend takes this step.
-  Value* stepOfPart(const Op& op, const Value* step) const {
-    if (!step || !step->isConstant() || !op.operand(1)->isConstant()) return nullptr;
-    bool isShift = op.is(Opcode::LShr) || op.is(Opcode::AShr);
-    Bits right = op.operand(1)->bits(), divisor = isShift ? Bits{1} << right % 64 : right + op.is(Opcode::And);
-    if (divisor == 0 || step->bits() % divisor != 0) return nullptr;
-    return number(isShift || op.is(Opcode::SDiv) || op.is(Opcode::UDiv) ? step->bits() / divisor : 0);
+  /// Of a quotient or a remainder, if the dividend moves by whole multiples of the divisor.
+  Value* stepOfPart(const Value* value, unsigned depth) const {
+    auto division = analysis::divisionOf(value);
+    if (!division || !division->divisor->isConstant() || division->divisor->is(0)) return nullptr;
+    const Value* step = stepOf(division->dividend, depth - 1);
+    Bits divisor = division->divisor->bits();
+    if (!step || !step->isConstant() || step->bits() % divisor != 0) return nullptr;
+    return number(division->isRemainder ? 0 : step->bits() / divisor);
   }
 
   Value* factor(Value* value) const {

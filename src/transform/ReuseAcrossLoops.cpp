@@ -12,6 +12,7 @@
 #include "analysis/Origins.h"
 #include "analysis/Uniformity.h"
 #include "transform/Export.h"
+#include "transform/Simplify.h"
 
 namespace unweave::transform {
 
@@ -46,19 +47,12 @@ class Comparison {
   bool areEqual(const Value* a, const Value* b) {
     if (a == b || (a == first_.counter.carried.argument() && b == second_.counter.carried.argument())) return true;
     const Op *x = a->op(), *y = b->op();
-    if (!x || !y || x->opcode() != y->opcode() || a->type() != b->type() || ++comparisons_ > kMostComparisons)
-      return false;
-    return (x->isPure() || (constantLoads_.contains(x) && constantLoads_.contains(y))) &&
-           meaningOf(*x) == meaningOf(*y) &&
+    return isRepeatable(x) && isRepeatable(y) && areSameOperation(*x, *y) && ++comparisons_ <= kMostComparisons &&
            std::ranges::equal(x->operands(), y->operands(), [&](Value* u, Value* v) { return areEqual(u, v); });
   }
 
  private:
-  static Attributes meaningOf(const Op& op) {
-    Attributes attributes = op.attributes;
-    attributes.flags &= ~(flag::NoSignedWrap | flag::Recomputed);
-    return attributes;
-  }
+  bool isRepeatable(const Op* op) const { return op && (op->isPure() || constantLoads_.contains(op)); }
 
   /// `first` comes earlier in the text. It may stand in a branch of its own if `second` is guarded alike.
   bool isEnteredBefore(const Op& first, const Op& second) {

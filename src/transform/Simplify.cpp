@@ -33,10 +33,7 @@ struct HashComputation {
 
 struct SameComputation {
   bool operator()(const Op* a, const Op* b) const {
-    if (a->opcode() != b->opcode() || a->result()->type() != b->result()->type()) return false;
-    Attributes attributes = a->attributes;
-    attributes.flags = (attributes.flags & ~kDroppableFlags) | (b->attributes.flags & kDroppableFlags);
-    return attributes == b->attributes &&
+    return areSameOperation(*a, *b) &&
            (a->operands() == b->operands() ||
             (a->has(trait::Commutative) && a->operand(0) == b->operand(1) && a->operand(1) == b->operand(0)));
   }
@@ -129,6 +126,13 @@ class ExpressionSimplifier {
 };
 
 }  // namespace
+
+bool areSameOperation(const Op& a, const Op& b) {
+  if (a.opcode() != b.opcode() || a.result()->type() != b.result()->type()) return false;
+  Attributes attributes = a.attributes;
+  attributes.flags = (attributes.flags & ~kDroppableFlags) | (b.attributes.flags & kDroppableFlags);
+  return attributes == b.attributes;
+}
 
 void simplify(Function& function) {
   for (unsigned round = 0; round < kMostRounds; ++round) {

@@ -8,4 +8,7 @@ namespace unweave::transform {
 /// simplified in another context still takes the same branches.
 void simplify(ir::Function& function);
 
+/// Whether two operations with one result each are the same function of their operands.
+bool areSameOperation(const ir::Op& a, const ir::Op& b);
+
 }  // namespace unweave::transform
