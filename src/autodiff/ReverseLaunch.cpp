@@ -52,7 +52,11 @@ class BackwardBuilder {
     if (readsBack) context_.readBack = storesOfStates(launch_, origins_);
     const Region& kernel = launch_.region();
     accesses_ = collect(kernel, [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
-    walk(kernel, [&](const Op& op) { context_.primalOps.insert(&op); });
+    walk(kernel, [&](Op& op) {
+      context_.primalOps.insert(&op);
+      // Lanes that have returned come back for the sweep.
+      op.attributes.flags &= ~flag::Awaits;
+    });
     for (size_t i = 0; i < derivatives_.size(); ++i)
       if (Value* buffer = function_.parameter(i); shadows_.isShadowed(buffer)) shadows_.set(buffer, shadowOf(buffer));
     Parameters toClear;

@@ -78,6 +78,9 @@ Values lowerPrint(const CallBase& call, Lowering& lowering, const Builder& build
 
 Values lowerBuiltin(const CallBase& call, Builtin builtin, Lowering& lowering, const Builder& builder) {
   ir::Attributes attributes{.flags = builtin.flags};
+  bool takesMask = ir::infoOf(builtin.opcode).shape == ir::Shape::Shuffle || builtin.opcode == Opcode::Ballot ||
+                   builtin.opcode == Opcode::WarpBarrier;
+  if (takesMask) attributes.flags |= ir::flag::Awaits;
   size_t count = call.arg_size();
   switch (builtin.opcode) {
     case Opcode::Print: return lowerPrint(call, lowering, builder);

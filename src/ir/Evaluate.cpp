@@ -151,6 +151,7 @@ Bits special(const Op& op, std::span<const Bits> operands) {
     case PtrAdd:
       return operands[0] + static_cast<Bits>(asSigned(operands[1], op.operand(1)->type())) * op.attributes.scale;
     case Surrogate:
+    case DefinedIf:
     case Restrict:
     case Specialize: return operands[0];
     case Separable: return separable(operands);

@@ -85,14 +85,17 @@ constexpr Set NoSignedWrap = 1 << 0;  ///< Where the result is used, signed arit
 constexpr Set Contract = 1 << 1;      ///< This sum or product may become part of a fused multiply-add.
 constexpr Set Approximate = 1 << 2;   ///< The source used a fast intrinsic, such as __expf.
 constexpr Set Volatile = 1 << 3;
-constexpr Set Zeroed = 1 << 4;      ///< This `local` or `alloc` starts as zeros.
-constexpr Set Transposed = 1 << 5;  ///< See the shuffles.
-constexpr Set Recomputed = 1 << 6;  ///< A reverse sweep computes this again instead of taping it.
-constexpr Set Gradient = 1 << 7;    ///< This store or atomic adds to a gradient.
-constexpr Set Summed = 1 << 8;      ///< What it adds was first summed in a register, over a loop.
-constexpr Set Evaluated = 1 << 9;   ///< This loop of a kernel is to run from the host.
-constexpr Set OnHost = 1 << 10;     ///< No kernel touches this `alloc`, or the memory of this access by the host.
-constexpr Set Shadow = 1 << 11;     ///< This access is to halves that hold derivatives.
+constexpr Set Zeroed = 1 << 4;       ///< This `local` or `alloc` starts as zeros.
+constexpr Set Transposed = 1 << 5;   ///< See the shuffles.
+constexpr Set Recomputed = 1 << 6;   ///< A reverse sweep computes this again instead of taping it.
+constexpr Set Gradient = 1 << 7;     ///< This store or atomic adds to a gradient.
+constexpr Set Summed = 1 << 8;       ///< What it adds was first summed in a register, over a loop.
+constexpr Set Evaluated = 1 << 9;    ///< This loop of a kernel is to run from the host.
+constexpr Set OnHost = 1 << 10;      ///< No kernel touches this `alloc`, or the memory of this access by the host.
+constexpr Set Shadow = 1 << 11;      ///< This access is to halves that hold derivatives.
+constexpr Set BlockScope = 1 << 12;  ///< The source promises this atomic or fence only to the threads of its block.
+constexpr Set MeanSlope = 1 << 13;   ///< At a tie, this kink takes the mean of its two slopes.
+constexpr Set Awaits = 1 << 14;      ///< This collective of the source waits for every living lane that its mask names.
 }  // namespace flag
 
 /// What an operation knows at compile time. Ops.def says which operation uses which.

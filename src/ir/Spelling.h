@@ -8,10 +8,11 @@
 namespace unweave::ir {
 
 inline constexpr std::pair<std::string_view, flag::Set> kFlagNames[] = {
-    {"nsw", flag::NoSignedWrap},      {"contract", flag::Contract}, {"approx", flag::Approximate},
-    {"volatile", flag::Volatile},     {"zeroed", flag::Zeroed},     {"transposed", flag::Transposed},
-    {"recomputed", flag::Recomputed}, {"gradient", flag::Gradient}, {"summed", flag::Summed},
-    {"evaluated", flag::Evaluated},   {"on_host", flag::OnHost},    {"shadow", flag::Shadow},
+    {"nsw", flag::NoSignedWrap},       {"contract", flag::Contract},    {"approx", flag::Approximate},
+    {"volatile", flag::Volatile},      {"zeroed", flag::Zeroed},        {"transposed", flag::Transposed},
+    {"recomputed", flag::Recomputed},  {"gradient", flag::Gradient},    {"summed", flag::Summed},
+    {"evaluated", flag::Evaluated},    {"on_host", flag::OnHost},       {"shadow", flag::Shadow},
+    {"block_scope", flag::BlockScope}, {"mean_slope", flag::MeanSlope}, {"awaits", flag::Awaits},
 };
 
 inline constexpr std::pair<std::string_view, int64_t Attributes::*> kNumberNames[] = {

@@ -83,6 +83,7 @@ bool isWellTypedSpecial(const Op& op, const Typing& types) {
   switch (op.opcode()) {
     case Opcode::Select: return second != Tape && types.is({Bool, second, second}, {second});
     case Opcode::Surrogate: return (isInteger(first) || isFloat(first)) && types.is({first, first}, {first});
+    case Opcode::DefinedIf: return isStorable(first) && types.is({first, Bool}, {first});
     case Opcode::PtrAdd: return types.is({Ptr, I32}, {Ptr}) || types.is({Ptr, I64}, {Ptr});
     case Opcode::ThreadIdx:
     case Opcode::BlockIdx:

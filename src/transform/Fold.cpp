@@ -173,6 +173,7 @@ Value* fold(Op& op) {
     case Not: return foldNot(at, x);
     case FNeg: return operandOf(x, FNeg);
     case Select: return foldSelect(at, x, op.operand(1), y);
+    case DefinedIf: return x;
     case PtrAdd: return foldPtrAdd(op);
     default: return nullptr;
   }
