@@ -148,6 +148,32 @@ def test_a_flat_index_with_rows_of_any_length(width):
         expect_finite_differences(run[shape], args | {"w": w}, ["u"])
 
 
+@pytest.mark.parametrize(
+    ("band", "expected"),
+    [
+        ("x % period", lambda i, w, period: i % w % period),
+        ("x / period", lambda i, w, period: i % w // period),
+        ("i % period % w", lambda i, w, period: i % period % w),
+        ("x % (2 * w)", lambda i, w, period: i % w),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_remainder_is_divided_again(band, expected):
+    run = only_kernel(
+        f"""__global__ void k(const double* u, double* out, int w, int n, int period) {{
+  int i = blockIdx.x * blockDim.x + threadIdx.x, x = i % w;
+  if (i < n) out[i] = (1 + {band}) * (u[x > 0 ? i - 1 : i] - 3 * u[x < w - 1 ? i + 1 : i]);
+}}""",
+        "interpreter",
+    )
+    w, i = 18, np.arange(108)
+    for period in (2 * w, 3 * w, w, 7):
+        args = {"u": np.ones(i.size), "out": np.zeros(i.size), "w": w, "n": i.size, "period": period}
+        weight = 1 + expected(i, w, period)
+        want = np.bincount(i - (i % w > 0), weight, i.size) - 3 * np.bincount(i + (i % w < w - 1), weight, i.size)
+        np.testing.assert_array_equal(uw.vjp(run[4, 32], args, ["u"])({"out": np.ones(i.size)})["u"], want)
+
+
 @cache
 def diffusion():
     return uw.load(Path(__file__).parents[2] / "bench" / "diffusion.cu")["diffusion"]

@@ -26,6 +26,16 @@ constexpr int64_t kShortestRow = 16, kTallestGrid = 65535;
 
 Expr divideUp(Expr dividend, Expr divisor) { return (dividend + divisor - 1) / divisor; }
 
+/// Strides are put in this order, and the host checks that each one divides the next.
+bool isFiner(const Polynomial& stride, const Polynomial& other) {
+  auto rank = [](const Polynomial& polynomial) {
+    std::pair<size_t, int64_t> highest;
+    for (const auto& [monomial, factor] : polynomial.terms()) highest = std::max(highest, {monomial.size(), factor});
+    return highest;
+  };
+  return rank(stride) < rank(other);
+}
+
 class Unflattener {
  public:
   Unflattener(Op& launch, const Axis& axis)
@@ -75,6 +85,9 @@ class Unflattener {
     bool splitsSize = whole->high != kBeyond && !strides_[whole->high].polynomial.asConstant();
     if (division->divisor->isConstant() && (division->divisor->asInteger() < kShortestRow || splitsSize))
       return std::nullopt;
+    // A cut must fall inside the run. Of i % w, the remainder by a multiple of w is not that of i.
+    if (whole->high != kBeyond && !isFiner(multipleOf(whole->low, division->divisor), strides_[whole->high].polynomial))
+      return std::nullopt;
     size_t cut = strideAt(whole->low, division->divisor);
     if (cut == kBeyond) return std::nullopt;
     if (division->isRemainder) return Run{whole->low, cut};
@@ -92,10 +105,14 @@ class Unflattener {
     return std::nullopt;
   }
 
+  Polynomial multipleOf(size_t unit, const Value* divisor) {
+    return strides_[unit].polynomial * forms_.of(divisor).polynomial;
+  }
+
   /// The number of the stride that is `divisor` times another, or kBeyond if there are too many. Only the host can be
   /// sure that two are equal.
   size_t strideAt(size_t unit, Value* divisor) {
-    Polynomial polynomial = strides_[unit].polynomial * forms_.of(divisor).polynomial;
+    Polynomial polynomial = multipleOf(unit, divisor);
     size_t index = std::ranges::find(strides_, polynomial, &Stride::polynomial) - strides_.begin();
     if (index == kBeyond) return index;
     Expr product = sizeOf(divisor);
@@ -118,13 +135,7 @@ class Unflattener {
 
   /// Puts the finer of two strides first. Returns whether every run then ascends.
   bool orderStrides() {
-    auto rank = [&](size_t index) {
-      std::pair<size_t, int64_t> highest;
-      for (const auto& [monomial, factor] : strides_[index].polynomial.terms())
-        highest = std::max(highest, {monomial.size(), factor});
-      return highest;
-    };
-    if (strides_.size() == 3 && rank(2) < rank(1)) {
+    if (strides_.size() == 3 && isFiner(strides_[2].polynomial, strides_[1].polynomial)) {
       std::swap(strides_[1], strides_[2]);
       for (auto& [value, run] : runs_)
         for (size_t* index : {&run.low, &run.high}) *index = std::array{0, 2, 1, 3}[*index];
