@@ -1,1 +1,1 @@
-unweave_component(analysis LINKS unweave_ir)
+unweave_component(analysis LINKS unweave_ir TEST_LINKS unweave_transform)

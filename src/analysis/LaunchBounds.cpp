@@ -196,6 +196,7 @@ Interval LaunchBounds::ofSum(const LinearForm& form, const Region& place) {
     Expr a = digit.low.apply(Opcode::ZeroWinsMul, scale), b = digit.high.apply(Opcode::ZeroWinsMul, scale);
     sum = {sum.low + min(a, b), sum.high + max(a, b)};
   }
+  if (form.base) assumeWithin(sum, Type::I64);  // an address wraps too
   return sum;
 }
 

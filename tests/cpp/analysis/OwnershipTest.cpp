@@ -130,6 +130,18 @@ TEST(Ownership, ANarrowIndexWraps) {
   EXPECT_EQ(verdict(narrow, 0, {.blocks = 16}), Shared);
 }
 
+TEST(Span, IsInvalidIfTheAddressWraps) {
+  auto function = launchOf(R"(%wide = sext %i : i64
+      %size64 = sext %n : i64
+      %row = mul %wide, %size64 : i64
+      %j = mul %row, %size64 : i64)" +
+                               storeAt("j"),
+                           {});
+  auto span = emitSpan(function->body().front(), function->parameter(0), collect(function->body(), Opcode::Store));
+  EXPECT_TRUE(valueOf(span->isValid, 1 << 20));
+  EXPECT_FALSE(valueOf(span->isValid, 1 << 30));
+}
+
 TEST(Coverage, AGuardedIndexMustReachTheEnd) {
   std::string guarded = "%in = slt %i, %n : bool\nif %in {" + storeAt("i") + "}";
   EXPECT_TRUE(covers(guarded, 100, 100));
