@@ -118,6 +118,7 @@ inline float __fsub_rn(float a, float b) { return a - b; }
 inline double __dadd_rn(double a, double b) { return a + b; }
 inline double __dsub_rn(double a, double b) { return a - b; }
 inline int __float2int_rz(float x) { return x != x ? 0 : int(std::clamp<double>(x, INT32_MIN, INT32_MAX)); }
+inline int __float2int_rn(float x) { return __float2int_rz(nearbyintf(x)); }
 inline unsigned __float2uint_rz(float x) { return x != x ? 0 : unsigned(std::clamp<double>(x, 0, UINT32_MAX)); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __frcp_rn(float x) { return 1 / x; }
@@ -128,6 +129,14 @@ inline float __int_as_float(int x) { return oracle::bits<float>(x); }
 inline float __uint_as_float(unsigned x) { return oracle::bits<float>(x); }
 inline long long __double_as_longlong(double x) { return oracle::bits<long long>(x); }
 inline double __longlong_as_double(long long x) { return oracle::bits<double>(x); }
+inline int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
+inline int __double2loint(double x) { return __double_as_longlong(x); }
+inline double __hiloint2double(int high, int low) { return oracle::bits<double>(uint64_t(high) << 32 | unsigned(low)); }
+inline unsigned __byte_perm(unsigned x, unsigned y, unsigned picks) {
+  unsigned picked = 0;
+  for (int byte = 0; byte < 4; ++byte) picked |= ((uint64_t(y) << 32 | x) >> 8 * (picks >> 4 * byte & 7) & 0xff) << 8 * byte;
+  return picked;
+}
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
@@ -214,7 +223,7 @@ inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "no error"; }
-// The customary (void*) cast of the kernel is removed by verify.py, which keeps its type known.
+// The customary (void*) cast of the kernel is removed by syntax.py, which keeps its type known.
 template <class... P>
 cudaError_t cudaLaunchCooperativeKernel(void (*kernel)(P...), dim3 grid, dim3 block, void** args,
                                         size_t dynamic_bytes = 0, cudaStream_t = 0) {
