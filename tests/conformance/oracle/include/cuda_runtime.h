@@ -154,7 +154,8 @@ inline long long __mul64hi(long long a, long long b) { return __int128(a) * b >>
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return __uint128_t(a) * b >> 64; }
 
 // Runtime API. Everything is synchronous, and misuse ends the program.
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorInvalidConfiguration = 9 };
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorInvalidConfiguration = 9,
+                   cudaErrorStreamCaptureUnsupported = 900 };
 enum cudaDeviceAttr { cudaDevAttrMaxThreadsPerBlock = 1, cudaDevAttrMultiProcessorCount = 16 };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaMemcpyKind { cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost,
@@ -189,6 +190,7 @@ inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemc
   if (kind != cudaMemcpyDefault &&
       (oracle::on_device(to, bytes) != bool(kind & 1) || oracle::on_device(from, bytes) != bool(kind & 2)))
     oracle::fail("cudaMemcpy with the wrong direction or size");
+  if (std::abs((const char*)to - (const char*)from) < ptrdiff_t(bytes)) oracle::fail("cudaMemcpy between ranges that overlap");
   return memcpy(to, from, bytes), cudaSuccess;
 }
 inline cudaError_t cudaMemset(void* p, int byte, size_t bytes) {
@@ -219,6 +221,11 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
 inline cudaError_t cudaStreamCreate(cudaStream_t* s) { return *s = nullptr, cudaSuccess; }
 inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return ++oracle::synchronizations, cudaSuccess; }
+// With ORACLE_CAPTURING, every stream claims to be captured in a graph.
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+  return *status = cudaStreamCaptureStatus(getenv("ORACLE_CAPTURING") != nullptr), cudaSuccess;
+}
 inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
