@@ -1,49 +1,58 @@
-"""Verifies random kernels by the thousand: python tests/python/fuzz.py --seeds 0:5000 [--reduce]."""
+"""Compares random programs with their source as g++ builds it: python tests/python/fuzz.py --seeds 0:5000."""
 
 import argparse
 import multiprocessing
+import os
 import sys
+from collections import Counter
 from dataclasses import replace
 
-from kernel_generator import generate
-from kernel_properties import Violation, load, verify
+from kernel_properties import Violation
+from random_generators import GENERATORS, generator_of
+from reference import load, require_no_findings, verify
 
-from unweave import CompileError
+import unweave as uw
 
 TIME_LIMIT_S = 60
-BATCH = 20
+BATCH = 100
+PASSES = ("matched", "refused")
 
 
-def report_failure(kernel, modules, pipe):
-    try:
-        verify(kernel, modules)
-        pipe.send(None)
-    except Violation as violation:
-        pipe.send(violation.args)
-    except Exception as error:
-        pipe.send((type(error).__name__, str(error)))
+def report(programs, built, options, pipe):
+    for program in programs:
+        try:
+            outcome = verify(program, *built)
+            if options.check and outcome == "matched":
+                require_no_findings(program, built[0])
+            pipe.send((outcome, ""))
+        except Violation as violation:
+            pipe.send(violation.args)
+        except Exception as error:
+            pipe.send((type(error).__name__, str(error)))
 
 
-def failure_of(kernel, modules):
-    """The kind of failure and its details, or None. It runs in a process of its own, which may crash or hang."""
-    reader, writer = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=report_failure, args=(kernel, modules, writer))
-    child.start()
-    writer.close()
-    try:
-        return reader.recv() if reader.poll(TIME_LIMIT_S) else ("hang", "")
-    except EOFError:
-        return "crash", ""
-    finally:
-        child.kill()
-        child.join()
-
-
-def failure_alone(kernel, backend):
-    try:
-        return failure_of(kernel, load([kernel], backend))
-    except CompileError as error:
-        return "syntax", str(error)
+def outcomes(programs, options):
+    """The kind and the details of each. They run in a child process, and in a new one if that crashes or hangs."""
+    built, done = load(programs, options.backend), 0
+    while done < len(programs):
+        reader, writer = multiprocessing.Pipe(duplex=False)
+        child = multiprocessing.get_context("fork").Process(
+            target=report, args=(programs[done:], built, options, writer)
+        )
+        child.start()
+        writer.close()
+        try:
+            while done < len(programs):
+                done += 1
+                if not reader.poll(TIME_LIMIT_S):
+                    yield "hang", ""
+                    break
+                yield reader.recv()
+        except EOFError:
+            yield "crash", ""
+        finally:
+            child.kill()
+            child.join()
 
 
 def shorter_versions(lines, start):
@@ -59,40 +68,53 @@ def shorter_versions(lines, start):
         yield lines[:start] + lines[start + 1 : end] + lines[end + 1 :]
 
 
-def reduced(kernel, kind, backend):
-    """Drops what it can, last line first, while the kernel fails in the same way."""
-    for start in reversed(range(kernel.source.count("\n"))):
-        for lines in shorter_versions(kernel.source.splitlines(), start):
-            candidate = replace(kernel, source="\n".join(lines) + "\n")
-            failure = failure_alone(candidate, backend)
-            if failure and failure[0] == kind:
-                kernel = candidate
-                break
-    return kernel
+def fails_with(kind, program, options):
+    try:
+        return next(outcomes([program], options))[0] == kind
+    except (AssertionError, uw.CompileError):  # it is no longer C++
+        return False
 
 
-def failures(seeds, backend):
+def reduced(program, kind, options):
+    """Drops what it can, last line first, while the program fails in the same way."""
+    for start in reversed(range(program.source.count("\n"))):
+        versions = shorter_versions(program.source.splitlines(), start)
+        candidates = (replace(program, source="\n".join(lines) + "\n") for lines in versions)
+        program = next((candidate for candidate in candidates if fails_with(kind, candidate, options)), program)
+    return program
+
+
+def campaign(name, seeds, options):
+    counts = Counter()
     for first in range(0, len(seeds), BATCH):
-        kernels = [generate(seed) for seed in seeds[first : first + BATCH]]
-        modules = load(kernels, backend)
-        for kernel in kernels:
-            if failure := failure_of(kernel, modules):
-                yield kernel, failure_alone(kernel, backend) or failure  # alone, its line numbers are its own
+        programs = [GENERATORS[name].generate(seed) for seed in seeds[first : first + BATCH]]
+        for program, (kind, details) in zip(programs, outcomes(programs, options), strict=True):
+            counts[kind if kind in PASSES else "failed"] += 1
+            if kind not in PASSES:
+                print(f"{name} {program.seed}: {kind}: {details}", flush=True)
+            if options.show and kind not in PASSES:
+                print((reduced(program, kind, options) if options.reduce else program).source, flush=True)
+    return counts
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="0:5000", metavar="FIRST:END", help="END is left out")
+    parser.add_argument("--only", choices=GENERATORS, help="give every seed to this generator")
     parser.add_argument("--backend", default="cpu", help="interpreter is much quicker, and tests only the derivatives")
-    parser.add_argument("--reduce", action="store_true", help="print a short form of each kernel that fails")
+    parser.add_argument("--check", action="store_true", help="also require that `check` finds nothing")
+    parser.add_argument("--show", action="store_true", help="print each program that fails")
+    parser.add_argument("--reduce", action="store_true", help="print a short form of it")
     options = parser.parse_args()
+    options.show |= options.reduce
+    os.environ["UNWEAVE_CACHE_DIR"] = ""  # nothing is compiled twice
     seeds, failed = range(*map(int, options.seeds.split(":"))), 0
-    for kernel, (kind, details) in failures(seeds, options.backend):
-        failed += 1
-        print(f"seed {kernel.seed}, launch {kernel.shape}: {kind}: {details}", flush=True)
-        if options.reduce:
-            print(reduced(kernel, kind, options.backend).source, flush=True)
-    print(f"{len(seeds) - failed} passed, {failed} failed")
+    for name in [options.only] if options.only else GENERATORS:
+        start = sum(os.times()[:4])
+        counts = campaign(name, [seed for seed in seeds if options.only or generator_of(seed) == name], options)
+        summary = ", ".join(f"{counts[kind]:4} {kind}" for kind in (*PASSES, "failed"))
+        print(f"{name:8} {summary} in {sum(os.times()[:4]) - start:.0f} CPU seconds", flush=True)
+        failed += counts["failed"]
     return 1 if failed else 0
 
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
+from random_program import Launch, Program
 
 BLOCKS = [(32,), (64,), (96,), (16, 4), (8, 2, 2), (1,), (5,), (19,), (33,), (45,), (7, 3), (3, 5, 3)]
 GRIDS = [(1,), (2,), (3,), (1, 2), (2, 1, 2)]
@@ -86,6 +87,11 @@ class Kernel:
             "gain": rng.uniform(0.5, 1),
             "n": int(rng.integers(1, 9)),
         }
+
+    def program(self):
+        drawn = self.arguments()
+        arguments = {name: drawn[name] for name in ["x", "pick", "state", "out", "sums", "gain", "n"]}
+        return Program(self.seed, self.source, [Launch(arguments, *self.shape)], INPUTS, OUTPUTS)
 
 
 def generate(seed):

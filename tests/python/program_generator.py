@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
+from random_program import Launch, Program
 
 N, BLOCK = 12, 4
 BUFFERS = ["x", "state", "out"]
 INPUTS = [*BUFFERS, "gain"]
+BUDGETS = [None, 1, 4000]  # room for every state, for two, and for a few
 POINTERS = ["p", "q", "r"]  # They start at state and at two temporaries, and are swapped about.
 
 KERNELS = """
@@ -275,7 +277,7 @@ class Generator:
 
 
 @dataclass
-class Program:
+class HostFunction:
     seed: int
     source: str
     body: Code
@@ -284,6 +286,12 @@ class Program:
         rng = np.random.default_rng(self.seed)
         buffers = {name: rng.uniform(-1, 1, N) for name in BUFFERS}
         return buffers | {"index": rng.integers(N, size=N, dtype=np.int32), "gain": 0.7, "steps": 5, "n": N}
+
+    def program(self):
+        launches, budget = [Launch(self.arguments())], BUDGETS[self.seed % len(BUDGETS)]
+        return Program(
+            self.seed, self.source, launches, INPUTS, BUFFERS, f"program_{self.seed}", KERNELS, memory_budget=budget
+        )
 
     def reference(self, arguments):
         """The final contents of the buffers."""
@@ -312,4 +320,4 @@ combine<<<2, 8>>>(out, out, own, s, n);
 cudaFree(first); cudaFree(second); cudaFree(own);
 }}
 """
-    return Program(seed, source, body)
+    return HostFunction(seed, source, body)

@@ -2,12 +2,11 @@
 
 import numpy as np
 from kernel_properties import SAME, copied, distance, flattened, require, require_clean
-from program_generator import BUFFERS, INPUTS, KERNELS
+from program_generator import BUDGETS, BUFFERS, INPUTS, KERNELS
 
 import unweave as uw
 
 STEP = 1e-30
-BUDGETS = [None, 1, 4000]  # room for every state, for two, and for a few
 
 
 def load(programs, backend="interpreter"):

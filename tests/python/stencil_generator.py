@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
+from random_program import Launch, Program
 
 AXES = "xyz"
 
@@ -64,6 +65,14 @@ class Stencil:
         u, c, out = np.random.default_rng(self.seed).standard_normal((3, int(np.prod(size))))
         return {"u": u, "c": c, "out": out, "s": 0.3} | dict(zip(("nx", "ny", "nz"), [*size, 1, 1], strict=False))
 
+    def program(self):
+        sizes = [((19, 6, 5), 0), ((2, 3, 5), 1), ((17, 5, 4), -1)]
+        launches = [
+            Launch(self.arguments(size[: self.rank]), *self.launch(size[: self.rank], (7, 3, 2)[: self.rank], spare))
+            for size, spare in sizes
+        ]
+        return Program(self.seed, self.source, launches, ["u", "c", "out", "s"], ["out"], prelude=PRELUDE)
+
 
 def _tap(border, axes, steps, term, weight):
     places = [f"{axis} + {step}" for axis, step in zip(axes, steps, strict=True)]
@@ -110,4 +119,4 @@ def generate(seed):
     lines += [f"double centre = u[{here}], sum = 0;", *_taps(rng, border, axes, radius)]
     lines += [rng.choice(UPDATES).format(i=here)]
     head = "__global__ void kernel(const double* u, const double* c, double* out, double s, int nx, int ny, int nz)"
-    return Stencil(seed, rank, is_flat, f"namespace seed_{seed} {{\n{head} {{\n  " + "\n  ".join(lines) + "\n}\n}\n")
+    return Stencil(seed, rank, is_flat, f"{head} {{\n  " + "\n  ".join(lines) + "\n}\n")

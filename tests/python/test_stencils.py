@@ -10,7 +10,8 @@ import pytest
 from emitted import ORDERS, compile_with_nvcc, counts_of, emulate
 from kernel_properties import copied
 from kernels import needs_nvcc, only_kernel, zeros
-from stencil_generator import PRELUDE, generate
+from random_program import together
+from stencil_generator import generate
 
 import unweave as uw
 
@@ -24,7 +25,7 @@ GATHERED = "gathered from neighbours, then plain add"
 
 @cache
 def family(backend):
-    return uw.compile(PRELUDE + "".join(stencil.source for stencil in STENCILS), backend=backend)
+    return uw.compile(together([stencil.program() for stencil in STENCILS]), backend=backend)
 
 
 def kernel_of(stencil, backend="interpreter"):

@@ -1,0 +1,39 @@
+"""What every generator of random programs makes, for reference.py to verify."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Launch:
+    """A host function has no grid and no block."""
+
+    arguments: dict  # in the order of the parameters
+    grid: tuple = ()
+    block: tuple = ()
+    shared: int = 0
+
+    def of(self, entry):
+        return entry[self.grid, self.block, self.shared] if self.grid else entry
+
+
+@dataclass
+class Program:
+    seed: int
+    source: str
+    launches: list
+    inputs: list
+    outputs: list
+    entry: str = "kernel"
+    prelude: str = ""  # which all the programs of a generator share
+    may_be_refused: bool = False
+    grain: float | None = None  # if the inputs must stay multiples of this
+    memory_budget: int | None = None
+
+    @property
+    def name(self):
+        return f"seed_{self.seed}::{self.entry}"
+
+
+def together(programs):
+    """One source for many programs of one generator, since most of the time of parsing goes to the headers."""
+    return programs[0].prelude + "".join(f"namespace seed_{p.seed} {{\n{p.source}}}\n" for p in programs)
