@@ -8,10 +8,12 @@ find_program(UNWEAVE_EXECUTABLE unweave HINTS ${_unweave_scripts} DOC "The comma
 unset(_unweave_scripts)
 
 function(unweave_add_derivative output)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "OVERWRITE" "SOURCE;ENTRY;MODE;BLOCK" "WRT;INCLUDE_DIRS;DEFINES;OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "OVERWRITE" "SOURCE;ENTRY;MODE;BLOCK"
+                        "WRT;INCLUDE_DIRS;SKIP_INCLUDES;DEFINES;OPTIONS")
   if(NOT ARG_SOURCE OR ARG_UNPARSED_ARGUMENTS OR ARG_KEYWORDS_MISSING_VALUES)
     message(FATAL_ERROR "usage: unweave_add_derivative(OUTPUT.cu SOURCE FILE [ENTRY NAME] [WRT NAME...] [MODE MODE] "
-                        "[OVERWRITE] [BLOCK SIZE] [INCLUDE_DIRS DIR...] [DEFINES NAME=VALUE...] [OPTIONS OPTION...])")
+                        "[OVERWRITE] [BLOCK SIZE] [INCLUDE_DIRS DIR...] [SKIP_INCLUDES NAME...] "
+                        "[DEFINES NAME=VALUE...] [OPTIONS OPTION...])")
   endif()
   if(NOT UNWEAVE_EXECUTABLE)
     message(FATAL_ERROR "unweave_add_derivative needs the command `unweave`. Install the Python package, or set "
@@ -34,12 +36,13 @@ function(unweave_add_derivative output)
     list(APPEND ARG_OPTIONS --overwrite)
   endif()
   list(TRANSFORM ARG_INCLUDE_DIRS PREPEND -I)
+  list(TRANSFORM ARG_SKIP_INCLUDES PREPEND --skip-include=)
   list(TRANSFORM ARG_DEFINES PREPEND -D)
 
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${UNWEAVE_EXECUTABLE} grad ${ARG_SOURCE} ${ARG_OPTIONS} ${ARG_INCLUDE_DIRS} ${ARG_DEFINES}
-            -o ${output} --depfile ${output}.d
+            ${ARG_SKIP_INCLUDES} -o ${output} --depfile ${output}.d
     DEPENDS ${ARG_SOURCE} $<TARGET_FILE:unweave::unweave>
     DEPFILE ${output}.d
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}

@@ -21,6 +21,9 @@ struct Options {
   std::vector<unsigned> evaluatedLoops;
   /// The __syncthreads() on these lines of the file wait for the whole grid.
   std::vector<unsigned> gridBarriers;
+  /// Headers that may be missing, as an #include names them or as wildcard patterns. The caller vouches that they do
+  /// not change the entries that are used.
+  std::vector<std::string> skipIncludes;
 };
 
 /// One CUDA source file, with its global variables. Copies share both, and may be used from several threads.
@@ -39,7 +42,7 @@ class Module {
     std::string file;  ///< That includes it.
     unsigned line = 0;
     std::string reason;  ///< Such as "was not found".
-    /// If it was not found: the macros that the source went on to test, and found undefined.
+    /// If it was skipped by request: the macros that the source went on to test, and found undefined.
     std::vector<std::string> testedMacros;
   };
 

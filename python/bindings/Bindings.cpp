@@ -76,14 +76,14 @@ void bindModule(nb::module_& core) {
           "__init__",
           [](Options* self, const std::vector<std::filesystem::path>& includeDirs, Defines defines,
              std::optional<std::string> backend, std::vector<unsigned> evaluatedLoops,
-             std::vector<unsigned> gridBarriers) {
+             std::vector<unsigned> gridBarriers, std::vector<std::string> skipIncludes) {
             new (self) Options{{includeDirs.begin(), includeDirs.end()},
                                std::move(defines),
                                std::move(backend),
                                std::move(evaluatedLoops),
-                               std::move(gridBarriers)};
+                               std::move(gridBarriers), std::move(skipIncludes)};
           },
-          nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
   nb::class_<Module::Declaration>(core, "Declaration")
       .def_ro("name", &Module::Declaration::name)
       .def_ro("signature", &Module::Declaration::signature)

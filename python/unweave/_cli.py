@@ -48,6 +48,7 @@ def _source_options(parser: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", help="a CUDA source file")
     add("-I", dest="include_dirs", action="append", default=[], metavar="DIR", help="look for includes here too")
     add("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
+    add("--skip-include", action="append", default=[], metavar="NAME", help="vouch that this header may be missing")
     for option, meaning in [
         ("--grid-barrier", "have the __syncthreads() on this line wait for the whole grid"),
         ("--evaluated-loop", "run the loop that starts on this line from the host"),

@@ -181,6 +181,7 @@ def _load(options: Namespace) -> unweave.Module:
         options.include_dirs,
         defines,
         getattr(options, "backend", None),
+        skip_includes=options.skip_include,
         evaluated_loops=options.evaluated_loop,
         grid_barriers=options.grid_barrier,
     )

@@ -21,6 +21,7 @@ class Options:
         backend: str | None,
         evaluated_loops: list[int],
         grid_barriers: list[int],
+        skip_includes: Sequence[str],
         /,
     ) -> None: ...
 

@@ -6,7 +6,7 @@ import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
 from numpy.typing import NDArray
 
@@ -15,10 +15,20 @@ from unweave._errors import ArgumentError, CompileError, LaunchError
 
 FilePath = str | os.PathLike[str]
 Extents = SupportsIndex | Sequence[SupportsIndex]
-_Options = tuple[Any, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _numbers = itertools.count()
+
+
+class _Options(NamedTuple):
+    """A pickle holds these as a plain tuple. One that ends before `skip_includes` vouches for every header."""
+
+    include_dirs: list[FilePath]
+    defines: list[tuple[str, str]]
+    backend: str | None
+    evaluated_loops: list[int]
+    grid_barriers: list[int]
+    skip_includes: Sequence[str] = ("*",)
 
 
 def constant_when_compiled(function: _Function) -> _Function:
@@ -104,7 +114,7 @@ class Module:
 
     def __init__(self, native: _core.Module, path: FilePath, options: _Options) -> None:
         self._native, self._path = native, os.path.abspath(path)
-        self._options = ([os.path.abspath(folder) for folder in options[0]], *options[1:])
+        self._options = options._replace(include_dirs=[os.path.abspath(folder) for folder in options.include_dirs])
         self._number = next(_numbers)
         self._entries: dict[str, _core.Entry] = {}
         self._symbols: dict[str, NDArray[Any]] = {}
@@ -112,7 +122,7 @@ class Module:
 
     def __reduce__(self) -> tuple[Any, ...]:
         values = {name: view for name, view in self._symbols.items() if view.flags.writeable}
-        return _restore, (self._native.text(), self._path, self._options, values)
+        return _restore, (self._native.text(), self._path, tuple(self._options), values)
 
     @property
     def _key(self) -> str:
@@ -160,7 +170,8 @@ class Module:
         return view
 
 
-def _restore(text: bytes, path: str, options: _Options, values: dict[str, NDArray[Any]]) -> Module:
+def _restore(text: bytes, path: str, stored: tuple[Any, ...], values: dict[str, NDArray[Any]]) -> Module:
+    options = _Options(*stored)
     module = Module(_warned(_core.Module.compile(text, path, _core.Options(*options))), path, options)
     for name, value in values.items():
         module.symbol(name)[...] = value
@@ -181,7 +192,7 @@ def describe_skipped(include: _core.SkippedInclude) -> str:
 
 
 def _warned(native: _core.Module) -> _core.Module:
-    """A missing header can change a program without any error, through an #if. That deserves a warning."""
+    """An #if hints that a header which the user vouched for does change the program."""
     for include in native.skipped_includes():
         if include.tested_macros:
             warnings.warn(describe_skipped(include), stacklevel=3)
@@ -210,12 +221,18 @@ def _lines(what: str, value: Any) -> list[int]:
     return lines
 
 
+def _headers(value: Any) -> list[str]:
+    names = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    return [_text("a name in skip_includes", os.fspath(n) if isinstance(n, os.PathLike) else n) for n in names]
+
+
 def _options(
     include_dirs: Iterable[FilePath],
     defines: Mapping[str, object] | None,
     backend: str | None,
     evaluated_loops: Iterable[int],
     grid_barriers: Iterable[int],
+    skip_includes: Iterable[str],
 ) -> _Options:
     if isinstance(include_dirs, str | os.PathLike):
         include_dirs = [include_dirs]
@@ -223,12 +240,13 @@ def _options(
         raise ArgumentError(f"defines must be a dict from the names of macros to their values, but is {defines!r}")
     macros = [(_text("a macro's name", name), _macro_body(value)) for name, value in (defines or {}).items()]
     folders = [_path(folder) for folder in include_dirs or ()]
-    return (
+    return _Options(
         folders,
         macros,
         None if backend is None else _text("backend", backend),
         _lines("evaluated_loops", evaluated_loops),
         _lines("grid_barriers", grid_barriers),
+        _headers(skip_includes),
     )
 
 
@@ -245,15 +263,17 @@ def load(
     defines: Mapping[str, object] | None = None,
     backend: str | None = None,
     *,
+    skip_includes: Iterable[str] = (),
     evaluated_loops: Iterable[int] = (),
     grid_barriers: Iterable[int] = (),
 ) -> Module:
     """Reads a CUDA source file. `backend` is "cpu", "cuda" or "interpreter"; by default it follows the arrays.
 
+    `skip_includes` names the headers that may be missing, by which you vouch that they do not change your entries.
     The loops that start on the lines `evaluated_loops` run from the host, with one launch for each iteration. The
     `__syncthreads()` on the lines `grid_barriers` wait for the whole grid.
     """
-    options = _options(include_dirs, defines, backend, evaluated_loops, grid_barriers)
+    options = _options(include_dirs, defines, backend, evaluated_loops, grid_barriers, skip_includes)
     return Module(_warned(_core.Module.load(_path(path), _core.Options(*options))), path, options)
 
 
@@ -264,10 +284,11 @@ def compile(
     backend: str | None = None,
     *,
     path: FilePath = "source.cu",
+    skip_includes: Iterable[str] = (),
     evaluated_loops: Iterable[int] = (),
     grid_barriers: Iterable[int] = (),
 ) -> Module:
     """As `load`, from text. `path` names it in diagnostics, and quoted includes are looked for beside that."""
     text = source if isinstance(source, bytes) else _text("the source", source).encode()
-    options = _options(include_dirs, defines, backend, evaluated_loops, grid_barriers)
+    options = _options(include_dirs, defines, backend, evaluated_loops, grid_barriers, skip_includes)
     return Module(_warned(_core.Module.compile(text, _path(path), _core.Options(*options))), path, options)

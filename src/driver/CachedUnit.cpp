@@ -34,7 +34,7 @@ CachedUnit::CachedUnit(frontend::Source source)
 std::vector<std::string> CachedUnit::includedFiles() const {
   std::vector<std::string> paths;
   for (const Files::Observation& seen : source_.files->observations())
-    if (seen.kind == Files::Kind::File) paths.push_back(seen.path);
+    if (seen.kind == Files::Kind::File || seen.kind == Files::Kind::Other) paths.push_back(seen.path);
   return paths;
 }
 

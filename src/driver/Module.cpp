@@ -64,7 +64,7 @@ Module Module::compile(std::string text, const std::string& path, const Options&
   return Module(withPublicErrors([&] {
     return std::make_shared<State>(backendNamed(options.backend),
                                    frontend::Source{path, std::move(text), options.includeDirs, options.defines,
-                                                    options.evaluatedLoops, options.gridBarriers});
+                                                    options.evaluatedLoops, options.gridBarriers, options.skipIncludes});
   }));
 }
 

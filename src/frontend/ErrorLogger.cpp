@@ -78,13 +78,13 @@ void refuseFor(const std::vector<const LoggedError*>& errors, const std::vector<
   for (llvm::StringRef error : distinct.getArrayRef().take_front(MostShown)) text += error;
   if (distinct.size() > MostShown) text += fmt::format("note: and {} more errors\n", distinct.size() - MostShown);
 
-  bool isAnyMissing = llvm::any_of(skipped, std::mem_fn(&SkippedInclude::isMissing));
+  auto isMissing = [](const SkippedInclude& include) { return include.absence != SkippedInclude::Absence::None; };
   size_t replaced = 0;
   for (const SkippedInclude& include : skipped)
-    if (include.isMissing || ++replaced <= MostShown)
+    if (isMissing(include) || ++replaced <= MostShown)
       text += fmt::format("{}:{}: note: '{}' {}\n", include.location.file, include.location.line, include.name,
                           include.reason);
-  if (isAnyMissing)
+  if (llvm::any_of(skipped, isMissing))
     text += "help: if the entry needs a header that was not found, add its folder with -I or include_dirs";
   throw ir::Error(ir::ErrorKind::Compile, llvm::StringRef(text).rtrim().str());
 }

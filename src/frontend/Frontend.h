@@ -18,6 +18,7 @@ struct Source {
   std::vector<std::pair<std::string, std::string>> defines;
   std::vector<unsigned> evaluatedLoops;  ///< The lines on which loops start that get flag::Evaluated.
   std::vector<unsigned> gridBarriers;    ///< The lines whose block barriers become grid barriers.
+  std::vector<std::string> skipIncludes;  ///< The names, or wildcard patterns, of the headers that may be missing.
   bool isForHost = false;                ///< Whether to read it as the host's compiler does, without __CUDA_ARCH__.
   bool isTolerated = false;              ///< The front end sets this once it has met an error or skipped a header.
   std::shared_ptr<Files> files = std::make_shared<Files>();  ///< Where its headers are read from.
@@ -55,8 +56,9 @@ struct SkippedInclude {
   std::string name;
   ir::Location location;
   std::string reason;  ///< Such as "was not found".
-  bool isMissing = false;
-  /// If it is missing: the macros that the source went on to test, and found undefined.
+  /// Whether it was not found, and if so why the source may do without it.
+  enum class Absence : uint8_t { None, Harmless, Vouched, Unexcused } absence = Absence::None;
+  /// If the user vouched for it: the macros that the source went on to test, and found undefined.
   std::vector<std::string> testedMacros;
 };
 

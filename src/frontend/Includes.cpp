@@ -9,11 +9,13 @@
 
 #include "frontend/EmbeddedHeaders.h"
 #include "frontend/FileSystem.h"
+#include "frontend/ParseLog.h"
 
 namespace unweave::frontend {
 namespace {
 
 using llvm::StringRef;
+using Absence = SkippedInclude::Absence;
 
 /// Headers that are never read, even where they are installed, and what is read in their place.
 struct StandIn {
@@ -43,15 +45,44 @@ constexpr StandIn StandIns[] = {
      "", "is not supported"},
 };
 
+/// Headers that are read where they are installed, and may be missing elsewhere. They declare only names of their own,
+/// so an entry that needs one of them has an error, and no other entry can tell. A name that a user might give to a
+/// header too stands in angle brackets.
+constexpr const char* HarmlessHeaders =
+    "omp.h mpi.h GL/*.h GLES[23]/*.h EGL/*.h GLFW/*.h glad/*.h vulkan/* X11/*.h SDL.h SDL[23]/*.h imgui.h imgui_impl_*.h "
+    "stb_image*.h png.h jpeglib.h zlib.h hdf5.h H5Cpp.h netcdf.h cblas.h lapacke.h fftw3.h "
+    "opencv2/opencv.hpp opencv2/highgui* opencv2/imgcodecs* opencv2/imgproc* opencv2/videoio* "
+    "gtest/*.h gmock/*.h catch2/* benchmark/benchmark.h glog/*.h gflags/*.h spdlog/*.h nlohmann/*.hpp yaml-cpp/*.h "
+    "nanobind/*.h numpy/arrayobject.h mex.h "
+    // Of NVIDIA's samples and of the toolkit.
+    "helper_cuda.h helper_cuda_drvapi.h <helper_functions.h> <helper_gl.h> <helper_image.h> <helper_string.h> "
+    "<helper_timer.h> cuComplex.h cudaEGL.h cudaGL.h cudaProfiler.h cudaTypedefs.h cuda_device_runtime_api.h "
+    "cuda_egl_interop.h cuda_occupancy.h cuda_surface_types.h cuda_texture_types.h cudnn_*.h cufftw.h cupti*.h "
+    "curand_*.h cusolver*.h nppi*.h npps*.h nvJitLink.h nvjpeg.h channel_descriptor.h driver_functions.h "
+    "host_defines.h <device_types.h> <library_types.h> <surface_functions.h> <surface_types.h> "
+    "texture_fetch_functions.h texture_indirect_functions.h <texture_types.h>";
+
 /// Files by which the folders of the CUDA toolkit and of PyTorch are known.
 constexpr const char* Landmarks[] = {"cuda_runtime_api.h", "cub/cub.cuh", "cuda/std/version",
                                      "thrust/version.h",   "ATen/ATen.h", "torch/all.h"};
 
+template <class Patterns>
+bool matches(const Patterns& patterns, const std::string& header) {
+  return llvm::any_of(patterns, [&](StringRef pattern) {
+    return pattern == header || fnmatch(pattern.str().c_str(), header.c_str(), 0) == 0;
+  });
+}
+
 const StandIn* standInFor(const std::string& header) {
   for (const StandIn& standIn : StandIns)
-    for (StringRef pattern : llvm::split(standIn.patterns, ' '))
-      if (fnmatch(pattern.str().c_str(), header.c_str(), 0) == 0) return &standIn;
+    if (matches(llvm::split(standIn.patterns, ' '), header)) return &standIn;
   return nullptr;
+}
+
+Absence absenceOf(const std::string& header, bool isAngled, const Source& source) {
+  auto harmless = llvm::split(HarmlessHeaders, ' ');
+  if (matches(harmless, header) || (isAngled && matches(harmless, "<" + header + ">"))) return Absence::Harmless;
+  return matches(source.skipIncludes, header) ? Absence::Vouched : Absence::Unexcused;
 }
 
 bool holdsStandIns(const std::string& folder) {
@@ -99,19 +130,24 @@ class HeaderFiles : public llvm::vfs::InMemoryFileSystem {
 
 class IncludeWatcher : public clang::PPCallbacks {
  public:
-  IncludeWatcher(clang::Preprocessor& preprocessor, std::vector<SkippedInclude>& skipped)
-      : preprocessor_(preprocessor), sources_(preprocessor.getSourceManager()), skipped_(skipped) {}
+  IncludeWatcher(clang::Preprocessor& preprocessor, const Source& source, std::vector<SkippedInclude>& skipped,
+                 ParseLog& log)
+      : preprocessor_(preprocessor), sources_(preprocessor.getSourceManager()), source_(source), skipped_(skipped), log_(log) {}
 
   bool FileNotFound(StringRef) override { return true; }
 
-  void InclusionDirective(clang::SourceLocation hash, const clang::Token&, StringRef name, bool, clang::CharSourceRange,
+  void InclusionDirective(clang::SourceLocation hash, const clang::Token&, StringRef name, bool isAngled, clang::CharSourceRange,
                           clang::OptionalFileEntryRef file, StringRef folder, StringRef, const clang::Module*, bool,
                           clang::SrcMgr::CharacteristicKind) override {
     const StandIn* standIn = file && folder == HeaderDir ? standInFor(name.str()) : nullptr;
     const char* reason = !file ? "was not found" : standIn ? standIn->reason : nullptr;
-    if (!reason || llvm::any_of(skipped_, [&](const SkippedInclude& other) { return other.name == name; })) return;
+    if (!reason) return;
     clang::PresumedLoc place = sources_.getPresumedLoc(hash);
-    skipped_.push_back({name.str(), {ir::internFileName(place.getFilename()), place.getLine()}, reason, !file});
+    SkippedInclude include{name.str(), {ir::internFileName(place.getFilename()), place.getLine(), place.getColumn()},
+                           reason, file ? Absence::None : absenceOf(name.str(), isAngled, source_)};
+    if (!file) logGap(include);
+    auto isSame = [&](const SkippedInclude& other) { return other.name == name && other.absence == include.absence; };
+    if (llvm::none_of(skipped_, isSame)) skipped_.push_back(std::move(include));
   }
 
   void Ifdef(clang::SourceLocation, const clang::Token& name, const clang::MacroDefinition&) override { test(name); }
@@ -129,6 +165,12 @@ class IncludeWatcher : public clang::PPCallbacks {
   }
 
  private:
+  void logGap(const SkippedInclude& include) {
+    ir::Diagnostic error{include.location,
+                         fmt::format("'{}' was not found, and is part of a declaration that the entry needs", include.name)};
+    log_.gaps.push_back({static_cast<unsigned>(log_.tokens.size()), {error.render() + "\n"}});
+  }
+
   void test(const clang::Token& name) { test(name.getIdentifierInfo()->getName(), name.getLocation()); }
 
   void test(clang::SourceRange condition) {
@@ -147,13 +189,15 @@ class IncludeWatcher : public clang::PPCallbacks {
     if (!llvm::isAlpha(macro.front()) || sources_.isInSystemHeader(where) || preprocessor_.isMacroDefined(macro))
       return;
     for (SkippedInclude& include : skipped_)
-      if (include.isMissing && !llvm::is_contained(include.testedMacros, macro))
+      if (include.absence == Absence::Vouched && !llvm::is_contained(include.testedMacros, macro))
         include.testedMacros.emplace_back(macro);
   }
 
   clang::Preprocessor& preprocessor_;
   const clang::SourceManager& sources_;
+  const Source& source_;
   std::vector<SkippedInclude>& skipped_;
+  ParseLog& log_;
 };
 
 }  // namespace
@@ -172,8 +216,20 @@ void addIncludeDirs(clang::HeaderSearchOptions& options, const Source& source) {
   }
 }
 
-void skipMissingIncludes(clang::Preprocessor& preprocessor, std::vector<SkippedInclude>& skipped) {
-  preprocessor.addPPCallbacks(std::make_unique<IncludeWatcher>(preprocessor, skipped));
+void watchIncludes(clang::Preprocessor& preprocessor, const Source& source, std::vector<SkippedInclude>& skipped,
+                   ParseLog& log) {
+  preprocessor.addPPCallbacks(std::make_unique<IncludeWatcher>(preprocessor, source, skipped, log));
+}
+
+void requireIncludes(const std::vector<SkippedInclude>& skipped) {
+  std::string text;
+  for (const SkippedInclude& include : skipped)
+    if (include.absence == Absence::Unexcused)
+      text += ir::Diagnostic{include.location, fmt::format("'{}' was not found", include.name)}.render() + "\n";
+  if (text.empty()) return;
+  throw ir::Error(ir::ErrorKind::Compile,
+                  text + "help: add its folder with -I or include_dirs. If it cannot change the entries that you use, name it with "
+                  "--skip-include or skip_includes");
 }
 
 }  // namespace unweave::frontend

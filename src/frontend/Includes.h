@@ -15,6 +15,8 @@ class FileSystem;
 
 namespace unweave::frontend {
 
+struct ParseLog;
+
 constexpr const char* HeaderDir = "/unweave/include";
 
 /// The source's files, and under HeaderDir our headers and the stand-ins for those of PyTorch and NVIDIA's libraries.
@@ -23,7 +25,12 @@ llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> fileSystemWithHeaders(const Sour
 /// The user's folders come before ours, apart from those that hold what ours stand in for.
 void addIncludeDirs(clang::HeaderSearchOptions& options, const Source& source);
 
-/// Has the preprocessor go on past a header that it cannot find, and list those and the stand-ins in `skipped`.
-void skipMissingIncludes(clang::Preprocessor& preprocessor, std::vector<SkippedInclude>& skipped);
+/// Has the preprocessor go on past a header that it cannot find, and log the gap. Those headers and the stand-ins are
+/// listed in `skipped`.
+void watchIncludes(clang::Preprocessor& preprocessor, const Source& source, std::vector<SkippedInclude>& skipped,
+                   ParseLog& log);
+
+/// Throws a compile error that names each missing header that the source may not do without, if there is any.
+void requireIncludes(const std::vector<SkippedInclude>& skipped);
 
 }  // namespace unweave::frontend

@@ -4,6 +4,7 @@
 #include <clang/Frontend/CompilerInstance.h>
 
 #include "frontend/ErrorLogger.h"
+#include "frontend/Includes.h"
 #include "frontend/Reach.h"
 #include "frontend/Reader.h"
 
@@ -17,7 +18,7 @@ std::vector<const LoggedError*> addressesOf(const std::deque<LoggedError>& error
 
 void requireSound(const Ast& ast, const Reach& reach, const ParseLog& log) {
   if (!reach.errors.empty()) refuseFor(reach.errors, ast.skippedIncludes);
-  if (reach.damage.isInvalid()) return;
+  if (reach.damage.isInvalid() || log.errors.empty()) return;
   // The likeliest cause is the last error before it.
   const LoggedError* cause = &log.errors.front();
   for (const LoggedError& error : log.errors)
@@ -34,7 +35,7 @@ struct Ast::State {
   explicit State(Ast& ast) : reader(ast) {}
 
   Reader reader;
-  std::optional<Damage> damage;  ///< If there are errors.
+  std::optional<Damage> damage;  ///< If there are errors or missing headers.
   size_t errorsSeen = 0;
   bool isSpoilt = false;
 };
@@ -68,8 +69,9 @@ void Ast::recover() {
 }
 
 void Ast::assessErrors() {
+  requireIncludes(skippedIncludes);
   const ParseLog& log = state_->reader.log();
-  if (log.errors.empty()) return;
+  if (log.errors.empty() && log.gaps.empty()) return;
   if (compiler().getDiagnostics().hasFatalErrorOccurred()) refuseFor({&log.errors.back()}, {});
   const Damage& damage = state_->damage.emplace(context(), log);
   if (!damage.unconfinedErrors().empty()) refuseFor(damage.unconfinedErrors(), skippedIncludes);

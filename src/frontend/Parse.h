@@ -26,7 +26,7 @@ struct Declarations {
 /// Clang's syntax tree of one source, as the device sees it.
 class Ast : public Declarations {
  public:
-  /// Throws a compile error only for what spoils the whole source, such as an #error or a limit that is passed.
+  /// Throws a compile error only for what spoils the whole source, such as an #error, a limit or a missing header.
   explicit Ast(Source text);
   ~Ast();
 

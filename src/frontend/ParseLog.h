@@ -30,9 +30,16 @@ struct LoggedError {
   bool isOfPreprocessor = false;
 };
 
+/// An #include that found nothing. It is an error of the declaration that it stands inside, if there is one.
+struct LoggedGap {
+  unsigned nextToken;  ///< An index in the log.
+  LoggedError error;
+};
+
 struct ParseLog {
   std::vector<LoggedToken> tokens;  ///< With includes and macros expanded.
   std::deque<LoggedError> errors;
+  std::deque<LoggedGap> gaps;
 };
 
 }  // namespace unweave::frontend

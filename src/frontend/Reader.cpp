@@ -232,7 +232,7 @@ Reader::Reader(Ast& ast) {
 
   clang::Preprocessor& preprocessor = compiler.getPreprocessor();
   preprocessor.enableIncrementalProcessing();
-  skipMissingIncludes(preprocessor, ast.skippedIncludes);
+  watchIncludes(preprocessor, ast.source, ast.skippedIncludes, state_->log);
   compiler.createSema(clang::TU_Complete, nullptr);
   state_->parser =
       std::make_unique<clang::Parser>(preprocessor, compiler.getSema(), /*SkipFunctionBodies=*/!ast.source.isForHost);

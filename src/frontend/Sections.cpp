@@ -121,7 +121,7 @@ class Sections::Cutter {
     section.tokens.push_back(position_++);
   }
 
-  void cutScope(const Section* parent) {
+  void cutScope(Section* parent) {
     while (peek() != eof && peek() != r_brace)
       cutDeclaration(result_.sections_.emplace_back(Section{.parent = parent}));
   }
@@ -172,11 +172,13 @@ Sections::Sections(const clang::ASTContext& context, const ParseLog& log)
   std::vector<const clang::Decl*> written;
   collectWritten(*context.getTranslationUnitDecl(), written);
   if (!Cutter(*this, written).cutAll()) {
+    for (const LoggedGap& gap : log.gaps) unconfined_.push_back(&gap.error);
     for (const LoggedError& error : log.errors) unconfined_.push_back(&error);
     return;
   }
   for (const clang::Decl* declaration : written) place(*declaration);
   for (const LoggedError& error : log.errors) place(error);
+  for (const LoggedGap& gap : log.gaps) place(gap);
   for (Section& section : sections_)
     if (section.declarations.empty() || !section.headErrors.empty())
       section.apparentNames = apparentNamesOf(section, tokens_);
@@ -219,6 +221,13 @@ void Sections::place(const LoggedError& error) {
   const clang::IdentifierInfo* word = tokens_[index].identifier;
   section->hasErrorUpToName |= index <= name;
   section->hasUnknownMacro |= index <= name && word && word->getName() == word->getName().upper();
+}
+
+void Sections::place(const LoggedGap& gap) {
+  Section* section = gap.nextToken < tokens_.size() ? sectionOfToken_[gap.nextToken] : nullptr;
+  // Between two members it is in their class.
+  if (section && section->tokens.front() == gap.nextToken) section = section->parent;
+  if (section) (gap.nextToken > section->bodyStart ? section->bodyErrors : section->headErrors).push_back(&gap.error);
 }
 
 llvm::StringRef nameOf(const clang::NamedDecl& declaration) {

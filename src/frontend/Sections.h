@@ -19,7 +19,7 @@ namespace unweave::frontend {
 
 /// One declaration in a namespace or a class. The fields of a class are part of its own section.
 struct Section {
-  const Section* parent = nullptr;  ///< Of the class that it is in.
+  Section* parent = nullptr;  ///< Of the class that it is in.
   std::vector<unsigned> tokens;     ///< Indices in the log, without those of the sections inside it.
   unsigned bodyStart = UINT_MAX;    ///< The tokens before this one are its head.
   llvm::SmallVector<const clang::Decl*, 1> declarations;
@@ -48,6 +48,7 @@ class Sections {
   Section* find(clang::SourceLocation location) const;
   void place(const clang::Decl& declaration);
   void place(const LoggedError& error);
+  void place(const LoggedGap& gap);
 
   const clang::ASTContext& context_;
   const std::vector<LoggedToken>& tokens_;

@@ -34,8 +34,9 @@ class Project:
     def write(self, name, text):
         (self.root / name).write_text(text + "\n")
 
-    def load(self, extra=1):
-        return uw.load(self.root / "f.cu", [self.root / "first", self.root / "second"], {"EXTRA": extra})
+    def load(self, extra=1, skipped=("missing.h",)):
+        folders = [self.root / "first", self.root / "second"]
+        return uw.load(self.root / "f.cu", folders, {"EXTRA": extra}, skip_includes=skipped)
 
     def factor(self, module=None, x=4):
         """As the gradient shows it."""
@@ -89,6 +90,8 @@ def test_a_file_that_changes_or_appears_is_noticed(project, name, text):
 
 def test_options_are_part_of_the_key(project):
     assert [project.factor(project.load(extra)) for extra in (1, 5)] == [2, 10]
+    with raises(uw.CompileError, "'missing.h' was not found"):
+        project.load(skipped=())
 
 
 def test_a_module_keeps_the_headers_that_it_was_loaded_with(project):

@@ -43,7 +43,9 @@ def test_list(unweave):
     __global__ void fine(float* x, int n) { *x *= n; }
     __global__ void broken(absent_t* x) {}
     template <class T> __global__ void racy(T* x, T* y) { *y = atomicAdd(x, *y); }""")
-    assert unweave("list k.cu").splitlines()[:6] == [
+    assert "k.cu:1:1: error: 'absent.h' was not found" in unweave("list k.cu", status=2)
+    listing = "list k.cu --skip-include absent.h"
+    assert unweave(listing).splitlines()[:6] == [
         "k.cu:1: note: 'absent.h' was not found",
         "k.cu:2: fine(float* x, int n)",
         "  fine can be differentiated",
@@ -51,7 +53,7 @@ def test_list(unweave):
         "  broken cannot be differentiated",
         "    k.cu:3:28: error: unknown type name 'absent_t'",
     ]
-    report = json.loads(unweave("list k.cu --json"))
+    report = json.loads(unweave(f"{listing} --json"))
     assert [(entry["name"], entry["differentiable"]) for entry in report["entries"]] == [
         ("fine", True),
         ("broken", False),
@@ -59,10 +61,10 @@ def test_list(unweave):
     ]
     assert report["entries"][0]["parameters"] == {"x": "float*", "n": "int"}
     assert [include["name"] for include in report["skipped_includes"]] == ["absent.h"]
-    (racy,) = json.loads(unweave("list k.cu --entry racy<float> --json"))["entries"]
+    (racy,) = json.loads(unweave(f"{listing} --entry racy<float> --json"))["entries"]
     assert racy["differentiable"] is False
     assert "launch" in racy["reason"]
-    assert "no kernel or host function named 'finer'" in unweave("list k.cu --entry finer", status=2)
+    assert "no kernel or host function named 'finer'" in unweave(f"{listing} --entry finer", status=2)
 
 
 def test_run_reads_reports_and_saves(unweave):

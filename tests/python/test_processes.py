@@ -43,15 +43,6 @@ def test_an_entry_is_pickled_with_its_source_options_and_shape(tmp_path, monkeyp
     assert gradient(pickle.loads(pickled)) == [12, 24]
 
 
-def test_a_pickle_warns_of_a_header_that_is_gone(tmp_path):
-    header = tmp_path / "options.h"
-    header.write_text("#define WIDE\n")
-    pickled = pickle.dumps(uw.compile('#include "options.h"\n#ifdef WIDE\n#endif', [tmp_path]))
-    header.unlink()
-    with pytest.warns(UserWarning, match="meant to define WIDE"):
-        pickle.loads(pickled)
-
-
 def test_a_copy_has_variables_of_its_own_with_the_values_that_were_set():
     original = uw.compile("__constant__ float gain; __global__ void f(float* y) { *y = gain; }")
     original.symbol("gain")[...] = 4

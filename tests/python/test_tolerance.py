@@ -1,7 +1,6 @@
-"""Errors and missing headers matter to the entries that reach them, and to no others."""
+"""Errors matter to the entries that reach them, and to no others."""
 
 import re
-import warnings
 
 import pytest
 from kernels import module, raises, zeros
@@ -258,20 +257,6 @@ def test_what_is_named_from_outside():
 def test_an_error_that_could_affect_anything_spoils_the_file(text, cause):
     with raises(uw.CompileError, cause):
         uw.compile(f"__global__ void k() {{}}\n{text}\n")
-
-
-def test_skipped_includes_are_reported():
-    loaded = uw.compile('#include <cublas_v2.h>\n#include "absent.h"\n__global__ void k(absent_t x) {}')
-    assert loaded.skipped_includes == ["cublas_v2.h", "absent.h"]
-    with raises(uw.CompileError, "unknown type name", "source.cu:2: note: 'absent.h' was not found", "-I"):
-        loaded["k"]
-
-
-def test_a_missing_header_that_could_have_chosen_a_branch_is_warned_of():
-    with pytest.warns(UserWarning, match="'config.h' was not found, and may have been meant to define WIDE, TILE$"):
-        uw.compile('#include "config.h"\n#if WIDE > 1\n#endif\n#ifndef TILE\n#define TILE 8\n#endif')
-    with warnings.catch_warnings(action="error"):
-        uw.compile('#include "config.h"\n#ifndef GUARD_H\n#define GUARD_H\n#ifdef __CUDACC__\n#endif\n#endif')
 
 
 def test_the_real_headers_of_libraries_are_never_read(tmp_path):

@@ -38,7 +38,7 @@ TEST(Refusals, AreInClangsWordsForErrorsOfTheLanguage) {
   EXPECT_THAT(refusalOf("__global__ void k(float* x) {\n  x[0] = y;\n}"),
               AllOf(HasSubstr("test.cu:2:10: error: use of undeclared identifier 'y'"), HasSubstr("x[0] = y;")));
   EXPECT_THAT(refusalOf("#include <missing.h>\n__global__ void k(missing_t x) {}"),
-              HasSubstr("test.cu:1: note: 'missing.h' was not found"));
+              HasSubstr("test.cu:1:1: error: 'missing.h' was not found"));
   EXPECT_THAT(refusalOf("typedef flaot real; __global__ void k(real* x) {}"), HasSubstr("unknown type name 'flaot'"));
 }
 
