@@ -4,6 +4,8 @@ import copy
 import multiprocessing
 import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -113,3 +115,23 @@ def test_a_hundred_thousand_gradients_leave_memory_flat():
 
     before = resident_bytes_after(1000)
     assert resident_bytes_after(100_000) - before < 1 << 20
+
+
+WITHIN_ULIMIT = """
+import resource, sys, numpy as np, unweave as uw
+simulate = uw.compile('''
+__global__ void step(float* u) { float& v = u[blockIdx.x * 256 + threadIdx.x]; v -= 1e-3f * v * v; }
+void simulate(float* u, int n) { for (int k = 0; k < 150; ++k) step<<<n / 256, 256>>>(u); }''').simulate
+def gradient(**options):
+    u = np.ones(1 << 18, np.float32)
+    return uw.vjp(simulate, (u, u.size), **options)({"u": np.ones_like(u)})["u"]
+expected = gradient(memory_budget=1 << 23)
+limit, usage = getattr(resource, sys.argv[1]), open("/proc/self/status").read().split(sys.argv[2])[1].split()[0]
+resource.setrlimit(limit, (int(usage) * 1024 + (64 << 20), resource.getrlimit(limit)[1]))
+assert np.array_equal(gradient(), expected)
+"""
+
+
+@pytest.mark.parametrize("limit", [("RLIMIT_AS", "VmSize:"), ("RLIMIT_DATA", "VmData:")], ids=["-v", "-d"])
+def test_the_default_budget_keeps_within_ulimit(limit):
+    subprocess.run([sys.executable, "-c", WITHIN_ULIMIT, *limit], check=True, timeout=200)

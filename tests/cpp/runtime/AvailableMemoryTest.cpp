@@ -1,6 +1,7 @@
 #include "runtime/AvailableMemory.h"
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -34,6 +35,35 @@ TEST_F(AvailableMemory, IsTheLeastRoomOfAnyGroupAbove) {
   write("sys/fs/cgroup/job/memory.current", "3000\n");
   write("sys/fs/cgroup/job/memory.stat", "anon 2000\ninactive_file 700\n");
   EXPECT_EQ(availableMemory(root_), 2700u);
+}
+
+TEST_F(AvailableMemory, StaysBelowThrottling) {
+  write("proc/self/cgroup", "0::/job\n");
+  write("sys/fs/cgroup/job/memory.max", "max\n");
+  write("sys/fs/cgroup/job/memory.high", "4000\n");
+  write("sys/fs/cgroup/job/memory.current", "3000\n");
+  EXPECT_EQ(availableMemory(root_), 1000u);
+}
+
+TEST_F(AvailableMemory, IsWhatCanBeCommittedWhereNothingMoreIsGiven) {
+  write("proc/meminfo", "MemAvailable: 500 kB\nCommitLimit: 400 kB\nCommitted_AS: 300 kB\n");
+  write("proc/sys/vm/overcommit_memory", "0\n");
+  EXPECT_EQ(availableMemory(root_), 500u * 1024);
+  write("proc/sys/vm/overcommit_memory", "2\n");
+  EXPECT_EQ(availableMemory(root_), 100u * 1024);
+}
+
+TEST_F(AvailableMemory, IsWhatUlimitLeaves) {
+  for (auto [resource, usage] : {std::pair(RLIMIT_AS, "VmSize: "), std::pair(RLIMIT_DATA, "VmData: ")}) {
+    rlimit old = {};
+    getrlimit(resource, &old);
+    // It is high enough not to hinder this process.
+    rlimit limit = {std::min(old.rlim_max, rlim_t{1} << 60) / 1024 * 1024, old.rlim_max};
+    write("proc/self/status", usage + std::to_string(limit.rlim_cur / 1024 - 7) + " kB\n");
+    setrlimit(resource, &limit);
+    EXPECT_EQ(availableMemory(root_), 7u * 1024);
+    setrlimit(resource, &old);
+  }
 }
 
 TEST_F(AvailableMemory, ReadsTheFirstVersionOfControlGroups) {
