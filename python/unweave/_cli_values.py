@@ -78,6 +78,13 @@ def parse_value(name: str, text: str, dtype: str | None, rng: np.random.Generato
         raise ArgumentError(f"cannot make '{name}' from '{text}': {problem}") from None
 
 
+def files_named(assignments: Iterable[str]) -> list[str]:
+    """Those that `parse_value` reads."""
+    values = (split_assignment(text)[1] for text in assignments)
+    items = (item for value in values for item in ([value] if value.endswith(".npy") else value.split(",")))
+    return [item for item in items if item.endswith(".npy")]
+
+
 def element_count(text: str, sizes: Sizes) -> int:
     """Of the array that a generator would make; 0 for any other text."""
     try:

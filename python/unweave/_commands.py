@@ -2,8 +2,6 @@
 
 import json
 import math
-import os
-import re
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,8 +12,10 @@ from numpy.typing import NDArray
 
 import unweave
 from unweave import _core, _listing
-from unweave._cli_values import gather_arguments, parse_arguments, parse_value, split_assignment
+from unweave._cli_files import make_rule, require_apart
+from unweave._cli_values import files_named, gather_arguments, parse_arguments, parse_value, split_assignment
 from unweave._errors import ArgumentError, Error
+from unweave._module import FilePath
 
 FAILED_CHECK = 1
 
@@ -33,11 +33,13 @@ def run(options: Namespace) -> int:
     entry, arguments = _bind(options)
     arrays = dict(_arrays_in(arguments))
     before = {name: array.tobytes() for name, array in arrays.items()}
+    saved = {} if options.save is None else {Path(options.save, f"{name}.npy"): a for name, a in arrays.items()}
+    require_apart([*saved], [*_sources(entry._module, options), *files_named([*options.arguments, *options.symbol])])
     entry(**arguments)
     if options.save is not None:
         Path(options.save).mkdir(parents=True, exist_ok=True)
-        for name, array in arrays.items():
-            np.save(Path(options.save) / f"{name}.npy", array)
+    for path, array in saved.items():
+        np.save(path, array)
     changed = {name: array for name, array in arrays.items() if array.tobytes() != before[name]}
     lines = [_summary_line(name, array) for name, array in changed.items()]
     summaries = {name: _summary(array) for name, array in changed.items()}
@@ -94,9 +96,6 @@ def _audit_options(module: unweave.Module, options: Namespace) -> dict[str, Any]
 def grad(options: Namespace) -> int:
     if options.depfile is not None and options.output is None:
         raise ArgumentError("--depfile lists what the output depends on\nhelp: give -o too")
-    for path in (options.output, options.depfile):
-        if path is not None and Path(path).resolve() == Path(options.file).resolve():
-            raise ArgumentError(f"the output would replace the source, {options.file}\nhelp: give it another path")
     module = _load(options)
     text = unweave.emit_cuda(
         _entry(module, options),
@@ -108,18 +107,21 @@ def grad(options: Namespace) -> int:
         checkpoints=options.checkpoints,
         memory_budget=options.memory_budget,
     )
+    sources = _sources(module, options)
+    require_apart([path for path in (options.output, options.depfile) if path is not None], sources)
+    rule = None if options.depfile is None else make_rule(options.output, sources)
     if options.output is None:
         print(text, end="")
     else:
         Path(options.output).write_text(text)
-    if options.depfile is not None:
-        sources = map(_for_make, [options.file, *module._native.included_files()])
-        Path(options.depfile).write_bytes(_for_make(options.output) + b": " + b" \\\n  ".join(sources) + b"\n")
+    if rule is not None:
+        Path(options.depfile).write_bytes(rule)
     return 0
 
 
-def _for_make(path: str | os.PathLike[str]) -> bytes:
-    return re.sub(rb"([ #])", rb"\\\1", os.fsencode(Path(path).resolve())).replace(b"$", b"$$")
+def _sources(module: unweave.Module, options: Namespace) -> list[FilePath]:
+    """Those read so far. A host function may include more than the kernels do."""
+    return [options.file, *module._native.included_files()]
 
 
 def explain(options: Namespace) -> int:

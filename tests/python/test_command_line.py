@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -127,6 +128,76 @@ def test_grad_lists_the_files_that_it_read(unweave):
     unweave("grad main.cu --entry scale -o out.cu --depfile out.d")
     rule = Path("out.d").read_text().replace(f"{Path.cwd()}/", "")
     assert rule.startswith("out.cu: main.cu \\\n") and "  a\\ $$b.h" in rule
+
+
+@pytest.mark.parametrize("folder", ["12:30", "a #b", "$(x)", "50%", "[1]", "o'x", "\udce9"])
+def test_make_finds_the_files_of_a_depfile(unweave, folder):
+    Path(folder).mkdir()
+    source, output = Path(folder, "k.cu"), Path(folder.replace("%", "/.."), "out.cu").resolve()
+    source.write_text(SOURCE)
+    unweave(shlex.join(["grad", str(source), "--entry", "scale", "-o", str(output), "--depfile", "out.d"]))
+    Path("Makefile").write_text("include out.d\n%/out.cu:\n\ttrue\n")
+    for age, status in [(-10, 0), (10, 1)]:
+        os.utime(source, (0, output.stat().st_mtime + age))
+        assert subprocess.run(["make", "--question", output]).returncode == status
+
+
+@pytest.mark.parametrize("name", ["a\tb", "a\nb", "a;b", "a=b", "a|b", "a\\b", "k(1)", "k.c*", "k "])
+def test_a_path_that_make_would_misread_is_refused_before_anything_is_written(unweave, name):
+    Path(name).write_text(SOURCE)
+    assert "make would misread" in unweave(
+        f"grad {shlex.quote(name)} --entry scale -o out.cu --depfile out.d", status=2
+    )
+    assert not [*Path().glob("out.*")]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "grad main.cu -o main.cu",
+        "grad main.cu -o hard",
+        "grad main.cu -o soft",
+        "grad main.cu -o here/gain.h",
+        "grad main.cu -o out.cu --depfile gain.h",
+        "grad main.cu -o out.cu --depfile here/out.cu",
+        "grad main.cu --entry run -o host.h",
+        "run main.cu --entry run x=ones:1 y=y.npy --save .",
+        "run main.cu --entry run x=y.npy y=ones:1 --save here",
+        "run main.cu --entry run x=y.npy y=ones:1 --save new/..",
+        "run main.cu --entry run x=ones:1 y=ones:1 --symbol bias=y.npy --save .",
+        "run main.cu --entry run x=ones:1 y=ones:1 --save links",
+    ],
+)
+def test_no_command_replaces_a_file_that_it_reads(unweave, line):
+    Path("main.cu").write_text("""#include "gain.h"
+    #ifndef __CUDA_ARCH__
+    #include "host.h"
+    #endif
+    __constant__ float bias[1];
+    __global__ void k(const float* x, float* y) { *y += GAIN * *x + *bias; }
+    void run(const float* x, float* y) { k<<<1, 1>>>(x, y); }""")
+    Path("gain.h").write_text("#define GAIN 2\n")
+    Path("host.h").write_text("#include <cstddef>\n")
+    np.save("y.npy", floats(1))
+    Path("hard").hardlink_to("main.cu")
+    Path("soft").symlink_to("gain.h")
+    Path("here").symlink_to(".")
+    Path("links").mkdir()
+    Path("links/y.npy").hardlink_to("gain.h")
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in Path().iterdir()}
+
+    before = contents()
+    assert "would replace" in unweave(line if "--entry" in line else f"{line} --entry k", status=2)
+    assert contents() == before
+
+
+def test_an_earlier_output_and_a_device_may_be_written(unweave):
+    for _ in range(2):
+        unweave(f"run {SCALE} x=ones:4 a=1 y=zeros:4 n=4 --save .")
+    unweave("grad k.cu --entry scale -o /dev/null --depfile /dev/null")
+    assert np.load("y.npy").tolist() == [1] * 4
 
 
 def test_doctor_as_a_program():
