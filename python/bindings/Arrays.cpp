@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <string_view>
 
+#include "Threads.h"
+
 namespace nb = nanobind;
 
 namespace unweave::python {
@@ -51,16 +53,21 @@ struct Loan {
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
   ~Loan() {
-    nb::gil_scoped_acquire lock;
     if (buffer.obj) PyBuffer_Release(&buffer);
-    tensor = {};
-    object.reset();
   }
 
   nb::object object;
   Py_buffer buffer = {};
   nb::ndarray<nb::ro> tensor;
 };
+
+void repay(Loan* loan) {
+  if (isShutOut()) return;
+  WithGil held;
+  delete loan;
+}
+
+const Loan& loanOf(const Array& array) { return *static_cast<const Loan*>(array.tag.get()); }
 
 std::vector<Field> fieldsOf(nb::handle object) {
   std::vector<Field> fields;
@@ -134,8 +141,9 @@ std::optional<Array> borrowFromGpu(Loan& loan, const std::string& device) {
 std::optional<Array> borrowTensor(Loan& loan) {
   if (!nb::hasattr(loan.object, "__dlpack__")) return std::nullopt;
   auto device = nb::cast<std::string>(helper("device_of")(loan.object));
-  if (device.starts_with(CudaPrefix)) return borrowFromGpu(loan, device);
-  if (!device.empty()) return Array{.device = device};
+  if (!device.empty() && !device.starts_with(CudaPrefix)) return Array{.device = device};
+  if (!helper("why_not_in_memory")(loan.object).is_none()) return std::nullopt;
+  if (!device.empty()) return borrowFromGpu(loan, device);
 
   nb::ndarray<> writable;
   bool isWritable = nb::try_cast(loan.object, writable, false);
@@ -181,7 +189,7 @@ std::string numpyCode(DataType type) {
 }
 
 std::optional<Array> importArray(nb::handle object) {
-  auto loan = std::make_shared<Loan>(object);
+  std::shared_ptr<Loan> loan(new Loan(object), repay);
   std::optional<Array> array = borrowBuffer(object, loan->buffer);
   if (!array) array = borrowTensor(*loan);
   if (!array) array = borrowBrainFloats(*loan);
@@ -189,8 +197,12 @@ std::optional<Array> importArray(nb::handle object) {
   return array;
 }
 
+bool isFromDlpack(const Array& array) { return loanOf(array).tensor.is_valid(); }
+
+void announceWrite(const Array& array) { helper("announce_write")(loanOf(array).object); }
+
 nb::object exportArray(const Array& array) {
-  nb::handle like = array.tag ? static_cast<const Loan*>(array.tag.get())->object : nb::none();
+  nb::handle like = array.tag ? loanOf(array).object : nb::none();
   if (!array.device.empty()) {
     GpuArray result{array};
     result.array.tag = nullptr;

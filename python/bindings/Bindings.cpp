@@ -10,6 +10,7 @@
 #include "Arrays.h"
 #include "Frameworks.h"
 #include "Gradcheck.h"
+#include "Threads.h"
 #include "Values.h"
 #include "unweave/Module.h"
 #include "unweave/Settings.h"
@@ -19,37 +20,11 @@ namespace nb = nanobind;
 namespace unweave::python {
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Extents = std::array<int64_t, 3>;
-
-template <class Work>
-auto withoutGil(Work&& work) {
-  nb::gil_scoped_release released;
-  return work();
-}
 
 void raise(const char* className, const Error& error) {
   nb::object type = nb::module_::import_("unweave._errors").attr(className);
   PyErr_SetObject(type.ptr(), exportText(error.what()).ptr());
-}
-
-/// Python handles signals on its main thread alone.
-unsigned long mainThread = 0;
-/// What a handler raised, until the run has unwound.
-PyObject* pendingSignal = nullptr;
-
-bool hasSignalRaised() {
-  if (PyThread_get_thread_ident() != mainThread) return false;
-  nb::gil_scoped_acquire acquired;
-  if (PyErr_CheckSignals() == 0) return false;
-  pendingSignal = nb::python_error().value().inc_ref().ptr();
-  return true;
-}
-
-void watchSignals() {
-  nb::object identity = nb::module_::import_("threading").attr("main_thread")().attr("ident");
-  mainThread = nb::cast<unsigned long>(identity);
-  setInterruptCheck(hasSignalRaised);
 }
 
 void translate(const std::exception_ptr& exception, void* /*unused*/) {
@@ -62,8 +37,7 @@ void translate(const std::exception_ptr& exception, void* /*unused*/) {
   } catch (const LaunchError& error) {
     raise("LaunchError", error);
   } catch (const Interrupted&) {
-    nb::object raised = nb::steal(std::exchange(pendingSignal, nullptr));
-    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    raisePendingSignal();
   } catch (const InternalError& error) {
     raise("InternalError", error);
   }
@@ -81,7 +55,8 @@ void bindModule(nb::module_& core) {
                                std::move(defines),
                                std::move(backend),
                                std::move(evaluatedLoops),
-                               std::move(gridBarriers), std::move(skipIncludes)};
+                               std::move(gridBarriers),
+                               std::move(skipIncludes)};
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
   nb::class_<Module::Declaration>(core, "Declaration")
@@ -97,11 +72,14 @@ void bindModule(nb::module_& core) {
       .def_ro("reason", &Skipped::reason)
       .def_ro("tested_macros", &Skipped::testedMacros);
   nb::class_<Module>(core, "Module")
-      .def_static("load", &Module::load, WithoutGil())
+      .def_static("load",
+                  [](const std::filesystem::path& path, const Options& options) {
+                    return abandonably([=] { return Module::load(path, options); });
+                  })
       .def_static("compile",
                   [](const nb::bytes& source, const std::filesystem::path& path, const Options& options) {
                     std::string text(source.c_str(), source.size());
-                    return withoutGil([&] { return Module::compile(std::move(text), path, options); });
+                    return abandonably([=] { return Module::compile(text, path, options); });
                   })
       .def("text", [](const Module& module) { return nb::bytes(module.text().data(), module.text().size()); })
       .def("included_files",
@@ -109,34 +87,38 @@ void bindModule(nb::module_& core) {
              std::vector<std::string> paths = module.includedFiles();
              return std::vector<std::filesystem::path>(paths.begin(), paths.end());
            })
-      .def("entries", &Module::entries, WithoutGil())
+      .def("entries", &Module::entries, Releasing())
       .def("skipped_includes", &Module::skippedIncludes)
-      .def("entry", &Module::operator[], WithoutGil())
-      .def("symbol", [](const Module& module, const std::string& name) {
-        return exportArray(withoutGil([&] { return module.symbol(name); }));
-      });
+      .def("entry",
+           [](const Module& module, const std::string& name) { return abandonably([=] { return module[name]; }); })
+      .def(
+          "symbol",
+          [](const Module& module, const std::string& name) {
+            return exportArray(withoutGil([&] { return module.symbol(name); }));
+          },
+          Visiting());
 }
 
 void run(const Entry& entry, const nb::tuple& positional, const nb::dict& named) {
-  Arguments arguments = importArguments(positional, named);
+  Arguments arguments = importForRun(entry, positional, named);
   withoutGil([&] { entry(arguments); });
 }
 
 nb::dict jvp(const Entry& entry, const nb::tuple& positional, const nb::dict& named, const nb::dict& tangents) {
-  Arguments arguments = importArguments(positional, named);
+  Arguments arguments = importForRun(entry, positional, named);
   Record seeds = importRecord(tangents);
   return exportRecord(withoutGil([&] { return entry.jvp(arguments, seeds); }));
 }
 
 Pullback vjp(const Entry& entry, const nb::tuple& positional, const nb::dict& named, std::optional<Names> wrt,
              bool copy, std::optional<int64_t> memoryBudget) {
-  Arguments arguments = importArguments(positional, named);
+  Arguments arguments = importForRun(entry, positional, named);
   return withoutGil([&] { return entry.vjp(arguments, {std::move(wrt), copy, memoryBudget}); });
 }
 
 nb::dict hvp(const Entry& entry, const nb::tuple& positional, const nb::dict& named, const nb::dict& cotangents,
              const nb::dict& tangents, std::optional<Names> wrt, std::optional<int64_t> memoryBudget) {
-  Arguments arguments = importArguments(positional, named);
+  Arguments arguments = importForRun(entry, positional, named);
   Record weights = importRecord(cotangents), seeds = importRecord(tangents);
   VjpOptions options{.wrt = std::move(wrt), .memoryBudget = memoryBudget};
   return exportRecord(withoutGil([&] { return entry.hvp(arguments, weights, seeds, options); }));
@@ -193,22 +175,22 @@ void bindEntry(nb::module_& core) {
       .def_prop_ro("pointee", [](const Entry::Parameter& parameter) {
         return parameter.pointee ? std::optional(numpyCode(*parameter.pointee)) : std::nullopt;
       });
-  nb::class_<Pullback>(core, "Pullback").def("__call__", &pull);
+  nb::class_<Pullback>(core, "Pullback").def("__call__", &pull, Visiting());
   nb::class_<Entry>(core, "Entry")
       .def("name", &Entry::name)
       .def("parameters", &Entry::parameters)
       .def("is_kernel", &Entry::isKernel)
       .def("with_shape", [](const Entry& entry, const Extents& grid, const Extents& block,
                             int64_t sharedBytes) { return entry.withShape({grid, block, sharedBytes}); })
-      .def("run", &run)
-      .def("jvp", &jvp)
-      .def("vjp", &vjp, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
-      .def("hvp", &hvp, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
-      .def("check", &check, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
-      .def("explain", &explain, nb::arg(), nb::arg(), nb::arg().none())
+      .def("run", &run, Visiting())
+      .def("jvp", &jvp, Visiting())
+      .def("vjp", &vjp, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), Visiting())
+      .def("hvp", &hvp, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), Visiting())
+      .def("check", &check, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), Visiting())
+      .def("explain", &explain, nb::arg(), nb::arg(), nb::arg().none(), Visiting())
       .def("emit_cuda", &emitCuda, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),
-           nb::arg().none(), nb::arg().none())
-      .def("listing", &listing, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
+           nb::arg().none(), nb::arg().none(), Visiting())
+      .def("listing", &listing, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(), Visiting());
 }
 
 void bindSettings(nb::module_& core) {
@@ -262,7 +244,7 @@ void bindReports(nb::module_& core) {
       .def_prop_ro("cache", [](const Installation& found) { return exportText(found.cache.native()); })
       .def_ro("has_gpu", &Installation::hasGpu)
       .def_ro("gpu", &Installation::gpu);
-  core.def("describe_installation", &describeInstallation, WithoutGil());
+  core.def("describe_installation", &describeInstallation, Releasing());
 }
 
 }  // namespace
@@ -274,7 +256,7 @@ NB_MODULE(_core, core) {
   // Objects that a user's globals still hold at exit are no fault of ours.
   nb::set_leak_warnings(false);
   core.attr("version") = UNWEAVE_VERSION;
-  watchSignals();
+  watchProcess();
   bindArrays(core);
   bindReports(core);
   bindEntry(core);

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "Threads.h"
 #include "Values.h"
 #include "unweave/Gradcheck.h"
 
@@ -16,7 +17,7 @@ namespace {
 /// `function` takes a dict of arguments, and returns a dict of gradients.
 BackwardFunction backwardFrom(Names parameters, nb::handle function) {
   return {std::move(parameters), [function](const Record& arguments) {
-            nb::gil_scoped_acquire held;
+            WithGil held;
             return importRecord(nb::cast<nb::dict>(function(exportRecord(arguments))));
           }};
 }
@@ -32,7 +33,7 @@ GradcheckReport gradcheck(const Entry& entry, const nb::tuple& positional, const
                           std::optional<double> tolerance, bool check) {
   Arguments arguments = importArguments(positional, named);
   GradcheckOptions options{std::move(wrt), std::move(audit), seed, tolerance, check, true};
-  nb::gil_scoped_release released;
+  WithoutGil released;
   return entry.gradcheck(arguments, options);
 }
 
@@ -40,8 +41,8 @@ GradcheckReport gradcheck(const Entry& entry, const nb::tuple& positional, const
 
 void bindGradcheck(nb::module_& core) {
   nb::class_<Audit>(core, "Audit")
-      .def("__init__", &initAudit, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::keep_alive<1, 2>());
+      .def("__init__", &initAudit, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::keep_alive<1, 2>(),
+           Visiting());
   nb::class_<Mismatch>(core, "Mismatch")
       .def_ro("element", &Mismatch::element)
       .def_ro("got", &Mismatch::got)
@@ -66,7 +67,7 @@ void bindGradcheck(nb::module_& core) {
       .def("failed", &GradcheckReport::failed)
       .def("table", [](const GradcheckReport& report) { return exportText(report.table()); });
   core.def("gradcheck", &gradcheck, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
-           nb::arg().none(), nb::arg());
+           nb::arg().none(), nb::arg(), Visiting());
 }
 
 }  // namespace unweave::python

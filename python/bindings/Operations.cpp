@@ -10,6 +10,7 @@
 
 #include "Arrays.h"
 #include "Frameworks.h"
+#include "Threads.h"
 #include "Values.h"
 #include "unweave/detail/Operation.h"
 
@@ -18,6 +19,7 @@ namespace nb = nanobind;
 namespace unweave::python {
 namespace {
 
+using detail::Influences;
 using detail::Operation;
 using detail::Path;
 using Kind = DataType::Kind;
@@ -55,10 +57,8 @@ std::vector<Array> arraysOf(const std::vector<View>& views) {
 
 void construct(Operation* self, const Entry& entry, const std::vector<std::pair<Path, nb::object>>& constants,
                const std::vector<std::pair<std::vector<Path>, bool>>& slots, std::vector<std::vector<size_t>> groups,
-               size_t open, std::pair<size_t, bool> influences, bool isDeterministic,
-               std::optional<int64_t> memoryBudget) {
-  Operation operation{entry,           {},          {}, std::move(groups), open, {influences.first, influences.second},
-                      isDeterministic, memoryBudget};
+               size_t open, const Influences& influences, bool isDeterministic, std::optional<int64_t> memoryBudget) {
+  Operation operation{entry, {}, {}, std::move(groups), open, influences, isDeterministic, memoryBudget};
   for (const auto& [path, value] : constants) operation.constants.emplace_back(path, importValue(value));
   for (const auto& [paths, isDeclared] : slots) operation.slots.push_back({paths, isDeclared});
   new (self) Operation(std::move(operation));
@@ -68,20 +68,23 @@ void construct(Operation* self, const Entry& entry, const std::vector<std::pair<
 
 void bindOperations(nb::module_& core) {
   using detail::Receiver;
-  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
   using Views = std::vector<View>;
   nb::class_<Receiver>(core, "Receiver")
       .def_ro("name", &Receiver::name)
       .def_ro("is_buffer", &Receiver::isBuffer)
       .def_ro("is_written", &Receiver::isWritten)
+      .def_ro("takes_any_width", &Receiver::takesAnyWidth)
       .def_prop_ro("pointee", [](const Receiver& receiver) {
         return receiver.pointee ? std::optional(numpyCode(*receiver.pointee)) : std::nullopt;
       });
   core.def("receiver_at", &Operation::receiverAt);
-  core.def("influences_on", [](const Entry& entry) {
-    auto [stateBytes, isOrdered] = Operation::influencesOn(entry);
-    return std::pair(stateBytes, isOrdered);
-  });
+  nb::class_<Influences>(core, "Influences")
+      .def_ro("state_bytes", &Influences::stateBytes)
+      .def_ro("uses_device_variables", &Influences::usesDeviceVariables)
+      .def_ro("writes_device_variables", &Influences::writesDeviceVariables)
+      .def_ro("updates_device_variables", &Influences::updatesDeviceVariables)
+      .def_ro("writes_constants", &Influences::writesConstants);
+  core.def("influences_on", &Operation::influencesOn);
   auto check = [](const Operation& self, const Views& operands) { self.check(arraysOf(operands)); };
   auto run = [](const Operation& self, const Views& operands, const Views& results) {
     self.run(arraysOf(operands), arraysOf(results));
@@ -89,8 +92,8 @@ void bindOperations(nb::module_& core) {
   nb::class_<Operation>(core, "Operation")
       .def("__init__", &construct, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none())
-      .def("check", check, WithoutGil())
-      .def("run", run, WithoutGil());
+      .def("check", check, Releasing())
+      .def("run", run, Releasing());
 }
 
 }  // namespace unweave::python

@@ -4,6 +4,7 @@
 
 #include "Arrays.h"
 #include "unweave/Error.h"
+#include "unweave/detail/Operation.h"
 
 namespace nb = nanobind;
 
@@ -69,6 +70,31 @@ nb::object exportValue(const Value& value) {
   return nb::tuple(items);
 }
 
+void announceWrites(const Entry& entry, detail::Path& path, const Value& value);
+
+void announceWrites(const Entry& entry, detail::Path& path, const Sequence& sequence) {
+  for (size_t i = 0; i < sequence.size(); ++i) {
+    path.emplace_back(i);
+    announceWrites(entry, path, sequence[i]);
+    path.pop_back();
+  }
+}
+
+void announceWrites(const Entry& entry, detail::Path& path, const Record& record) {
+  for (const auto& [name, value] : record) {
+    path.emplace_back(name);
+    announceWrites(entry, path, value);
+    path.pop_back();
+  }
+}
+
+void announceWrites(const Entry& entry, detail::Path& path, const Value& value) {
+  if (const auto* sequence = std::get_if<Sequence>(&value)) return announceWrites(entry, path, *sequence);
+  if (const auto* record = std::get_if<Record>(&value)) return announceWrites(entry, path, *record);
+  const auto* array = std::get_if<Array>(&value);
+  if (array && isFromDlpack(*array) && detail::Operation::receiverAt(entry, path).isWritten) announceWrite(*array);
+}
+
 }  // namespace
 
 Value importValue(nb::handle object) { return importNested(object, 0); }
@@ -77,6 +103,14 @@ Record importRecord(const nb::dict& dict) { return importItems(dict, 0); }
 
 Arguments importArguments(const nb::tuple& positional, const nb::dict& named) {
   return {importItems(positional, 0), importRecord(named)};
+}
+
+Arguments importForRun(const Entry& entry, const nb::tuple& positional, const nb::dict& named) {
+  Arguments arguments = importArguments(positional, named);
+  detail::Path path;
+  announceWrites(entry, path, arguments.positional);
+  announceWrites(entry, path, arguments.named);
+  return arguments;
 }
 
 nb::dict exportRecord(const Record& record) {

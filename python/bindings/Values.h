@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "unweave/Value.h"
+#include "unweave/Entry.h"
 
 namespace unweave::python {
 
@@ -11,6 +11,8 @@ namespace unweave::python {
 Value importValue(nanobind::handle object);
 Record importRecord(const nanobind::dict& dict);
 Arguments importArguments(const nanobind::tuple& positional, const nanobind::dict& named);
+/// Also tells the libraries of the arrays that the entry writes.
+Arguments importForRun(const Entry& entry, const nanobind::tuple& positional, const nanobind::dict& named);
 
 nanobind::dict exportRecord(const Record& record);
 

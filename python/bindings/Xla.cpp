@@ -6,6 +6,7 @@
 #include <span>
 
 #include "Frameworks.h"
+#include "Threads.h"
 #include "XlaInterface.h"
 #include "unweave/Error.h"
 #include "unweave/detail/Operation.h"
@@ -55,10 +56,11 @@ DataType typeNumbered(int number) {
   return {};
 }
 
-/// `home` has the device and the stream.
+/// `home` has the device and the stream. A token only orders the calls, and is left out.
 std::vector<Array> arraysOf(const xla::Buffers& buffers, const Array& home) {
   std::vector<Array> arrays;
   for (const xla::Buffer* buffer : std::span(buffers.items, buffers.count)) {
+    if (buffer->type == xla::Buffer::Token) continue;
     Array& array = arrays.emplace_back(home);
     array.data = buffer->data;
     array.type = typeNumbered(buffer->type);
@@ -86,6 +88,7 @@ xla::Error* handle(xla::CallFrame* frame) noexcept try {
     metadata.traits = 0;
     return nullptr;
   }
+  ForeignVisit visit;
   Array home;
   if (xla::Error* error = IsOnGpu ? findGpu(*frame, home) : nullptr) return error;
   const auto* key = static_cast<const xla::Text*>(frame->attributes.values[0]);

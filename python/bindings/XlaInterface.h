@@ -40,6 +40,8 @@ struct Extension {
 };
 
 struct Buffer : Sized<Buffer> {
+  static constexpr int Token = 17;
+
   int type;
   void* data;
   int64_t rank;

@@ -38,8 +38,35 @@ def lend_from_gpu(array: Any) -> tuple[Any, int, bool]:
     return capsule, stream, not _IMMUTABLE_LIBRARIES.isdisjoint(_libraries(array))
 
 
+def why_not_in_memory(array: Any) -> str | None:
+    """PyTorch may keep part of a tensor's value beside its memory, and DLPack does not say so."""
+    if not _is_tensor(array):
+        return None
+    if array.is_neg() or array.is_conj():
+        kind = "neg" if array.is_neg() else "conj"
+        return f", whose memory holds other values, since it is_{kind}()\nhelp: pass its resolve_{kind}()"
+    try:
+        is_absent = array.numel() > 0 and array.data_ptr() == 0
+    except RuntimeError:
+        is_absent = True
+    return (
+        ", which has no dense memory of its own\nhelp: pass a plain tensor, or use uw.torch.call" if is_absent else None
+    )
+
+
+def announce_write(array: Any) -> None:
+    if _is_tensor(array):
+        importlib.import_module("unweave._torch_writes").announce_write(array)
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
 def why_not_lent(value: Any) -> str:
     """The end of a sentence about an object that could not be taken as an array."""
+    if reason := why_not_in_memory(value):
+        return reason
     if not hasattr(value, "__dlpack__") or not device_of(value):
         return ""
     try:

@@ -165,6 +165,7 @@ class GradcheckReport:
     note: str
     findings: list[Finding]
     comparisons: list[Comparison]
+    ignored: list[str]
     def ok(self) -> bool: ...
     def failed(self) -> bool: ...
     def table(self) -> str: ...
@@ -230,6 +231,14 @@ class Receiver:
     is_buffer: bool
     is_written: bool
     pointee: str | None
+    takes_any_width: bool
+
+class Influences:
+    state_bytes: int
+    uses_device_variables: bool
+    writes_device_variables: bool
+    updates_device_variables: bool
+    writes_constants: bool
 
 class Operation:
     def __init__(
@@ -239,7 +248,7 @@ class Operation:
         slots: Sequence[tuple[Sequence[_Steps], bool]],
         groups: Sequence[Sequence[int]],
         open: int,
-        influences: tuple[int, bool],
+        influences: Influences,
         is_deterministic: bool,
         memory_budget: int | None,
         /,
@@ -248,6 +257,6 @@ class Operation:
     def run(self, operands: _Views, results: _Views, /) -> None: ...
 
 def receiver_at(entry: Entry, path: _Steps, /) -> Receiver: ...
-def influences_on(entry: Entry, /) -> tuple[int, bool]: ...
+def influences_on(entry: Entry, /) -> Influences: ...
 def register_for_xla(key: str, operation: Operation, /) -> None: ...
 def xla_handler(on_gpu: bool) -> object: ...

@@ -4,6 +4,7 @@ import itertools
 import operator
 import os
 import warnings
+import weakref
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeVar
@@ -12,12 +13,15 @@ from numpy.typing import NDArray
 
 from unweave import _core
 from unweave._errors import ArgumentError, CompileError, LaunchError
+from unweave._variables import Variable, await_calls
 
 FilePath = str | os.PathLike[str]
 Extents = SupportsIndex | Sequence[SupportsIndex]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _numbers = itertools.count()
+# A compiled graph can hold only their keys.
+modules: weakref.WeakValueDictionary[str, "Module"] = weakref.WeakValueDictionary()
 
 
 class _Options(NamedTuple):
@@ -50,6 +54,7 @@ class Entry:
 
     @property
     def _native(self) -> _core.Entry:
+        await_calls()
         if self._shaped is None:
             self._shaped = self._module._shaped(self._name, self._shape)
         return self._shaped
@@ -61,7 +66,7 @@ class Entry:
     @property
     def is_kernel(self) -> bool:
         """A kernel needs a launch shape, and a host function takes none."""
-        return _is_kernel(self._module, self._name)
+        return _is_kernel(self._module._key, self._name)
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -73,13 +78,13 @@ class Entry:
             raise LaunchError(f"a launch shape is [grid, block] or [grid, block, shared_bytes], not [{shape!r}]")
         shared_bytes = _size("the size of shared memory", shape[2]) if len(shape) == 3 else 0
         sizes = (*extents("grid", shape[0]), *extents("block", shape[1]), shared_bytes)
-        if not _is_kernel(self._module, self._name):
+        if not _is_kernel(self._module._key, self._name):
             self._module._shaped(self._name, sizes)  # which refuses
         return Entry(self._module, self._name, sizes)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Runs it, writing its buffers in place. Arguments go by position or by their C++ names."""
-        (self._shaped or self._native).run(args, kwargs)
+        self._native.run(args, kwargs)
 
     def __repr__(self) -> str:
         parameters = ", ".join(f"{name}: {spelling}" for name, spelling in self.parameters.items())
@@ -115,19 +120,17 @@ class Module:
     def __init__(self, native: _core.Module, path: FilePath, options: _Options) -> None:
         self._native, self._path = native, os.path.abspath(path)
         self._options = options._replace(include_dirs=[os.path.abspath(folder) for folder in options.include_dirs])
-        self._number = next(_numbers)
+        # It is the same in each run of a script, since frameworks cache their graphs.
+        self._key = f"{next(_numbers)}-{zlib.crc32(native.text()):x}"
+        modules[self._key] = self
         self._entries: dict[str, _core.Entry] = {}
         self._symbols: dict[str, NDArray[Any]] = {}
         self._patterns: dict[object, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
+        await_calls()
         values = {name: view for name, view in self._symbols.items() if view.flags.writeable}
         return _restore, (self._native.text(), self._path, tuple(self._options), values)
-
-    @property
-    def _key(self) -> str:
-        """Names it in a compiled graph. It is the same in each run of a script, since frameworks cache those."""
-        return f"{self._number}-{zlib.crc32(self._native.text()):x}"
 
     def _shaped(self, name: str, shape: Sequence[int]) -> _core.Entry:
         entry = self._entries.get(name) or self._entries.setdefault(name, self._native.entry(_text("a name", name)))
@@ -137,7 +140,7 @@ class Module:
         """`name` is written as in C++, such as "ns::scale<float, 4>"."""
         if not isinstance(name, str):
             raise ArgumentError(f"an entry's name must be a string, but is {name!r}")
-        _is_kernel(self, name)
+        _is_kernel(self._key, name)
         return Entry(self, name)
 
     def __getattr__(self, name: str) -> Entry:
@@ -165,9 +168,9 @@ class Module:
 
     def symbol(self, name: str) -> NDArray[Any]:
         """A NumPy view of a __device__ or __constant__ variable, through which it can be set and read."""
-        view = self._native.symbol(_text("a variable's name", name))
-        self._symbols[name] = view.view()
-        return view
+        await_calls()
+        view = self._symbols[name] = self._native.symbol(_text("a variable's name", name))
+        return view.view(Variable)
 
 
 def _restore(text: bytes, path: str, stored: tuple[Any, ...], values: dict[str, NDArray[Any]]) -> Module:
@@ -179,9 +182,9 @@ def _restore(text: bytes, path: str, stored: tuple[Any, ...], values: dict[str, 
 
 
 @constant_when_compiled
-def _is_kernel(module: Module, name: str) -> bool:
+def _is_kernel(module_key: str, name: str) -> bool:
     """Also compiles the entry as far as it can be without arguments, and raises what is wrong with it."""
-    return module._shaped(name, ()).is_kernel()
+    return modules[module_key]._shaped(name, ()).is_kernel()
 
 
 def describe_skipped(include: _core.SkippedInclude) -> str:
@@ -274,7 +277,7 @@ def load(
     `__syncthreads()` on the lines `grid_barriers` wait for the whole grid.
     """
     options = _options(include_dirs, defines, backend, evaluated_loops, grid_barriers, skip_includes)
-    return Module(_warned(_core.Module.load(_path(path), _core.Options(*options))), path, options)
+    return Module(_warned(_core.Module.load(os.fspath(_path(path)), _core.Options(*options))), path, options)
 
 
 def compile(

@@ -76,7 +76,7 @@ class Pattern:
         self.memory_budget = whole_number("memory_budget", memory_budget, "bytes")
         self.arrays = [(path, kind == DECLARED) for path, kind in leaves if kind in (ARRAY, DECLARED)]
         self.receivers = [_core.receiver_at(entry._native, path) for path, _ in self.arrays]
-        self.state_bytes, self.is_ordered = _core.influences_on(entry._native)
+        self.influences = _core.influences_on(entry._native)
         self.key = f"{entry._module._key} {entry._name} {leaves} {memory_budget}"
         self.written = tuple(receiver.name for receiver in self.receivers if receiver.is_written)
         for (_, is_declared), receiver in zip(self.arrays, self.receivers, strict=True):
@@ -132,13 +132,18 @@ class Operation:
         return len(self.groups) == 1
 
     @property
+    def uses_variables(self) -> bool:
+        """A call does, and gives a copy of them as its last result. Its derivatives use that copy."""
+        return self.is_call and self.pattern.influences.state_bytes > 0
+
+    @property
     def is_last_order(self) -> bool:
         return len(self.groups) == MOST_GROUPS
 
     @property
     def num_primals(self) -> int:
         """The operands that a derivative is not linear in."""
-        return len(self.slots) + bool(self.pattern.state_bytes)
+        return len(self.slots) + bool(self.pattern.influences.state_bytes)
 
     def is_declared(self, slot: int) -> bool:
         return self.pattern.arrays[self.slots[slot][0]][1]
@@ -162,7 +167,7 @@ class Operation:
         ]
         slots = [([pattern.arrays[i][0] for i in slot], pattern.arrays[slot[0]][1]) for slot in self.slots]
         entry = pattern.entry._module._shaped(pattern.entry._name, shape)
-        settings = (pattern.state_bytes, pattern.is_ordered), is_deterministic, pattern.memory_budget
+        settings = pattern.influences, is_deterministic, pattern.memory_budget
         return _core.Operation(entry, constants, slots, self.groups, self.open, *settings)
 
     def push_forward(self, operands: Sequence[Any], tangents: Sequence[Any], is_float: Sequence[bool]) -> list[Term]:

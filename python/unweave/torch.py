@@ -6,6 +6,7 @@ y.sum().backward()
 
 import ast
 import functools
+import warnings
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -13,11 +14,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._higher_order_ops import effects
 
 from unweave import _pure
 from unweave._derivatives import Arguments, require_entry
-from unweave._errors import ArgumentError
-from unweave._module import Entry, Module, constant_when_compiled
+from unweave._errors import ArgumentError, LaunchError
+from unweave._module import Entry, constant_when_compiled, modules
 from unweave._pure import Leaves, Operation, Output
 
 __all__ = ["call"]
@@ -48,7 +50,7 @@ def call(run: Entry, args: Arguments, *, memory_budget: int | None = None) -> di
             leaves.append((path, _pure.kind_of_constant(path, value, "tensors")))
             if leaves[-1][1] == _pure.NUMBER:
                 numbers.append(_as_scalar(value))
-    key, *names = _register(run._module, run._name, tuple(leaves), memory_budget)
+    key, *names = _register(run._module._key, run._name, tuple(leaves), memory_budget)
     return dict(zip(names, _call(key, numbers, arrays), strict=True))
 
 
@@ -77,9 +79,9 @@ def _as_scalar(number: Any) -> Any:
 
 
 @constant_when_compiled
-def _register(module: Module, name: str, leaves: Leaves, memory_budget: int | None) -> tuple[str, ...]:
+def _register(module_key: str, name: str, leaves: Leaves, memory_budget: int | None) -> tuple[str, ...]:
     """The key of the pattern, and the names of its results."""
-    pattern = _pure.pattern_of(Entry(module, name), leaves, memory_budget)
+    pattern = _pure.pattern_of(Entry(modules[module_key], name), leaves, memory_budget)
     _patterns[pattern.key] = pattern
     return pattern.key, *pattern.written
 
@@ -99,6 +101,11 @@ def _call(key: str, numbers: list[Any], arrays: list[Tensor]) -> list[Tensor]:
         slots.setdefault(id(array) if receiver.is_buffer else (index,), []).append(index)
     operation = pattern.call(tuple(map(tuple, slots.values())))
 
+    if pattern.influences.updates_device_variables and _is_recomputing():
+        raise ArgumentError(
+            f"'{pattern.entry.name}' updates a global variable, so a checkpoint cannot run it again\n"
+            "help: call it outside the checkpoint, or pass that memory as an argument"
+        )
     device = _device(operation, [arrays[slot[0]] for slot in operation.slots])
     operands = [_operand(arrays[slot[0]], pattern, slot[0], device) for slot in operation.slots]
     results = _Apply.apply(_Bound(operation, numbers), *operands)
@@ -107,10 +114,20 @@ def _call(key: str, numbers: list[Any], arrays: list[Tensor]) -> list[Tensor]:
     return [by_index[index] for index, receiver in enumerate(pattern.receivers) if receiver.is_written]
 
 
+def _is_recomputing() -> bool:
+    """Whether a backward pass is building a graph of the forward pass."""
+    return bool(torch._C._current_graph_task_id() != -1 and torch.is_grad_enabled())
+
+
 def _device(operation: Operation, operands: Sequence[Tensor]) -> torch.device:
-    """That of the first buffer that was given, or else the one that outputs were declared on."""
-    buffers = [i for i, slot in enumerate(operation.slots) if operation.pattern.receivers[slot[0]].is_buffer]
-    return operands[min(buffers, key=operation.is_declared)].device if buffers else torch.device("cpu")
+    """That of the first buffer that was given, or else of a scalar that is not on the CPU, or else of the outputs."""
+
+    def rank(slot: int) -> int:
+        if operation.pattern.receivers[operation.slots[slot][0]].is_buffer:
+            return 2 if operation.is_declared(slot) else 0
+        return 3 if operands[slot].is_cpu else 1
+
+    return operands[min(range(len(operation.slots)), key=rank)].device if operation.slots else torch.device("cpu")
 
 
 def _operand(array: Tensor, pattern: _pure.Pattern, index: int, device: torch.device) -> Tensor:
@@ -150,8 +167,9 @@ class _Bound:
 class _Apply(torch.autograd.Function):
     @staticmethod
     def forward(bound: _Bound, *operands: Tensor) -> tuple[Tensor, ...]:
+        operator = torch.ops.unweave.apply_in_order if bound.operation.uses_variables else torch.ops.unweave.apply
         with torch._C._AutoDispatchBelowAutograd():
-            return tuple(torch.ops.unweave.apply.default(*bound.arguments(), operands))
+            return tuple(operator.default(*bound.arguments(), operands))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -162,6 +180,7 @@ class _Apply(torch.autograd.Function):
         saved = ctx.bound.operation.primals(operands, output)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
+        ctx.state = _state_to_compare(ctx.bound.operation, output)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -170,7 +189,13 @@ class _Apply(torch.autograd.Function):
             is_wanted = [
                 wanted and _is_used(node) for wanted, (node, _) in zip(is_wanted, ctx.next_functions, strict=True)
             ]
-        terms = operation.pull_back(ctx.saved_tensors, cotangents, is_wanted)
+        saved = ctx.saved_tensors
+        if ctx.state is not None and not torch.equal(ctx.state, saved[-1]):
+            raise ArgumentError(
+                f"a checkpoint ran '{operation.pattern.entry.name}' again after its global variables had changed\n"
+                "help: set them inside the checkpointed function, or only after the backward pass"
+            )
+        terms = operation.pull_back(saved, cotangents, is_wanted)
         return None, *_pure.total(terms, ctx.num_operands, ctx.bound.apply)
 
     @staticmethod
@@ -194,6 +219,15 @@ class _Apply(torch.autograd.Function):
         return results, (0,) * len(results)
 
 
+def _state_to_compare(operation: Operation, results: Sequence[Tensor]) -> Tensor | None:
+    """A checkpoint's hooks replace what was saved by what a second run saves, which may see other variables."""
+    influences = operation.pattern.influences
+    if not operation.uses_variables or influences.writes_constants or influences.writes_device_variables:
+        return None
+    is_hooked = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    return results[-1] if is_hooked and type(results[-1]) is Tensor else None
+
+
 def _is_used(node: Any) -> bool:
     """Whether this backward pass needs the node's gradient. autograd.functional.hvp makes three, for a second order."""
     try:
@@ -210,9 +244,9 @@ def _parse(form: str) -> Any:
 def _allocate(key: str, form: str, _numbers: list[Any], operands: list[Tensor]) -> list[Tensor]:
     operation = Operation(_pattern(key), *_parse(form))
     results = [torch.empty(shape, dtype=x.dtype, device=x.device) for shape, x in operation.results_like(operands)]
-    if operation.is_call and operation.pattern.state_bytes:
+    if operation.uses_variables:
         device = _device(operation, operands)
-        results.append(torch.empty(operation.pattern.state_bytes, dtype=torch.uint8, device=device))
+        results.append(torch.empty(operation.pattern.influences.state_bytes, dtype=torch.uint8, device=device))
     return results
 
 
@@ -220,8 +254,14 @@ def _run(key: str, form: str, numbers: list[Any], operands: list[Tensor]) -> lis
     operation = Operation(_pattern(key), *_parse(form))
     results, operands = _allocate(key, form, numbers, operands), [x.contiguous() for x in operands]
     first = len(numbers) - sum(kind == _pure.NUMBER for _, kind in operation.pattern.leaves)
-    native = operation.bind(numbers[:first], numbers[first:], torch.are_deterministic_algorithms_enabled())
-    native.run([*map(_view, operands)], [*map(_view, results)])
+    views = [*map(_view, operands)], [*map(_view, results)]
+    try:
+        operation.bind(numbers[:first], numbers[first:], torch.are_deterministic_algorithms_enabled()).run(*views)
+    except LaunchError as error:
+        if not torch.is_deterministic_algorithms_warn_only_enabled() or "be deterministic" not in str(error):
+            raise
+        warnings.warn(str(error), stacklevel=1)
+        operation.bind(numbers[:first], numbers[first:]).run(*views)
     return results
 
 
@@ -237,7 +277,14 @@ def _view(tensor: Tensor) -> tuple[int, str, Sequence[int], str, int]:
 
 
 _library = torch.library.Library("unweave", "DEF")
-_library.define("apply(str key, str form, Scalar[] numbers, Tensor[] operands) -> Tensor[]")
-_library.impl("apply", _run, "CompositeExplicitAutograd")
-_library.impl("apply", _run_tracked, "Autograd")
-torch.library.register_fake("unweave::apply", _allocate, lib=_library)
+for _name in ("apply", "apply_in_order"):
+    # A call may wait for its stream, as it does to read a scalar, and a stream that is being captured cannot.
+    _library.define(
+        f"{_name}(str key, str form, Scalar[] numbers, Tensor[] operands) -> Tensor[]",
+        tags=[torch.Tag.cudagraph_unsafe],
+    )
+    _library.impl(_name, _run, "CompositeExplicitAutograd")
+    _library.impl(_name, _run_tracked, "Autograd")
+    torch.library.register_fake(f"unweave::{_name}", _allocate, lib=_library)
+# torch.compile neither drops, repeats nor moves a call that uses global variables.
+effects._register_effectful_op(torch.ops.unweave.apply_in_order.default, effects._EffectType.ORDERED)

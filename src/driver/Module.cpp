@@ -62,9 +62,10 @@ Module Module::load(const std::filesystem::path& path, const Options& options) {
 
 Module Module::compile(std::string text, const std::string& path, const Options& options) {
   return Module(withPublicErrors([&] {
-    return std::make_shared<State>(backendNamed(options.backend),
-                                   frontend::Source{path, std::move(text), options.includeDirs, options.defines,
-                                                    options.evaluatedLoops, options.gridBarriers, options.skipIncludes});
+    return std::make_shared<State>(
+        backendNamed(options.backend),
+        frontend::Source{path, std::move(text), options.includeDirs, options.defines, options.evaluatedLoops,
+                         options.gridBarriers, options.skipIncludes});
   }));
 }
 

@@ -16,11 +16,11 @@ struct Source {
   std::string text;  ///< The bytes as saved.
   std::vector<std::string> includeDirs;
   std::vector<std::pair<std::string, std::string>> defines;
-  std::vector<unsigned> evaluatedLoops;  ///< The lines on which loops start that get flag::Evaluated.
-  std::vector<unsigned> gridBarriers;    ///< The lines whose block barriers become grid barriers.
+  std::vector<unsigned> evaluatedLoops;   ///< The lines on which loops start that get flag::Evaluated.
+  std::vector<unsigned> gridBarriers;     ///< The lines whose block barriers become grid barriers.
   std::vector<std::string> skipIncludes;  ///< The names, or wildcard patterns, of the headers that may be missing.
-  bool isForHost = false;                ///< Whether to read it as the host's compiler does, without __CUDA_ARCH__.
-  bool isTolerated = false;              ///< The front end sets this once it has met an error or skipped a header.
+  bool isForHost = false;                 ///< Whether to read it as the host's compiler does, without __CUDA_ARCH__.
+  bool isTolerated = false;               ///< The front end sets this once it has met an error or skipped a header.
   std::shared_ptr<Files> files = std::make_shared<Files>();  ///< Where its headers are read from.
 };
 

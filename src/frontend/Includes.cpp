@@ -49,7 +49,8 @@ constexpr StandIn StandIns[] = {
 /// so an entry that needs one of them has an error, and no other entry can tell. A name that a user might give to a
 /// header too stands in angle brackets.
 constexpr const char* HarmlessHeaders =
-    "omp.h mpi.h GL/*.h GLES[23]/*.h EGL/*.h GLFW/*.h glad/*.h vulkan/* X11/*.h SDL.h SDL[23]/*.h imgui.h imgui_impl_*.h "
+    "omp.h mpi.h GL/*.h GLES[23]/*.h EGL/*.h GLFW/*.h glad/*.h vulkan/* X11/*.h SDL.h SDL[23]/*.h imgui.h "
+    "imgui_impl_*.h "
     "stb_image*.h png.h jpeglib.h zlib.h hdf5.h H5Cpp.h netcdf.h cblas.h lapacke.h fftw3.h "
     "opencv2/opencv.hpp opencv2/highgui* opencv2/imgcodecs* opencv2/imgproc* opencv2/videoio* "
     "gtest/*.h gmock/*.h catch2/* benchmark/benchmark.h glog/*.h gflags/*.h spdlog/*.h nlohmann/*.hpp yaml-cpp/*.h "
@@ -132,19 +133,25 @@ class IncludeWatcher : public clang::PPCallbacks {
  public:
   IncludeWatcher(clang::Preprocessor& preprocessor, const Source& source, std::vector<SkippedInclude>& skipped,
                  ParseLog& log)
-      : preprocessor_(preprocessor), sources_(preprocessor.getSourceManager()), source_(source), skipped_(skipped), log_(log) {}
+      : preprocessor_(preprocessor),
+        sources_(preprocessor.getSourceManager()),
+        source_(source),
+        skipped_(skipped),
+        log_(log) {}
 
   bool FileNotFound(StringRef) override { return true; }
 
-  void InclusionDirective(clang::SourceLocation hash, const clang::Token&, StringRef name, bool isAngled, clang::CharSourceRange,
-                          clang::OptionalFileEntryRef file, StringRef folder, StringRef, const clang::Module*, bool,
-                          clang::SrcMgr::CharacteristicKind) override {
+  void InclusionDirective(clang::SourceLocation hash, const clang::Token&, StringRef name, bool isAngled,
+                          clang::CharSourceRange, clang::OptionalFileEntryRef file, StringRef folder, StringRef,
+                          const clang::Module*, bool, clang::SrcMgr::CharacteristicKind) override {
     const StandIn* standIn = file && folder == HeaderDir ? standInFor(name.str()) : nullptr;
     const char* reason = !file ? "was not found" : standIn ? standIn->reason : nullptr;
     if (!reason) return;
     clang::PresumedLoc place = sources_.getPresumedLoc(hash);
-    SkippedInclude include{name.str(), {ir::internFileName(place.getFilename()), place.getLine(), place.getColumn()},
-                           reason, file ? Absence::None : absenceOf(name.str(), isAngled, source_)};
+    SkippedInclude include{name.str(),
+                           {ir::internFileName(place.getFilename()), place.getLine(), place.getColumn()},
+                           reason,
+                           file ? Absence::None : absenceOf(name.str(), isAngled, source_)};
     if (!file) logGap(include);
     auto isSame = [&](const SkippedInclude& other) { return other.name == name && other.absence == include.absence; };
     if (llvm::none_of(skipped_, isSame)) skipped_.push_back(std::move(include));
@@ -166,8 +173,9 @@ class IncludeWatcher : public clang::PPCallbacks {
 
  private:
   void logGap(const SkippedInclude& include) {
-    ir::Diagnostic error{include.location,
-                         fmt::format("'{}' was not found, and is part of a declaration that the entry needs", include.name)};
+    ir::Diagnostic error{
+        include.location,
+        fmt::format("'{}' was not found, and is part of a declaration that the entry needs", include.name)};
     log_.gaps.push_back({static_cast<unsigned>(log_.tokens.size()), {error.render() + "\n"}});
   }
 
@@ -227,9 +235,11 @@ void requireIncludes(const std::vector<SkippedInclude>& skipped) {
     if (include.absence == Absence::Unexcused)
       text += ir::Diagnostic{include.location, fmt::format("'{}' was not found", include.name)}.render() + "\n";
   if (text.empty()) return;
-  throw ir::Error(ir::ErrorKind::Compile,
-                  text + "help: add its folder with -I or include_dirs. If it cannot change the entries that you use, name it with "
-                  "--skip-include or skip_includes");
+  throw ir::Error(
+      ir::ErrorKind::Compile,
+      text +
+          "help: add its folder with -I or include_dirs. If it cannot change the entries that you use, name it with "
+          "--skip-include or skip_includes");
 }
 
 }  // namespace unweave::frontend

@@ -19,9 +19,9 @@ namespace unweave::frontend {
 
 /// One declaration in a namespace or a class. The fields of a class are part of its own section.
 struct Section {
-  Section* parent = nullptr;  ///< Of the class that it is in.
-  std::vector<unsigned> tokens;     ///< Indices in the log, without those of the sections inside it.
-  unsigned bodyStart = UINT_MAX;    ///< The tokens before this one are its head.
+  Section* parent = nullptr;      ///< Of the class that it is in.
+  std::vector<unsigned> tokens;   ///< Indices in the log, without those of the sections inside it.
+  unsigned bodyStart = UINT_MAX;  ///< The tokens before this one are its head.
   llvm::SmallVector<const clang::Decl*, 1> declarations;
   std::vector<const LoggedError*> headErrors, bodyErrors;
   bool hasErrorUpToName = false;  ///< At the name that it declares, or before.

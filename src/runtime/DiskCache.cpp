@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "runtime/BuildId.h"
+#include "runtime/Interrupt.h"
 
 namespace unweave::runtime {
 namespace {
@@ -144,6 +145,7 @@ void storeInCache(std::string_view key, std::string_view value) {
 
 std::string cached(std::string_view key, const std::function<std::string()>& make) {
   if (std::optional<std::string> found = loadFromCache(key)) return std::move(*found);
+  InterruptPoll()();
   std::string value = make();
   storeInCache(key, value);
   return value;

@@ -74,3 +74,14 @@ __global__ void amplify(const float* x, float* y) {
   y[threadIdx.x] = gain * x[threadIdx.x];
   if (threadIdx.x == 0) ++runs;
 }
+
+__global__ void scaled(const float* x, float* y) { y[threadIdx.x] = gain * x[threadIdx.x]; }
+
+__global__ void counted(const float* x, float* y) {
+  assert(*x >= 0);
+  *y = ++runs * *x;
+}
+
+__global__ void counter(const float* x, float* y) { y[threadIdx.x] = runs * x[threadIdx.x]; }
+
+void set_gain(const float* x) { cudaMemcpyToSymbol(gain, x, sizeof gain, 0, cudaMemcpyDeviceToDevice); }

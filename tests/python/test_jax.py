@@ -40,7 +40,10 @@ def test_shard_map_sums_the_gradient_of_what_is_replicated():
     mesh = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,), devices=jax.devices("cpu"))
     sharded = jax.shard_map(scale, mesh=mesh, in_specs=(jax.P("i"), jax.P()), out_specs=jax.P("i"))
     for argument, slope in enumerate([6 * X, X @ X]):
-        assert_allclose(jax.jit(jax.grad(lambda x, a: sharded(x, a).sum(), argument))(X, 3.0), slope)
+        gradient = jax.jit(jax.grad(lambda x, a: sharded(x, a).sum(), argument))
+        returns = [line for line in gradient.lower(X, 3.0).as_text().splitlines() if "sdy.return" in line]
+        assert returns and "tensor<0x" not in "".join(returns)  # which crashes some versions of XLA
+        assert_allclose(gradient(X, 3.0), slope)
 
 
 @pytest.mark.parametrize("kind", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
@@ -92,10 +95,28 @@ def test_structs_traced_integers_and_integer_outputs():
 
 def test_a_pullback_sees_the_variables_of_the_run():
     entries().symbol("gain")[...] = 2
-    y, pullback = jax.vjp(lambda x: uw.jax.call(entries().amplify[1, 4], (x, x))["y"], X)
-    y.block_until_ready()
+    _, pullback = jax.vjp(lambda x: uw.jax.call(entries().amplify[1, 4], (x, x))["y"], X)
     entries().symbol("gain")[...] = 5
     assert_allclose(pullback(X)[0], 2 * X)
+
+
+def test_an_entry_may_have_nothing_but_outputs():
+    kernel = module("__global__ void f(int* a, float* b) { a[1] = 2; b[0] = 3; }").f[1, 1]
+    for wrap in (lambda f: f, jax.jit):
+        results = wrap(lambda: uw.jax.call(kernel, (uw.Output(2, np.int32), uw.Output((1, 2), np.float32))))()
+        assert (results["a"].tolist(), results["b"].tolist()) == ([0, 2], [[3, 0]])
+
+
+def test_64_bits_are_narrowed_only_where_nothing_is_lost_but_a_floats_rounding():
+    kernel = module("""__global__ void f(const int* k, const float* x, long n, double d, const void* v, float* y) {
+      *y = *k + *x + n + d;
+    }""").f[1, 1]
+    fine = {"k": np.int64([1]), "x": np.float64([0.1]), "n": np.array(2), "d": np.array(0.5), "v": X, "y": X}
+    assert_allclose(uw.jax.call(kernel, fine)["y"][0], 3.6, rtol=1e-6)
+    lossy = {"k": np.int64([2**32 + 5]), "x": np.float64([1e300]), "n": np.array(2**31), "d": np.array(0.1)}
+    for name, value in (lossy | {"v": np.float64([1])}).items():
+        with raises(uw.ArgumentError, f"'{name}'", "64", "32", "jax_enable_x64"):
+            uw.jax.call(kernel, fine | {name: value})
 
 
 def test_numbers_that_are_equal_but_not_the_same_are_told_apart():

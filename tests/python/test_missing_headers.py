@@ -24,7 +24,10 @@ INSIDE = {
     "last_field": ("struct S { float a; @ };", "*x = sizeof(S);"),
     "base": ("struct B { @ }; struct S : B { float a; };", "*x = ((S*)x)->a;"),
     "enumerators": ("enum E { A, @ Count };", "*x = Count;"),
-    "head_of_overload": ("__device__ int g(int @ ) { return 1; } __device__ int g(double) { return 2; }", "*x = g(1.);"),
+    "head_of_overload": (
+        "__device__ int g(int @ ) { return 1; } __device__ int g(double) { return 2; }",
+        "*x = g(1.);",
+    ),
 }
 
 
@@ -39,7 +42,9 @@ def result_of(entry):
 
 
 def test_each_missing_header_is_named():
-    with raises(uw.CompileError, "cu:1:1: error: 'a.h' was not", "cu:3:1: error: 'c/d.h'", "-I", "--skip-include") as error:
+    with raises(
+        uw.CompileError, "cu:1:1: error: 'a.h' was not", "cu:3:1: error: 'c/d.h'", "-I", "--skip-include"
+    ) as error:
         uw.compile(f'#include "a.h"\n#include "b.h"\n#include <c/d.h>\n{SEVEN}', skip_includes=["b.h"])
     assert "b.h" not in str(error.value)
 
@@ -68,7 +73,9 @@ def test_a_library_that_cannot_change_a_kernel_needs_no_excuse():
 @pytest.mark.parametrize("case", INSIDE)
 def test_a_gap_in_a_declaration_is_refused_where_it_is_reached(case):
     declarations, statement = INSIDE[case]
-    source = with_gaps(f"@ namespace a {{ @ {declarations} __global__ void bad(float* x) {{ {statement} }} @ {SEVEN} @ }} @")
+    source = with_gaps(
+        f"@ namespace a {{ @ {declarations} __global__ void bad(float* x) {{ {statement} }} @ {SEVEN} @ }} @"
+    )
     loaded = uw.compile(source, backend="interpreter", skip_includes=["gap.inc"])
     with raises(uw.CompileError, "error: 'gap.inc' was not found, and is part of a declaration"):
         loaded["a::bad"]

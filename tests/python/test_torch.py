@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 from kernels import ACCESSORS, module, raises
-from tiers import SHAPES, N, entries, tier
+from tiers import SHAPES, N, entries, fresh_entries, tier
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import unweave as uw
 
@@ -94,6 +96,65 @@ def test_the_default_device_is_not_that_of_a_declared_output():
         y = uw.torch.call(MODULE.scale[1, 4], (x, 3, uw.Output(np.int64(4), x.dtype), 4))["y"]
     assert_close(y, 3 * x * x)
     assert scale(x.to("meta"), torch.tensor(3.0)).is_meta
+
+
+def test_outputs_are_made_beside_a_scalar_if_no_buffer_is_given():
+    kernel = module("__global__ void f(float a, float b, float* y) { *y = a * b; }").f[1, 1]
+    with FakeTensorMode():
+        args = torch.empty(()), torch.empty((), device="cuda"), uw.Output(1, torch.float32)
+        assert uw.torch.call(kernel, args)["y"].device.type == "cuda"
+
+
+def test_calls_are_kept_out_of_cuda_graphs():
+    assert torch.Tag.cudagraph_unsafe in torch.ops.unweave.apply.default.tags
+
+
+LAZY = {
+    "resolve_neg": lambda: torch.tensor([1 + 2j]).conj().imag,
+    "resolve_conj": lambda: torch.tensor([1 + 2j]).conj(),
+    "no dense memory": lambda: torch._efficientzerotensor(1),
+}
+
+
+@pytest.mark.parametrize("phrase", LAZY)
+def test_a_tensor_whose_memory_is_not_its_value(phrase):
+    kernel, x = module("__global__ void f(const void* x, float* y) { *y = ((float*)x)[0]; }").f[1, 1], LAZY[phrase]()
+    with raises(uw.ArgumentError, "'x'", phrase):
+        kernel(x, torch.zeros(1))
+    assert uw.torch.call(kernel, (x, torch.ones(1)))["y"].item() == x.item().real
+
+
+def test_a_negated_cotangent():
+    x, cotangent = random(1), LAZY["resolve_neg"]()
+    assert_close(torch.autograd.grad(scale(x), x, cotangent)[0], -12 * x)
+    with raises(uw.ArgumentError, "resolve_neg"):
+        uw.vjp(MODULE.scale[1, 1], (x, 3, torch.zeros(1), 1))({"y": cotangent})
+
+
+@pytest.mark.parametrize("run", [lambda e, args: e(**args), uw.vjp, lambda e, args: uw.jvp(e, args, {})])
+def test_autograd_sees_what_a_direct_call_writes(run):
+    kernel = module("struct P { float* y; }; __global__ void f(float* x, P p) { *p.y = *x; }").f[1, 1]
+    weight, x, y = random(2), torch.ones(2), torch.ones(2)
+    of_read, of_written = (weight * x).sum(), (weight * y).sum()
+    run(kernel, {"x": x, "p": (y[1:],)})
+    of_read.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        of_written.backward()
+
+
+def test_no_gradient_passes_through_what_a_direct_call_wrote():
+    x, square = random(2), MODULE.square_in_place[1, 2]
+    for part in (lambda y: y, lambda y: y[:1]):
+        y = x + 1
+        square(part(y), 1)
+        with raises(uw.ArgumentError, "wrote in place", "uw.torch.call"):
+            y.sum().backward()
+    square(x, 2)
+    assert_close(torch.autograd.grad((x * x).sum(), x)[0], 2 * x)
+    with torch.inference_mode():
+        y = torch.full((2,), 3.0)
+        square(y, 2)
+    assert y.tolist() == [9, 9]
 
 
 def test_structs_and_integer_outputs():
@@ -191,7 +252,47 @@ def test_a_gradient_sees_the_variables_of_the_run_and_leaves_them_alone():
     assert (entries().symbol("gain"), entries().symbol("runs")) == (5, runs + 1)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+COMPILERS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+
+
+def layer(kernel):
+    return lambda x: uw.torch.call(kernel[1, 1], (x, uw.Output(1, x.dtype)))["y"]
+
+
+@pytest.mark.parametrize("backend", COMPILERS)
+def test_compile_keeps_each_call_that_uses_a_variable_once_and_in_order(backend):
+    loaded = fresh_entries()
+    counted, counter = layer(loaded.counted), layer(loaded.counter)
+
+    def f(x):
+        counted(x)
+        return counted(x) + 10 * counter(x) + 100 * checkpoint(lambda x: counted(x) * x, x, use_reentrant=False)
+
+    torch.compiler.reset()
+    x = torch.ones(1, requires_grad=True)
+    y = torch.compile(f, fullgraph=True, backend=backend)(x)
+    assert (y.item(), torch.autograd.grad(y, x)[0].item(), loaded.symbol("runs")) == (322, 622, 3)
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_does_not_update_a_variable_twice(is_reentrant):
+    loaded = fresh_entries()
+    with raises(uw.ArgumentError, "'counted' updates a global variable"):
+        checkpoint(layer(loaded.counted), random(1).abs(), use_reentrant=is_reentrant).backward()
+    assert loaded.symbol("runs") == 1
+
+
+def test_a_checkpoint_must_find_the_variables_as_they_were():
+    loaded, x = fresh_entries(), random(1)
+    loaded.symbol("gain")[...] = 2
+    y = checkpoint(layer(loaded.scaled), x, use_reentrant=False)
+    assert torch.autograd.grad(y, x, retain_graph=True)[0] == 2
+    loaded.symbol("gain")[...] = 3
+    with raises(uw.ArgumentError, "'scaled' again", "changed"):
+        y.backward()
+
+
+@pytest.mark.parametrize("backend", COMPILERS)
 def test_compile_gives_one_graph_for_all_sizes(backend):
     torch.compiler.reset()
     compiled = torch.compile(lambda x, a: scale(x.cos(), a).sum(), fullgraph=True, dynamic=True, backend=backend)

@@ -14,6 +14,11 @@ def entries():
     return uw.load(Path(__file__).with_name("frameworks.cu"))
 
 
+def fresh_entries():
+    """With variables of their own."""
+    return entries.__wrapped__()
+
+
 def tier(name):
     """It takes (x, a, y, N)."""
     return entries()[name][SHAPES[name]] if SHAPES[name] else entries()[name]

@@ -27,12 +27,17 @@ struct Receiver {
   bool isBuffer = false;  ///< Otherwise an array is taken by value.
   bool isWritten = false;
   std::optional<DataType> pointee;
+  bool takesAnyWidth = false;  ///< Whether floats would be taken where doubles were meant, without an error.
 };
 
 /// What an entry's results depend on besides its arguments.
 struct Influences {
-  size_t stateBytes = 0;   ///< Of the global variables that can change.
-  bool isOrdered = false;  ///< Whether it uses the result of an atomic.
+  size_t stateBytes = 0;             ///< Of the global variables that can change.
+  bool isOrdered = false;            ///< Whether it uses the result of an atomic.
+  bool usesDeviceVariables = false;  ///< Those that a kernel could write, unlike __constant__ ones.
+  bool writesDeviceVariables = false;
+  bool updatesDeviceVariables = false;  ///< Whether it reads one that it writes.
+  bool writesConstants = false;         ///< As a host function can.
 };
 
 /// One array of a call. It is a buffer of its own, whatever memory it is given.
@@ -61,6 +66,7 @@ struct Operation {
   std::vector<std::vector<size_t>> groups;
   size_t open = 0;
   Influences influences;
+  /// A GPU refuses what it cannot do in this mode. The variables are then as they were, for a run without it.
   bool isDeterministic = false;
   std::optional<int64_t> memoryBudget;  ///< As in VjpOptions.
 };

@@ -7,6 +7,7 @@
 
 #include "driver/Errors.h"
 #include "driver/operation/Paths.h"
+#include "runtime/Determinism.h"
 
 namespace unweave::driver {
 namespace {
@@ -140,12 +141,16 @@ void Evaluation::placeBuffers(const ReversePrograms* onlyBackward) {
   }
 }
 
-void Evaluation::saveState(const Array& state) const {
+void Evaluation::transferState(const Array& state, Transfer transfer) const {
   std::byte* next = bytesOf(state);
   for (unsigned index = call_.entry().signature().firstGlobal(); const auto& global : call_.entry().globals()) {
     const runtime::Buffer& variable = call_.arguments()[index++].buffer;
     if (isImmutable(global)) continue;
-    call_.device().copy(next, variable.data, variable.bytes);
+    if (transfer == Transfer::Save) {
+      call_.device().copy(next, variable.data, variable.bytes);
+    } else {
+      call_.device().copy(variable.data, next, variable.bytes);
+    }
     next += variable.bytes;
   }
 }
@@ -181,9 +186,11 @@ void Evaluation::compile() const {
 }
 
 void Evaluation::run(std::span<const Array> results) {
+  bool isOrdered = operation_.influences.isOrdered, isOnGpu = call_.backend() == Backend::Cuda;
+  // A derivative runs the entry again, and must find its threads in the same order.
+  runtime::DeterministicScope scope(operation_.isDeterministic || (isOrdered && !isOnGpu));
   if (order() == 0) return runEntry(results);
-  bool isOrdered = operation_.influences.isOrdered && call_.backend() == Backend::Cuda;
-  if (isOrdered && call_.specialization().reverseMode(firstRequest(), Backend::Cuda).recording) {
+  if (isOrdered && isOnGpu && call_.specialization().reverseMode(firstRequest(), Backend::Cuda).recording) {
     ir::refuse(call_.entry().lowered().location,
                fmt::format("'{}' uses the result of an atomic, which a GPU would not give again", call_.entry().name()),
                "do that part in a call of its own, or use vjp, which keeps those results");
@@ -206,8 +213,14 @@ void Evaluation::run(std::span<const Array> results) {
 void Evaluation::runEntry(std::span<const Array> results) {
   placeBuffers(nullptr);
   for (size_t i = 0; i < operation_.groups[0].size(); ++i) start(slots_[operation_.groups[0][i]], bytesOf(results[i]));
-  if (operation_.influences.stateBytes != 0) saveState(results.back());
-  call_.run(call_.specialization().primal(), call_.arguments(), launcherFor(call_.backend()));
+  bool hasState = operation_.influences.stateBytes != 0;
+  if (hasState) transferState(results.back(), Transfer::Save);
+  try {
+    call_.run(call_.specialization().primal(), call_.arguments(), launcherFor(call_.backend()));
+  } catch (const ir::Error&) {
+    if (hasState && operation_.isDeterministic) transferState(results.back(), Transfer::PutBack);
+    throw;
+  }
 }
 
 Record Evaluation::gradients(const Record& cotangents, std::span<const Array> results) {

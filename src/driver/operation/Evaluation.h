@@ -40,7 +40,8 @@ class Evaluation {
 
   void start(const Slot& slot, std::byte* memory);
   void placeBuffers(const ReversePrograms* onlyBackward);
-  void saveState(const Array& state) const;
+  enum class Transfer : uint8_t { Save, PutBack };
+  void transferState(const Array& state, Transfer transfer) const;
   void restoreState();
 
   void runEntry(std::span<const Array> results);

@@ -5,7 +5,6 @@
 #include "driver/Errors.h"
 #include "driver/operation/Evaluation.h"
 #include "driver/operation/Paths.h"
-#include "runtime/Determinism.h"
 
 namespace unweave::detail {
 
@@ -16,14 +15,28 @@ Receiver Operation::receiverAt(const Entry& entry, const Path& path) {
   const driver::Parameter* parameter = parameterAt(entry.compiled_->signature(), path);
   if (!parameter) return {};
   const driver::Parameter* pointer = pointerOf(*parameter);
-  if (!pointer) return {parameter->name};
-  return {parameter->name, true, entry.compiled_->effects(pointer->index).isWritten, pointer->pointeeScalar};
+  auto isDouble = [](const driver::Parameter* leaf) {
+    return leaf->type->kind == driver::SourceType::Kind::Float && leaf->type->size == sizeof(double);
+  };
+  if (!pointer) return {.name = parameter->name, .takesAnyWidth = std::ranges::any_of(parameter->leaves(), isDouble)};
+  return {parameter->name, true, entry.compiled_->effects(pointer->index).isWritten, pointer->pointeeScalar,
+          pointer->isUntyped()};
 }
 
 Influences Operation::influencesOn(const Entry& entry) {
   Influences influences;
-  for (const frontend::Global& global : entry.compiled_->globals())
-    if (!driver::isImmutable(global)) influences.stateBytes += driver::sizeOf(global);
+  for (unsigned index = entry.compiled_->signature().firstGlobal(); const auto& global : entry.compiled_->globals()) {
+    const analysis::BufferEffects& effects = entry.compiled_->effects(index++);
+    if (driver::isImmutable(global)) continue;
+    influences.stateBytes += driver::sizeOf(global);
+    if (global.isReadOnly) {
+      influences.writesConstants |= effects.isWritten;
+    } else {
+      influences.usesDeviceVariables = true;
+      influences.writesDeviceVariables |= effects.isWritten;
+      influences.updatesDeviceVariables |= effects.isWritten && effects.isRead;
+    }
+  }
   ir::walk(entry.compiled_->lowered().body(),
            [&](const ir::Op& op) { influences.isOrdered |= op.isAtomic() && !op.result()->isUnused(); });
   return influences;
@@ -34,8 +47,6 @@ void Operation::check(std::span<const Array> operands) const {
 }
 
 void Operation::run(std::span<const Array> operands, std::span<const Array> results) const {
-  // A derivative runs the entry again, and must find its threads in the same order.
-  runtime::DeterministicScope scope(isDeterministic || influences.isOrdered);
   withPublicErrors([&] { Evaluation(*this, entry.compiled_, entry.shape_, operands, false).run(results); });
 }
 
