@@ -1,4 +1,4 @@
-"""The first few random kernels. fuzz.py runs more."""
+"""The first few random kernels, on the interpreter and the cpu backend, and under `check`."""
 
 from dataclasses import replace
 

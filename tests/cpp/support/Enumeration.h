@@ -1,5 +1,5 @@
 // Runs a small host function thread by thread and lists every access, for tests that compare an analysis with what
-// really happens. It knows pure operations, branches, loops, launches, loads, stores and atomics.
+// really happens. It knows pure operations, branches, loops, launches, allocations, loads, stores and atomics.
 #pragma once
 
 #include <cstdlib>
@@ -25,6 +25,9 @@ class Enumeration {
     int64_t thread;
     int64_t begin, end;  ///< Addresses, which are offsets in the buffer whose pointer is 0.
   };
+
+  /// Each allocation starts at its own multiple of this, far above the first few.
+  static constexpr int64_t kAllocationsApart = int64_t{1} << 32;
 
   Enumeration(const ir::Function& host, const std::vector<int64_t>& arguments) : host_(host) {
     for (const ir::Value* parameter : host.body().arguments())
@@ -139,6 +142,7 @@ class Enumeration {
       case Opcode::BlockDim: return bitsOf(launch_->operand(Block + axis));
       case Opcode::GridDim: return bitsOf(launch_->operand(Grid + axis));
       case Opcode::Extent: return extent;
+      case Opcode::Alloc: return nextAllocation_++ * kAllocationsApart;
       default: break;
     }
     std::vector<ir::Bits> operands = operandsOf(op);
@@ -159,7 +163,7 @@ class Enumeration {
   const ir::Function& host_;
   std::unordered_map<const ir::Value*, ir::Bits> values_;
   const ir::Op* launch_ = nullptr;
-  int64_t thread_ = 0;
+  int64_t thread_ = 0, nextAllocation_ = 1024;
   std::array<ir::Bits, 6> coordinates_{};  ///< In the order of a launch's operands.
   bool hasOverflowed_ = false;
 };
