@@ -260,7 +260,7 @@ class Sweep {
     }
     for (auto [primal, contribution] : inner.outside(loop.region())) {
       Carried total = addCarried(mirror, at.zero(contribution->type()));
-      setNext(total, sum(inside, total.argument(), contribution));
+      setNext(total, inside.emit(Opcode::FAdd, {total.argument(), contribution}, flag::Contract | flag::Summed));
       adjoints.add(at, primal, total.result());
     }
     tapes_.pair(loop.region(), ranIt.region(0));

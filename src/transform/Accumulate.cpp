@@ -50,7 +50,8 @@ class Accumulator {
 
     Builder at(addition);
     Carried sum = addCarried(*loop, at.zero(addition.result()->type())), any = addCarried(*loop, at.boolean(false));
-    Value* added = at.emit(Opcode::FAdd, {sum.argument(), addition.operand(1)}, flag::Contract);
+    flag::Set flags = flag::Contract | (addition.hasFlag(flag::Gradient) ? flag::Summed : 0);
+    Value* added = at.emit(Opcode::FAdd, {sum.argument(), addition.operand(1)}, flags);
     sum.setNext(updateThroughBranches(addition, body, sum.argument(), added));
     any.setNext(updateThroughBranches(addition, body, any.argument(), at.boolean(true)));
     addition.setOperand(1, sum.result());

@@ -25,7 +25,7 @@ void fuse(Op& sum) {
       negated = at.emit(Opcode::FNeg, {negated});
     }
     Op* unused = sum.operand(side)->op();
-    sum.replaceWith({at.emit(Opcode::Fma, operands)});
+    sum.replaceWith({at.emit(Opcode::Fma, operands, sum.attributes.flags & flag::Summed)});
     unused->erase();
     return;
   }
