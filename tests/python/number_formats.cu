@@ -164,6 +164,12 @@ __global__ void tied_maxima(float* x, float* by_bits, float* by_loop, int n) {
   }
 }
 
+__global__ void extrema_of_nans(const float* x, float* most, float* least) {
+  float v = x[threadIdx.x];
+  update<float, int>(most + threadIdx.x / 3, [&](float old) { return v > old || v != v ? v : old; });
+  update<float, int>(least + threadIdx.x / 3, [&](float old) { return v < old || v != v ? v : old; });
+}
+
 __global__ void odd_updates(const half* x, half* sum, float* largest) {
   update<half, unsigned short>(sum, [&](half old) { return old + x[threadIdx.x]; });
   atomicMax((unsigned*)largest, __float_as_uint(x[threadIdx.x]) & 0x7fffffff);

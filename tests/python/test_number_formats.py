@@ -217,6 +217,13 @@ def test_gradients_stay_wide_between_launches(backend):
     np.testing.assert_array_equal(wide(tangents["y"]), 300)
 
 
+def test_a_loop_that_lets_a_nan_win_does_so_in_a_derivative():
+    x, (most, least) = np.float32([1, np.nan, -2, -3, 5, 4]), np.zeros((2, 2), SINGLE)
+    tangents = uw.jvp(module().extrema_of_nans[1, 6], (x, most, least), {"x": np.arange(6, dtype=SINGLE)})
+    np.testing.assert_array_equal([most, least], [[np.nan, 5], [np.nan, -3]])
+    assert (tangents["most"][1], tangents["least"][1]) == (4, 3)
+
+
 def test_a_second_derivative_through_halves_and_a_product():
     case = CASES["double_swaps"]
     cotangent, tangent = case.seeds["products"], case.seeds["x"]

@@ -4,6 +4,7 @@
 #include "autodiff/bits/SwapLoops.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -125,6 +126,11 @@ class Trial {
     return isValid_ && (loop_.update ? swaps_ == 1 : combined(memory_) == memory_ && hasLooked_);
   }
 
+  bool leavesNaN() {
+    run(*loop_.root);
+    return std::isnan(swaps_ != 0 ? stored_ : memory_);
+  }
+
  private:
   double combined(double old) const {
     if (loop_.update)
@@ -147,7 +153,8 @@ class Trial {
     if (found != expected) return found;
     ++swaps_;
     memory_ = combined(memory_);
-    isValid_ &= asDouble(desired, type_) == memory_;
+    stored_ = asDouble(desired, type_);
+    isValid_ &= stored_ == memory_;
     return found;
   }
 
@@ -213,7 +220,7 @@ class Trial {
   const SwapLoop& loop_;
   Opcode combine_;
   Type type_;
-  double operand_, memory_ = 0;
+  double operand_, memory_ = 0, stored_ = 0;
   std::vector<double> contents_;
   std::unordered_map<const Value*, Bits> values_;
   unsigned swaps_ = 0;
@@ -242,13 +249,34 @@ Type typeInMemory(const SwapLoop& loop) {
   return desired->definedBy(Bitcast) ? desired->op()->operand(0)->type() : desired->type();
 }
 
+/// Whether a NaN wins a maximum or a minimum, which it does not in the atomics on floats.
+bool spreadsNaN(const SwapLoop& loop, Opcode combine, Type type) {
+  return !loop.update && Trial(loop, combine, type, NAN, {0}).leavesNaN() &&
+         std::ranges::all_of(kOperands, [&](double x) { return Trial(loop, combine, type, x, {NAN}).leavesNaN(); });
+}
+
+/// In the order of the bits, a positive NaN is above all numbers and a negative one below them.
+void chooseByBits(const Builder& at, bool isMaximum, Value* address, Value* number) {
+  Type type = number->type(), word = integerLike(type);
+  Value* nan = at.function().constant(type, truncated(~Bits{0}, type) >> (isMaximum ? 1 : 0));
+  Value* offer = at.select(at.emit(FNe, {number, number}), nan, number);
+  Value* bits = at.cast(Bitcast, offer, word);
+  Op& isNegative = at.createIf(at.emit(SLt, {bits, at.zero(word)}));
+  Builder::atEnd(isNegative.region(0)).at(at.location).emit(isMaximum ? AtomicUMin : AtomicUMax, {address, bits});
+  Builder::atEnd(isNegative.region(1)).at(at.location).emit(isMaximum ? AtomicSMax : AtomicSMin, {address, bits});
+}
+
 void replace(const SwapLoop& loop, Opcode combine, Type type) {
   Builder at = Builder(*loop.root).at(loop.swap->location);
   Value* operand = loop.operand;
   if (loop.update && loop.update->is(Fma)) operand = at.emit(FMul, {loop.update->operand(0), loop.update->operand(1)});
   if (loop.update && loop.update->is(FSub)) operand = at.emit(FNeg, {operand});
-  Value* address = loop.address();
-  at.emit(combine, {address, operand->type() == type ? operand : at.cast(FloatCast, operand, type)});
+  if (operand->type() != type) operand = at.cast(FloatCast, operand, type);
+  if (spreadsNaN(loop, combine, type)) {
+    chooseByBits(at, combine == AtomicFMax, loop.address(), operand);
+  } else {
+    at.emit(combine, {loop.address(), operand});
+  }
   Values seen = loop.root->operands();
   for (const auto& region : loop.root->regions()) std::ranges::copy(freeValues(*region), std::back_inserter(seen));
   loop.root->erase();
@@ -277,7 +305,7 @@ void recognizeSwapLoops(Function& function) {
     std::vector<Opcode> guesses = {AtomicFMax, AtomicFMin};
     if (loop->update) guesses = {loop->update->is(FMul) ? AtomicFMul : AtomicAdd};
     auto found = std::ranges::find_if(guesses, [&](Opcode guess) { return behavesAs(*loop, guess, type); });
-    if (found != guesses.end()) replace(*loop, *found, type);
+    if (found != guesses.end() && !(isHalf(type) && spreadsNaN(*loop, *found, type))) replace(*loop, *found, type);
   }
 }
 
