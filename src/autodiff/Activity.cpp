@@ -1,15 +1,18 @@
 // Dependence on the inputs flows forward, through values and through the bytes of each object, until nothing changes.
 // Where it meets something without a derivative it does not stop, which would give a silent zero: it flows on as a
 // loss, and a loss that reaches an output is a refusal.
+//
+// Nor does it stop at a conversion to an integer. That has slope 0, but the bits that it changes are followed, and are
+// a loss if they end up in the fraction of a float.
 #include "autodiff/Activity.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "analysis/Moves.h"
 #include "autodiff/Rules.h"
+#include "autodiff/bits/Carving.h"
 
 namespace unweave::autodiff {
 
@@ -29,14 +32,12 @@ size_t formatOf(Type type) {
 
 bool carries(Type type, Type format) { return type == format || (isFullFloat(format) && type == integerLike(format)); }
 
-/// A mask for a float's sign or exponent is far above any index or count that a program writes as a literal.
-bool hasFloatMask(const Op& op) {
-  constexpr int64_t kLowestExponentBit = 1 << 23;
-  bool isBitwise = op.is(Opcode::And) || op.is(Opcode::Or) || op.is(Opcode::Xor);
-  return isBitwise && std::ranges::any_of(op.operands(), [](const Value* operand) {
-           return operand->isConstant() &&
-                  (operand->asInteger() >= kLowestExponentBit || operand->asInteger() <= -kLowestExponentBit);
-         });
+/// Whether an integer operation gives one of its operands as it is.
+bool chooses(const Op& op) {
+  using enum Opcode;
+  constexpr std::array kChoices = {SMin,       SMax,       UMin,       UMax,           AtomicSMin,
+                                   AtomicSMax, AtomicUMin, AtomicUMax, AtomicExchange, AtomicCas};
+  return std::ranges::count(kChoices, op.opcode()) != 0;
 }
 
 }  // namespace
@@ -44,10 +45,14 @@ bool hasFloatMask(const Op& op) {
 class Activity::Solver {
  public:
   Solver(Activity& activity, const Function& function, const Scheduling& scheduling)
-      : activity_(activity), origins_(activity.origins_), function_(function), scheduling_(scheduling) {}
+      : activity_(activity),
+        origins_(activity.origins_),
+        function_(function),
+        scheduling_(scheduling),
+        carving_(function, origins_) {}
 
   void solve(const Request& request) {
-    walk(function_.body(), [&](const Op& op) { survey(op); });
+    walk(function_.body(), [&](const Op& op) { refuseIfUntraced(op); });
     for (unsigned input : request.inputs) {
       const Value* parameter = function_.parameter(input);
       if (isFloat(parameter->type())) flow({Level::Active, {}}, parameter);
@@ -64,24 +69,12 @@ class Activity::Solver {
  private:
   using Cause = Loss::Cause;
 
-  void survey(const Op& op) {
+  void refuseIfUntraced(const Op& op) const {
     for (const Value* address : analysis::addressesOf(op)) {
       if (!origins_.of(address).isUnknown) continue;
       refuse(op.location, "cannot differentiate an access through a pointer whose array is not known",
              "pass the array as a parameter, and derive the pointer from that");
     }
-    if (!analysis::writesMemory(op)) return;
-    for (const Target& target : origins_.of(op.operand(0)).targets)
-      for (Type type : typesWrittenBy(op)) storedTypes_.emplace(target.object, type);
-  }
-
-  std::set<Type> typesWrittenBy(const Op& write) const {
-    if (write.has(trait::Writes)) return {accessedType(write)};
-    const Value* source = write.is(Opcode::Copy) ? origins_.of(write.operand(1)).single() : nullptr;
-    if (!source || !source->isArgument()) return {Type::I8, Type::I16, Type::I32, Type::I64};
-    std::set<Type> types;
-    for (const Layout::Field& field : function_.buffer(source->index()).layout.fields) types.insert(field.type);
-    return types;
   }
 
   ValueState stateOf(const Value* value) const {
@@ -90,21 +83,17 @@ class Activity::Solver {
   }
 
   void flow(const ValueState& from, const Value* to) {
-    if (from.level == Level::Inactive && !from.loss) return;
+    if (from.level == Level::Inactive && !from.loss && !from.steps) return;
     ValueState& state = activity_.values_[to];
     changed_ |= from.level > state.level || (from.loss && !state.loss);
+    changed_ |= state.steps.merge(from.steps);
     state.level = std::max(state.level, from.level);
     if (!state.loss) state.loss = from.loss;
   }
 
-  void include(ByteSet& set, const ByteSet& bytes) {
-    changed_ |= (bytes & ~set).any();
-    set |= bytes;
-  }
-
-  void lose(ObjectState& object, const ByteSet& bytes, const Loss& loss) {
-    include(object.lost, bytes);
-    if (!object.loss) object.loss = loss;
+  void flow(const ObjectState& written, const Op& write, const Value* object) {
+    changed_ |= activity_.objects_[object].merge(written);
+    if (carving_.isCarved(object)) changed_ |= writes_[{&write, object}].merge(written);
   }
 
   void visit(Op& op) {
@@ -115,15 +104,6 @@ class Activity::Solver {
     for (auto [from, to] : analysis::movesOf(op)) flow(stateOf(from), to);
   }
 
-  bool isActive(const Value* value) const { return stateOf(value).level == Level::Active; }
-
-  /// Whether an integer is an active float that was rounded and offset. Taken as bits, it approximates an exponential.
-  bool isScaledActive(const Value* integer) const {
-    const Op* op = integer->op();
-    while (op && (op->is(Opcode::Add) || op->is(Opcode::Sub))) op = op->operand(op->operand(0)->isLiteral())->op();
-    return op && (op->is(Opcode::FToS) || op->is(Opcode::FToU)) && isActive(op->operand(0));
-  }
-
   /// The bytes that a parameter declares as floats, of any type but this.
   ByteSet declaredFloats(const Value* object, std::optional<size_t> except = std::nullopt) const {
     ByteSet bytes;
@@ -132,53 +112,108 @@ class Activity::Solver {
     return bytes;
   }
 
+  /// A float as arithmetic sees it.
+  static ValueState asNumber(const ValueState& state, Type type) {
+    bool isLost = !state.loss && state.steps.reachFractionOf(type);
+    return {state.level, isLost ? Loss{Cause::Steps, state.steps.origin} : state.loss};
+  }
+
+  /// An integer as `op` sees it, which computes with its bits.
+  static ValueState asBits(ValueState state, Type type, const Op& op) {
+    if (state.level == Level::Inactive || (state.level == Level::Stepped && chooses(op))) return state;
+    if (state.level == Level::Active && !state.loss) state.loss = {Cause::Bits, op.location};
+    state.steps.merge(Steps::inAllOf(type, op.location));
+    state.level = Level::Inactive;
+    return state;
+  }
+
   void compute(const Op& op) {
     Type result = op.result()->type();
-    if (op.is(Opcode::Surrogate)) return flow(stateOf(op.operand(1)), op.result());
-    if (op.is(Opcode::Bitcast) && (isScaledActive(op.operand(0)) || (result == Type::I16 && isActive(op.operand(0)))))
-      return flow({Level::Inactive, {Cause::Bits, op.location}}, op.result());
+    if (result == Type::Bool || result == Type::Ptr) return;
     for (unsigned i = 0; i < op.operands().size(); ++i) {
       ValueState operand = stateOf(op.operand(i));
-      if ((operand.level == Level::Inactive && !operand.loss) || result == Type::Bool || result == Type::Ptr) continue;
-      if (op.is(Opcode::Bitcast) || op.is(Opcode::Select)) {
+      Type type = op.operand(i)->type();
+      if (op.is(Opcode::Surrogate) || op.is(Opcode::Select)) {
+        if (i != 0) flow(operand, op.result());
+      } else if (op.is(Opcode::Bitcast)) {
+        // An integer does not carry the derivative of a half.
+        if (result == Type::I16 && operand.level == Level::Active) operand = asBits(operand, result, op);
         if (isFloat(result) && operand.level == Level::Possibly) operand.level = Level::Active;
         flow(operand, op.result());
-      } else if (isFloat(op.operand(i)->type())) {
-        if (isDifferentiable(op, i)) flow(operand, op.result());
-      } else if (operand.loss) {
-        flow({Level::Inactive, operand.loss}, op.result());
-      } else if (operand.level == Level::Active || hasFloatMask(op)) {
-        flow({Level::Inactive, {Cause::Bits, op.location}}, op.result());
+      } else {
+        flow(isFloat(type) ? fromFloat(op, i, asNumber(operand, type)) : fromInteger(op, i, asBits(operand, type, op)),
+             op.result());
       }
     }
   }
 
-  /// Whether the object is raw memory in which the program keeps values of this type, perhaps beside others.
-  bool isCarvedFor(const Value* object, Type type) const {
-    bool isRaw = object->isArgument() ? !function_.buffer(object->index()).layout.holdsFloats()
-                                      : object->op()->attributes.stride <= 1 || !object->op()->operand(0)->isConstant();
-    return isRaw && storedTypes_.contains({object, type});
+  static ValueState fromFloat(const Op& op, unsigned operand, const ValueState& number) {
+    Type result = op.result()->type();
+    if (number.level == Level::Inactive && !number.loss) return {};
+    if (isDifferentiable(op, operand)) return number;
+    if (isInteger(result)) return {.steps = Steps::inAllOf(result, op.location)};
+    return {op.is(Opcode::CopySign) ? Level::Inactive : Level::Stepped};
   }
 
-  ValueState contents(const Op& access, const Target& target) const {
+  static ValueState fromInteger(const Op& op, unsigned operand, const ValueState& bits) {
+    if (isFloat(op.result()->type())) return {bits.steps ? Level::Stepped : Level::Inactive, bits.loss};
+    return {bits.level, bits.loss, bits.steps.through(op, operand)};
+  }
+
+  /// What the writes that reach a read have left, in memory that is carved into arrays of several types.
+  std::optional<ObjectState> partSeenBy(const Op& read, const Value* object) const {
+    const std::vector<const Op*>* seen = carving_.writesSeenBy(read, object);
+    if (!seen) return std::nullopt;
+    const ObjectState& whole = activity_.objects_[object];
+    ObjectState part{.lost = whole.lost, .loss = whole.loss};
+    if (!isRaw(object)) part.merge({.active = whole.active, .possibly = whole.possibly});
+    for (const Op* write : *seen)
+      if (auto found = writes_.find({write, object}); found != writes_.end()) part.merge(found->second);
+    return part;
+  }
+
+  static ValueState contents(const Op& access, const ObjectState& object, const ByteSet& bytes) {
     Type type = accessedType(access);
-    const ObjectState& object = activity_.objects_[target.object];
-    ByteSet bytes = origins_.bytesAt(target, byteSize(type));
-    bool isCarved = isCarvedFor(target.object, type);
     ValueState state;
+    if ((object.stepped & bytes).any()) state.level = Level::Stepped;
     if ((object.lost & bytes).any()) state.loss = object.loss;
+    if ((object.withSteps & bytes).any()) state.steps = object.steps.loadedBy(access);
     for (size_t format : kFormats) {
       bool isActive = (object.active[format] & bytes).any();
       if (!isActive && (object.possibly[format] & bytes).none()) continue;
-      // An integer does not carry halves, so one that may hold some has lost them.
-      bool isElsewhere = isCarved && !(isInteger(type) && isHalf(kFloatTypes[format]));
       if (carries(type, kFloatTypes[format])) {
-        state.level = isFloat(type) || (isActive && !isCarved) ? Level::Active : Level::Possibly;
-      } else if (!isElsewhere && !state.loss && (isActive || isFloat(type))) {
+        state.level = isActive || isFloat(type) ? Level::Active : Level::Possibly;
+      } else if (!isActive && !isFloat(type)) {
+        state.steps.merge(Steps::inAllOf(type, access.location));
+      } else if (!state.loss) {
         state.loss = {Cause::Width, access.location};
       }
     }
     return state;
+  }
+
+  /// In case an index has strayed into another array of the object, what was read may move, but not be computed with
+  /// and then become a float.
+  ValueState contents(const Op& access, const Target& target) const {
+    Type type = accessedType(access);
+    ByteSet bytes = origins_.bytesAt(target, byteSize(type));
+    ValueState whole = contents(access, activity_.objects_[target.object], bytes);
+    std::optional<ObjectState> part = partSeenBy(access, target.object);
+    if (!part) return whole;
+    ValueState state = contents(access, *part, bytes);
+    if (whole.level >= Level::Possibly)
+      state.level = std::max(state.level, isFloat(type) ? Level::Active : Level::Possibly);
+    if (whole.loss && !isFloat(type)) state.steps.merge(Steps::inAllOf(type, access.location));
+    return state;
+  }
+
+  /// The old or the new value of an atomic, as it sees them.
+  static ValueState asUpdated(const ValueState& state, const Op& atomic) {
+    Type type = accessedType(atomic);
+    if (isFloat(type)) return atomic.is(Opcode::AtomicExchange) ? state : asNumber(state, type);
+    ValueState bits = asBits(state, type, atomic);
+    if (bits.steps && !chooses(atomic)) bits.steps = Steps::inAllOf(type, bits.steps.origin);
+    return bits;
   }
 
   void read(const Op& op) {
@@ -188,7 +223,8 @@ class Activity::Solver {
       if (op.isAtomic() || scheduling_.isContended(op)) {
         if (!state.loss && state.level == Level::Active)
           state.loss = {op.isAtomic() ? Cause::AtomicResult : Cause::Handover, op.location};
-        state.level = Level::Inactive;
+        if (state.level == Level::Possibly) state = asBits(state, op.result()->type(), op);
+        if (state.level == Level::Active) state.level = Level::Inactive;
       }
       flow(state, op.result());
     }
@@ -204,22 +240,29 @@ class Activity::Solver {
       if (isActive || old.level == Level::Active || old.loss) return {Cause::AtomicUpdate, op.location};
     }
     if (isActive && scheduling_.isContended(op)) return {Cause::Handover, op.location};
-    if (value.level != Level::Inactive && (declaredFloats(target.object, formatOf(type)) & bytes).any())
+    if (value.level >= Level::Possibly && (declaredFloats(target.object, formatOf(type)) & bytes).any())
       return {Cause::Width, op.location};
     return {};
   }
 
   void write(const Op& op) {
-    Type type = accessedType(op);
     ValueState value = stateOf(op.operand(op.is(Opcode::AtomicCas) ? 2 : 1));
     for (const Target& target : origins_.of(op.operand(0)).targets) {
-      ByteSet bytes = origins_.bytesAt(target, byteSize(type));
-      Loss loss = lossInWriting(op, value, target, bytes);
-      ObjectState& object = activity_.objects_[target.object];
-      if (loss) lose(object, bytes, loss);
-      if (value.level == Level::Inactive || (op.isAtomic() && !isFloat(type))) continue;
-      include((value.level == Level::Active ? object.active : object.possibly)[formatOf(type)], bytes);
+      ByteSet bytes = origins_.bytesAt(target, byteSize(accessedType(op)));
+      if (Loss loss = lossInWriting(op, value, target, bytes)) leave({.loss = loss}, op, target.object, bytes);
+      leave(op.isAtomic() ? asUpdated(value, op) : value, op, target.object, bytes);
+      if (op.isAtomic()) leave(asUpdated(contents(op, target), op), op, target.object, bytes);
     }
+  }
+
+  void leave(const ValueState& value, const Op& write, const Value* object, const ByteSet& bytes) {
+    ObjectState written{.loss = value.loss, .steps = value.steps.storedBy(write)};
+    if (value.loss) written.lost = bytes;
+    if (value.steps) written.withSteps = bytes;
+    if (value.level == Level::Stepped) written.stepped = bytes;
+    if (value.level >= Level::Possibly)
+      (value.level == Level::Active ? written.active : written.possibly)[formatOf(accessedType(write))] = bytes;
+    flow(written, write, object);
   }
 
   void copy(const Op& op) {
@@ -235,31 +278,50 @@ class Activity::Solver {
     auto moved = [&](const ByteSet& bytes, const ByteSet& landing) {
       return linesUp || bytes.none() ? bytes : landing.any() ? landing : everywhere;
     };
-    ObjectState source = activity_.objects_[from.object];
-    ObjectState& object = activity_.objects_[to.object];
-    if (source.loss) lose(object, moved(source.lost, {}), source.loss);
+    ObjectState whole = activity_.objects_[from.object], source = partSeenBy(op, from.object).value_or(whole);
+    ObjectState written{.stepped = moved(source.stepped, {}),
+                        .lost = moved(source.lost, {}),
+                        .withSteps = moved(source.withSteps, {}),
+                        .loss = source.loss,
+                        .steps = source.steps};
     for (size_t format : kFormats) {
       ByteSet floats = origins_.declared(to.object, kFloatTypes[format]);
-      include(object.active[format], moved(source.active[format], floats));
-      include(object.possibly[format], moved(source.possibly[format], floats));
-      ByteSet misread = moved(source.active[format], floats) & declaredFloats(to.object, format);
-      if (misread.any()) lose(object, misread, {Cause::Width, op.location});
+      written.active[format] = moved(source.active[format], floats);
+      written.possibly[format] = moved(whole.active[format] | whole.possibly[format], floats);
+      ByteSet misread = written.active[format] & declaredFloats(to.object, format);
+      if (misread.any()) written.merge({.lost = misread, .loss = {Cause::Width, op.location}});
     }
+    flow(written, op, to.object);
+  }
+
+  Loss lossIn(const Value* output) const {
+    const ObjectState& object = activity_.objects_[output];
+    if ((object.lost & declaredFloats(output)).any()) return object.loss;
+    for (Type type : kFloatTypes)
+      if ((object.withSteps & origins_.declared(output, type)).any() &&
+          object.steps.loadedAs(type).reachFractionOf(type))
+        return {Cause::Steps, object.steps.origin};
+    return {};
   }
 
   void refuseIfLost(const Value* output) const {
-    const ObjectState& object = activity_.objects_[output];
-    if ((object.lost & declaredFloats(output)).none()) return;
+    Loss loss = lossIn(output);
+    if (!loss) return;
     auto because = [&](std::string_view cause, std::string remedy) {
-      refuse(object.loss.location, fmt::format("cannot differentiate '{}': it depends on {}", output->name, cause),
+      refuse(loss.location, fmt::format("cannot differentiate '{}': it depends on {}", output->name, cause),
              std::move(remedy));
     };
     std::string secondLaunch = "finish this launch after writing the values, and read them in a second launch";
-    switch (object.loss.cause) {
+    switch (loss.cause) {
       case Cause::Bits:
         return because("integer arithmetic on the bits of a float",
                        "give the function a custom derivative with UNWEAVE_DERIVATIVE from <unweave/rules.h>, or use "
                        "floating-point operations, such as ldexpf");
+      case Cause::Steps:
+        return because(
+            "an integer that is computed from a float here, and then taken as the bits of a float",
+            "give the function a custom derivative with UNWEAVE_DERIVATIVE from <unweave/rules.h> or, if its "
+            "slope is meant to be 0, compute the integer from unweave::stop_gradient of the float");
       case Cause::Width:
         return because("floats that are read or written here as a type of another size or format",
                        "move them as floats, or as a vector of them such as float4");
@@ -280,7 +342,8 @@ class Activity::Solver {
   const analysis::Origins& origins_;
   const Function& function_;
   const Scheduling& scheduling_;
-  std::set<std::pair<const Value*, Type>> storedTypes_;
+  Carving carving_;
+  std::map<std::pair<const Op*, const Value*>, ObjectState> writes_;  ///< To carved objects.
   bool changed_ = false;
 };
 
@@ -288,6 +351,23 @@ Activity::Activity(const Function& function, const Request& request, const analy
                    const Scheduling& scheduling)
     : origins_(origins) {
   Solver(*this, function, scheduling).solve(request);
+}
+
+bool Activity::ObjectState::merge(const ObjectState& other) {
+  bool grows = steps.merge(other.steps);
+  auto include = [&](ByteSet& set, const ByteSet& bytes) {
+    grows |= (bytes & ~set).any();
+    set |= bytes;
+  };
+  for (size_t format : kFormats) {
+    include(active[format], other.active[format]);
+    include(possibly[format], other.possibly[format]);
+  }
+  include(stepped, other.stepped);
+  include(lost, other.lost);
+  include(withSteps, other.withSteps);
+  if (!loss) loss = other.loss;
+  return grows;
 }
 
 ByteSet Activity::ObjectState::all() const {
@@ -298,7 +378,7 @@ ByteSet Activity::ObjectState::all() const {
 
 bool Activity::isActive(const Value* value) const {
   auto found = values_.find(value);
-  return found != values_.end() && found->second.level != Level::Inactive;
+  return found != values_.end() && found->second.level >= Level::Possibly;
 }
 
 bool Activity::touchesActive(const Op& access) const {
@@ -317,7 +397,8 @@ bool Activity::holdsActive(const Value* object) const {
 Layout Activity::activeLayout(const Values& objects) const {
   // Elements of different sizes, or too small for a float, tell nothing about where the floats lie.
   unsigned period = origins_.periodOf(objects.front());
-  bool isRaw = std::ranges::any_of(objects, [&](const Value* object) { return origins_.periodOf(object) != period; });
+  bool isShapeless =
+      std::ranges::any_of(objects, [&](const Value* object) { return origins_.periodOf(object) != period; });
   std::array<ByteSet, kFormats.size()> bytes;
   unsigned widest = byteSize(Type::F16);
   for (size_t format : kFormats) {
@@ -326,12 +407,13 @@ Layout Activity::activeLayout(const Values& objects) const {
         bytes[format] |= found->second.active[format] | found->second.possibly[format];
     if (bytes[format].none()) continue;
     widest = byteSize(kFloatTypes[format]);
-    isRaw |= period % widest != 0;
+    isShapeless |= period % widest != 0;
   }
-  Layout layout{.size = isRaw ? widest : period};
+  Layout layout{.size = isShapeless ? widest : period};
   for (size_t format : kFormats)
     for (uint64_t offset = 0; offset < layout.size; offset += byteSize(kFloatTypes[format]))
-      if (isRaw ? bytes[format].any() : bytes[format][offset]) layout.fields.push_back({offset, kFloatTypes[format]});
+      if (isShapeless ? bytes[format].any() : bytes[format][offset])
+        layout.fields.push_back({offset, kFloatTypes[format]});
   return layout;
 }
 

@@ -3,6 +3,7 @@
 #include "analysis/Origins.h"
 #include "autodiff/Autodiff.h"
 #include "autodiff/Scheduling.h"
+#include "autodiff/bits/Steps.h"
 
 namespace unweave::autodiff {
 
@@ -28,26 +29,34 @@ class Activity {
 
   /// Where a dependence on an input lost its derivative.
   struct Loss {
-    enum class Cause : uint8_t { None, Bits, Width, AtomicResult, AtomicUpdate, Handover };
+    enum class Cause : uint8_t { None, Bits, Steps, Width, AtomicResult, AtomicUpdate, Handover };
     Cause cause = Cause::None;
     ir::Location location;
     explicit operator bool() const { return cause != Cause::None; }
   };
 
-  /// An integer from memory that is carved into floats and integers is only Possibly a float. Its derivative moves with
-  /// it in case it is one, but arithmetic on it is taken to show that it is not.
-  enum class Level : uint8_t { Inactive, Possibly, Active };
+  /// What a float is, or the float whose bits an integer holds unchanged.
+  enum class Level : uint8_t {
+    Inactive,
+    Stepped,   ///< It depends on an input through a rounding, and has slope 0.
+    Possibly,  ///< An integer from an array that shares its memory with floats. A derivative moves with it in case.
+    Active
+  };
 
   struct ValueState {
     Level level = Level::Inactive;
     Loss loss;
+    Steps steps;  ///< Of an integer, or of a float that has only been moved since it was one.
   };
 
   struct ObjectState {
     std::array<analysis::ByteSet, std::size(ir::kFloatTypes)> active, possibly;  ///< By type.
-    analysis::ByteSet lost;
+    analysis::ByteSet stepped, lost, withSteps;
     Loss loss;
+    Steps steps;
 
+    /// Returns whether that added anything.
+    bool merge(const ObjectState& other);
     analysis::ByteSet all() const;
   };
 

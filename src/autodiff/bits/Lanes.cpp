@@ -84,7 +84,8 @@ std::unordered_set<const Value*> packetsIn(const Function& function) {
 
 }  // namespace
 
-Lanes::Lanes(const Function& function) : origins_(function), provenance_(function), packets_(packetsIn(function)) {
+Lanes::Lanes(const Function& function)
+    : origins_(function), carving_(function, origins_), provenance_(function), packets_(packetsIn(function)) {
   for (const Value* parameter : function.body().arguments())
     for (Type type : kFloatTypes) hold(parameter, type, origins_.declared(parameter, type));
   do {
@@ -148,14 +149,22 @@ void Lanes::visitPure(const Op& op) {
 
 void Lanes::read(const Op& load) {
   if (!isWord(load.result())) return;
-  for (const Target& target : origins_.of(load.operand(0)).targets)
+  for (const Target& target : origins_.of(load.operand(0)).targets) {
+    if (!seesFloats(load, target.object)) continue;
     for (Lane lane : placesIn(load.result()->type()))
       if ((floats_[{target.object, lane.type}] & bytesOf(target, lane)).any()) add(load.result(), lane, false);
+  }
+}
+
+bool Lanes::seesFloats(const Op& load, const Value* object) const {
+  const std::vector<const Op*>* seen = isRaw(object) ? carving_.writesSeenBy(load, object) : nullptr;
+  return !seen || std::ranges::any_of(*seen, [&](const Op* write) { return floatWrites_.contains(write); });
 }
 
 void Lanes::write(const Op& store) {
   Type type = analysis::accessedType(store);
   std::vector<Lane> lanes = isFloat(type) && !isWord(store.operand(1)) ? std::vector{Lane{type, 0}} : storedBy(store);
+  if (!lanes.empty()) changed_ |= floatWrites_.insert(&store).second;
   for (const Target& target : origins_.of(store.operand(0)).targets)
     for (Lane lane : lanes) hold(target.object, lane.type, bytesOf(target, lane));
 }
@@ -164,8 +173,11 @@ void Lanes::copy(const Op& copy) {
   for (const Target& to : origins_.of(copy.operand(0)).targets) {
     if (to.object->isArgument() && copy.function().buffer(to.object->index()).layout.holdsFloats()) continue;
     for (const Target& from : origins_.of(copy.operand(1)).targets)
-      for (Type type : kFloatTypes)
-        if (floats_[{from.object, type}].any()) hold(to.object, type, origins_.bytesAt(to, ByteSet{}.size()));
+      for (Type type : kFloatTypes) {
+        if (floats_[{from.object, type}].none()) continue;
+        hold(to.object, type, origins_.bytesAt(to, ByteSet{}.size()));
+        changed_ |= floatWrites_.insert(&copy).second;
+      }
   }
 }
 

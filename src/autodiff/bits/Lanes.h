@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "analysis/Origins.h"
+#include "autodiff/bits/Carving.h"
 #include "autodiff/bits/Provenance.h"
 
 namespace unweave::autodiff {
@@ -52,6 +53,7 @@ class Lanes {
   void visit(ir::Op& op);
   void visitPure(const ir::Op& op);
   void read(const ir::Op& load);
+  bool seesFloats(const ir::Op& load, const ir::Value* object) const;
   void write(const ir::Op& store);
   void copy(const ir::Op& copy);
   void add(const ir::Value* integer, Lane lane, bool isIntricate);
@@ -60,11 +62,13 @@ class Lanes {
   analysis::ByteSet bytesOf(const analysis::Target& target, Lane lane) const;
 
   analysis::Origins origins_;
+  Carving carving_;
   Provenance provenance_;
   std::unordered_set<const ir::Value*> packets_;
   std::unordered_map<const ir::Value*, LaneSet> lanes_;
   std::set<const ir::Value*> intricate_;
   std::map<std::pair<const ir::Value*, ir::Type>, analysis::ByteSet> floats_;  ///< By object and type.
+  std::unordered_set<const ir::Op*> floatWrites_;
   bool changed_ = false;
 };
 

@@ -78,6 +78,8 @@ Provenance::Provenance(const Function& function) {
         traceChoice(outer->result(i), outer->region(0).yield().operand(i), op.operand(i));
     } else if (op.is(Select)) {
       traceChoice(op.result(), op.operand(1), op.operand(2));
+    } else if (std::optional<MaskedChoice> choice = asMaskedChoice(op)) {
+      traceChoice(op.result(), choice->ifSet, choice->ifClear);
     } else if (op.isPure() && !op.operands().empty() && isInteger(op.result()->type()) &&
                isInteger(op.operand(0)->type())) {
       rows_[op.result()] = trace(op);

@@ -1,0 +1,114 @@
+#include "autodiff/bits/Offsets.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/Loops.h"
+#include "analysis/Moves.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+using enum Opcode;
+
+namespace {
+
+/// Shared subexpressions could otherwise make the search exponentially long.
+constexpr unsigned kMostSteps = 256;
+
+bool isModest(int64_t number) { return number > INT32_MIN && number <= INT32_MAX; }
+bool isModest(const Value* value) { return value->isLiteral() && isModest(value->asInteger()); }
+
+}  // namespace
+
+std::vector<Start> Offsets::of(const Value* pointer) {
+  budget_ = kMostSteps;
+  std::vector<Start> starts;
+  std::set<const Value*> path;
+  if (!follow(pointer, starts, path) || budget_ == 0) return {};
+  for (Start& start : starts) {
+    start.array.stride = start.element.stride;
+    if (start.element.runsBackward) start.element = start.array;
+  }
+  return starts;
+}
+
+bool Offsets::follow(const Value* pointer, std::vector<Start>& starts, std::set<const Value*>& path) {
+  if (pointer->isLiteral() || path.contains(pointer)) return true;
+  Op* op = pointer->isArgument() ? pointer->region()->parentOp() : pointer->op();
+  if (!op || op->has(trait::Allocates) || (op->is(IntToPtr) && isSize(pointer))) {
+    Offset& offset = starts.emplace_back().element;
+    if (op && op->is(IntToPtr)) offset.sizes[{pointer}] = 1;
+    starts.back().array = offset;
+    return true;
+  }
+  Values sources;
+  if (op->is(PtrAdd) || op->is(Restrict)) sources.push_back(op->operand(0));
+  for (auto [from, to] : analysis::movesOf(*op))
+    if (to == pointer) sources.push_back(from);
+  if (sources.empty() || budget_ == 0) return false;
+  --budget_;
+
+  size_t first = starts.size();
+  path.insert(pointer);
+  bool isKnown = std::ranges::all_of(sources, [&](const Value* source) { return follow(source, starts, path); });
+  path.erase(pointer);
+  for (Start& start : std::span(starts).subspan(first)) {
+    if (op->is(Loop)) start.element.stride = 1;
+    if (!op->is(PtrAdd)) continue;
+    if (start.element.stride == 0) start.array = start.element;
+    add(start.element, op->operand(1), op->attributes.scale, {});
+  }
+  return isKnown;
+}
+
+void Offsets::add(Offset& offset, const Value* index, int64_t factor, std::multiset<const Value*> sizes) {
+  if (!isModest(factor)) budget_ = 0;
+  if (budget_ == 0) return;
+  --budget_;
+  auto addFixed = [&](int64_t bytes) {
+    if (!isModest(bytes)) budget_ = 0;
+    if (budget_ != 0) (sizes.empty() ? offset.bytes : offset.sizes[sizes]) += bytes;
+    std::erase_if(offset.sizes, [](const auto& term) { return term.second == 0; });
+  };
+  if (isModest(index)) return addFixed(factor * index->asInteger());
+
+  if (const Op* op = index->op(); op && op->isPure() && !op->operands().empty()) {
+    const Value *x = op->operands().front(), *y = op->operands().back();
+    if (op->is(SExt) || op->is(ZExt) || op->is(Trunc)) return add(offset, x, factor, sizes);
+    if (op->is(Add) || op->is(Sub)) {
+      add(offset, x, factor, sizes);
+      return add(offset, y, op->is(Sub) ? -factor : factor, sizes);
+    }
+    if (op->is(Shl) && y->isConstant() && y->bits() < 31) return add(offset, x, factor << y->bits(), sizes);
+    if (op->is(Mul) && isModest(y)) return add(offset, x, factor * y->asInteger(), sizes);
+    if (op->is(Mul) && (isSize(x) || isSize(y))) {
+      sizes.insert(isSize(y) ? y : x);
+      return add(offset, isSize(y) ? x : y, factor, sizes);
+    }
+  }
+  if (isSize(index)) {
+    sizes.insert(index);
+    return addFixed(factor);
+  }
+  offset.stride = std::gcd(offset.stride, factor);
+  offset.runsBackward |= factor < 0;
+  std::optional<analysis::Induction> counter = analysis::inductionOf(index);
+  if (counter && (!counter->step->isLiteral() || (counter->step->asInteger() > 0) == (counter->scale > 0)))
+    add(offset, counter->carried.initial(), factor, sizes);
+}
+
+bool Offsets::isSize(const Value* value) {
+  const Op* op = value->op();
+  if (!op) return value->isLiteral() || !value->region()->parentOp();
+  if (auto found = sizes_.find(value); found != sizes_.end()) return found->second;
+  Values inputs = op->has(trait::Allocates) ? Values{} : op->operands();
+  if (op->is(If))
+    for (const auto& side : op->regions()) inputs.push_back(side->yield().operand(value->index()));
+  bool isSteady = op->isPure() ? !op->is(ThreadIdx) && !op->is(BlockIdx)
+                               : (op->is(If) || op->is(Load) || op->has(trait::Allocates)) && !op->is(Local) &&
+                                     analysis::loopDepth(*op) == 0;
+  return sizes_[value] = isSteady && std::ranges::all_of(inputs, [&](const Value* input) { return isSize(input); });
+}
+
+}  // namespace unweave::autodiff
