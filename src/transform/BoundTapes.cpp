@@ -44,7 +44,9 @@ class LaunchRewriter {
         journals_(storage_, origins_, kernel_.writes) {}
 
   void rewrite() {
+    std::vector<Op*> loads = collect(launch_.region(), Opcode::Load);
     supply(launch_.region(), kernel_.loops, Run(launch_.function()), {});
+    journals_.markReads(loads);
     for (Opcode opcode : {Opcode::Push, Opcode::Tape})
       for (Op* op : collect(launch_.region(), opcode)) op->erase();
   }

@@ -14,6 +14,18 @@ namespace {
 constexpr Type kLink = Type::I32;
 constexpr double kMostWords = INT32_MAX - 1;
 
+Value* loadAfresh(const Builder& at, Type type, Value* address) {
+  return at.create(Opcode::Load, {address}, {type}, {.flags = flag::Volatile}).result();
+}
+
+Value* bitsOf(const Builder& at, Value* value) {
+  return isFloat(value->type()) ? at.cast(Opcode::Bitcast, value, integerLike(value->type())) : value;
+}
+
+Builder where(const Builder& at, Value* condition) {
+  return Builder::atEnd(at.createIf(condition).region(0)).at(at.location);
+}
+
 }  // namespace
 
 Journal::Journal(Storage& storage, Value* object, Type word)
@@ -32,7 +44,10 @@ Journal::Journal(Storage& storage, Value* object, Type word)
   old_ = storage.scratch(word, entries_->result(), storageName(object->name, "old")).result();
   links_ = storage.scratch(kLink, entries_->result(), storageName(object->name, "links")).result();
   heads_ = storage.local(kLink, 0, storageName(object->name, "written")).result();
-  for (const Value* empty : {links_, heads_}) empty->op()->attributes.flags |= flag::Zeroed;
+  if (!analysis::isLocal(object))
+    marks_ = storage.scratch(kLink, instances * instances.with(words_), storageName(object->name, "read")).result();
+  for (const Value* empty : {links_, heads_, marks_})
+    if (empty) empty->op()->attributes.flags |= flag::Zeroed;
 }
 
 void Journal::reserve(const Op& owner, unsigned count) {
@@ -56,14 +71,52 @@ std::pair<Value*, Value*> Journal::entryOf(const Builder& at, Value* index, Valu
   return {at.ptrAdd(old_, entry, byteSize(word_)), at.ptrAdd(links_, entry, byteSize(kLink))};
 }
 
-void Journal::note(Op& write, Value* level, bool mayMiss) const {
-  Builder at(write);
-  Expr address(at, at.cast(Opcode::PtrToInt, write.operand(0), Type::I64));
+std::pair<Builder, Values> Journal::wordsOf(const Builder& at, const Op& access, bool mayMiss) const {
+  Expr address(at, at.cast(Opcode::PtrToInt, access.operand(0), Type::I64));
   Expr first = (address - address.with(object_).cast(Opcode::PtrToInt, Type::I64)).apply(Opcode::UDiv, byteSize(word_));
-  Builder inside = mayMiss ? Builder::atEnd(at.createIf(first.apply(Opcode::ULt, first.with(words_))).region(0)) : at;
+  Builder inside = mayMiss ? where(at, first.apply(Opcode::ULt, first.with(words_))) : at;
   Expr index = Expr(inside, first).cast(Opcode::Trunc, kLink);
-  for (unsigned i = 0; i < byteSize(analysis::accessedType(write)) / byteSize(word_); ++i)
-    noteWord(inside, index + i, level, write.isAtomic());
+  Values words;
+  for (unsigned i = 0; i * byteSize(word_) < byteSize(analysis::accessedType(access)); ++i) words.push_back(index + i);
+  return {inside, words};
+}
+
+Value* Journal::markOf(const Builder& at, Value* index) const {
+  Expr entry(at, at.resize(index, Type::I64, true));
+  if (analysis::isShared(object_)) entry = entry + entry.with(at.linearIndex(Opcode::BlockIdx)) * entry.with(words_);
+  return at.ptrAdd(marks_, entry, byteSize(kLink));
+}
+
+/// With one on each side, a thread that sees a mark also sees the value that was read.
+void Journal::fence(const Builder& at) const {
+  at.create(Opcode::Fence, {}, {}, {.flags = analysis::isShared(object_) ? flag::BlockScope : flag::Set{}});
+}
+
+void Journal::markRead(Op& load, bool mayMiss) const {
+  if (!marks_) return;
+  auto [at, words] = wordsOf(Builder::after(load), load, mayMiss);
+  for (Value* index : words) {
+    Value* mark = markOf(at, index);
+    Builder first = where(at, Expr(at, loadAfresh(at, kLink, mark)).equals(0));
+    fence(first);
+    first.emit(Opcode::AtomicOr, {mark, first.integer(kLink, 1)});
+  }
+}
+
+Builder Journal::whereReadWordChanges(const Builder& at, const Op& store, const Values& words) const {
+  Expr marks(at, at.zero(kLink));
+  for (Value* index : words) marks = marks | marks.with(loadAfresh(at, kLink, markOf(at, index)));
+  Builder read = where(at, marks.apply(Opcode::Ne, 0));
+  fence(read);
+  Value* old = loadAfresh(read, store.operand(1)->type(), store.operand(0));
+  old->op()->attributes.align = store.attributes.align;
+  return where(read, read.emit(Opcode::Ne, {bitsOf(read, old), bitsOf(read, store.operand(1))}));
+}
+
+void Journal::note(Op& write, Value* level, bool mayMiss) const {
+  auto [at, words] = wordsOf(Builder(write), write, mayMiss);
+  if (marks_ && !write.isAtomic()) at = whereReadWordChanges(at, write, words);
+  for (Value* index : words) noteWord(at, index, level, write.isAtomic());
 }
 
 /// Where threads write a word at once, the one that claims it has read it before any of the others goes on to write.

@@ -14,7 +14,8 @@ namespace {
 class Meeting {
  public:
   /// Of `first` and, if asked, of all that follows it in its region. It takes place among the threads that are `at`.
-  Meeting(const Builder& at, const Op& first, bool withRest) {
+  /// `isOfBlock` asks for the whole block in any case.
+  Meeting(const Builder& at, const Op& first, bool withRest, bool isOfBlock) : ofBlock_(isOfBlock) {
     bool ofWarp = false;
     auto note = [&](const Op& op) {
       ofBlock_ |= op.is(Opcode::Barrier) || op.is(Opcode::BarrierCount);
@@ -33,7 +34,7 @@ class Meeting {
   }
 
  private:
-  bool ofBlock_ = false;
+  bool ofBlock_;
   Value* lanes_ = nullptr;
 };
 
@@ -48,6 +49,7 @@ class Journals::Cuts {
       if (std::ranges::count(taped->rerun.journaled, object, &Rerun::Memory::object) == 0) continue;
       for (Op *op = taped->loop, *mirror = taped->mirror; unit.encloses(&op->parent()); op = op->parentOp()) {
         mirrors_.emplace(op, mirror);
+        if (taped->rerun.keepsBlockTogether) together_.insert(op);
         mirror = mirror->parentOp();
       }
     }
@@ -61,10 +63,12 @@ class Journals::Cuts {
   }
 
   Op& mirrorOf(const Op* cut) const { return *mirrors_.at(cut); }
+  bool keepsBlockTogether(const Op* cut) const { return together_.contains(cut); }
 
  private:
   const Region& unit_;
   std::unordered_map<const Op*, Op*> mirrors_;
+  std::unordered_set<const Op*> together_;
 };
 
 Journal& Journals::journalOf(const Rerun::Memory& memory) {
@@ -86,7 +90,7 @@ Journals::Levels Journals::levelsAt(const Builder& at, const TapedLoop& taped, V
 
 void Journals::rollBack(const TapedLoop& taped, Value* top, Value* nextTop) {
   if (std::ranges::none_of(taped.rerun.journaled, &Rerun::Memory::changesInLoop)) return;
-  Meeting meeting(Builder(*taped.mirror), *taped.loop, false);
+  Meeting meeting(Builder(*taped.mirror), *taped.loop, false, taped.rerun.keepsBlockTogether);
   Builder at = Builder::atEnd(taped.mirror->region());
   Expr count = Expr(at, top) - Expr(at, nextTop).apply(Opcode::SMax, 0) + 1;
   at.forRange(count.like(0), count, count.like(1), [&](const Builder& inside, Value* i) {
@@ -118,12 +122,21 @@ void Journals::noteWrites(const Region& unit, const Run& run, const Level& first
     if (cut && opened.insert(cut).second) {
       journal.reserve(*cut, 1);
       Builder at(cuts.mirrorOf(cut));
-      Meeting meeting(at, *cut, true);
+      Meeting meeting(at, *cut, true, cuts.keepsBlockTogether(cut));
       meeting.hold(at);
       journal.rollBack(at, journal.firstLevel(*cut));
       meeting.hold(at);
     }
     journal.note(*run[write], cut ? journal.firstLevel(*cut) : first.number, !address.single());
+  }
+}
+
+void Journals::markReads(const std::vector<Op*>& loads) const {
+  for (Op* load : loads) {
+    const analysis::PointsTo& address = origins_.of(load->operand(0));
+    for (const analysis::Target& target : address.targets)
+      if (auto found = journals_.find(target.object); found != journals_.end())
+        found->second.markRead(*load, !address.single());
   }
 }
 

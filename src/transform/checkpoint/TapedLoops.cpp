@@ -144,6 +144,8 @@ class Planner {
       if (addElements(loop, accesses, memory.object, rerun)) continue;
       (canCopy(loop, memory) ? rerun.copied : rerun.journaled).push_back(memory);
     }
+    rerun.keepsBlockTogether = uniformity_.isReachedUniformly(loop) && uniformity_.hasUniformCondition(loop) &&
+                               !std::ranges::all_of(rerun.journaled, analysis::isLocal, &Rerun::Memory::object);
     for (TapedLoop& inner : taped.inner) plan(inner, loop.region());
   }
 
@@ -208,7 +210,7 @@ class Planner {
   }
 
   /// Succeeds if the loop touches only fixed addresses of the object, and stores to each in every iteration. With no
-  /// barrier in the loop, they are then the thread's own.
+  /// barrier in the loop, one that is read before that is the thread's own. The others need not be brought back.
   bool addElements(const Op& loop, const Ops& accesses, Value* object, Rerun& rerun) const {
     bool isAlone = analysis::isLocal(object) || (deepTraits(loop) & trait::Orders) == 0;
     std::vector<Rerun::Element> elements;
@@ -223,7 +225,8 @@ class Planner {
       auto store = std::ranges::find_if(accesses, fills);
       if (!isAlone || loop.region().defines(address) || !origins_.of(address).single() || store == accesses.end())
         return false;
-      if (*store == access) elements.push_back({object, address, type});
+      bool isNew = std::ranges::count(elements, address, &Rerun::Element::address) == 0;
+      if (isNew && std::ranges::find(accesses, access) < store) elements.push_back({object, address, type});
     }
     rerun.elements.insert(rerun.elements.end(), elements.begin(), elements.end());
     return true;

@@ -28,6 +28,8 @@ struct Rerun {
   std::vector<Element> elements;
   std::vector<Memory> copied;
   std::vector<Memory> journaled;
+  /// Whether the whole block waits before a journal is rolled back, as its threads may have stored the same values.
+  bool keepsBlockTogether = false;
 
   /// Whether an iteration depends on those before it.
   bool hasState() const;
