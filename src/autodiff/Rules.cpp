@@ -225,6 +225,8 @@ bool isDifferentiable(const Op& op, unsigned operand) {
   return ruleFor(op, operand) != kFlat;
 }
 
+bool isExtremum(const Op& select) { return asExtremum(select).has_value(); }
+
 Value* partial(const ir::Builder& at, const Op& op, unsigned operand) {
   if (!isDifferentiable(op, operand))
     ir::internalError("'" + std::string(op.info().mnemonic) + "' is flat in operand " + std::to_string(operand));

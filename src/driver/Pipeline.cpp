@@ -10,6 +10,7 @@
 #include "autodiff/bits/AtomicUpdates.h"
 #include "autodiff/bits/SwapLoops.h"
 #include "autodiff/bits/Unpack.h"
+#include "autodiff/kinks/Kinks.h"
 #include "check/Interpreter.h"
 #include "cpu/Backend.h"
 #include "cuda/Backend.h"
@@ -32,6 +33,7 @@
 #include "transform/PlainProducts.h"
 #include "transform/ReuseAcrossLoops.h"
 #include "transform/Simplify.h"
+#include "transform/SpillLocals.h"
 #include "transform/UniformBarriers.h"
 #include "transform/gather/Gather.h"
 #include "transform/grid/SplitGrid.h"
@@ -60,10 +62,14 @@ void finishHost(ir::Function& function) {
 }
 
 /// Values stay as they are, but a plain run needs none of this.
-FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& request) {
+FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& request,
+                         bool isForSecondOrder = false) {
   FunctionPtr entry = ir::clone(prepared);
   run("swap-loops", autodiff::recognizeSwapLoops, *entry);
   run("unpack-floats", autodiff::unpackFloats, *entry);
+  // Unpacking shows the kinks that are written on bits.
+  run("dead-code", transform::removeDeadCode, *entry);
+  run("settle-kinks", autodiff::settleKinks, *entry, isForSecondOrder);
   run("atomic-updates", autodiff::rewriteAtomicUpdates, *entry, request.inputs);
   run("dead-code", transform::removeDeadCode, *entry);
   return entry;
@@ -76,8 +82,9 @@ void tidyDerivative(ir::Function& derivative) {
   run("contract", transform::contractMultiplyAdds, derivative);
 }
 
-void finishDerivative(ir::Function& derivative) {
+void finishDerivative(ir::Function& derivative, bool isForGpu) {
   tidyDerivative(derivative);
+  if (isForGpu) run("spill-locals", transform::spillLocalArrays, derivative);
   finishHost(derivative);
 }
 
@@ -120,8 +127,9 @@ FunctionPtr prepare(const ir::Function& lowered, const Aliasing& aliasing) {
 }
 
 FunctionPtr prepareTangents(const ir::Function& prepared, const autodiff::Request& request) {
-  FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request), request);
+  FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request, true), request);
   tidyDerivative(*derivative);
+  run("mark-kinks", autodiff::markKinksSettled, *derivative);
   return derivative;
 }
 
@@ -132,8 +140,8 @@ FunctionPtr finishPrimal(const ir::Function& prepared) {
 }
 
 FunctionPtr finishForwardMode(const ir::Function& prepared, const autodiff::Request& request) {
-  FunctionPtr derivative = prepareTangents(prepared, request);
-  finishHost(*derivative);
+  FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request), request);
+  finishDerivative(*derivative, false);
   return derivative;
 }
 
@@ -151,8 +159,8 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
         run("simplify", transform::simplify, launch);
         run("gather-stencils", transform::gatherStencils, launch);
       });
-  if (derivative.recording) finishDerivative(*derivative.recording);
-  finishDerivative(*derivative.backward);
+  if (derivative.recording) finishDerivative(*derivative.recording, false);
+  finishDerivative(*derivative.backward, request.isForCheckpoints);
   return derivative;
 }
 

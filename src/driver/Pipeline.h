@@ -21,7 +21,7 @@ frontend::Entry lower(const frontend::TranslationUnit& unit, const std::string& 
 
 /// Gives the function that is run and differentiated. All its buffers are distinct.
 FunctionPtr prepare(const ir::Function& lowered, const Aliasing& aliasing);
-/// Gives the forward-mode derivative of a prepared function, as one that is prepared too.
+/// Gives the forward-mode derivative of a prepared function, as one that is prepared too: for second derivatives.
 FunctionPtr prepareTangents(const ir::Function& prepared, const autodiff::Request& request);
 
 /// These take a prepared function, and give host functions that are ready to run.

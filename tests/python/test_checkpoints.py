@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conformance import run
+from emitted import counts_of, emulate
 from kernel_generator import generate
 from kernel_properties import load, verify
 
@@ -199,6 +200,55 @@ def test_random_kernel_with_room_for_two(seed, monkeypatch):
     monkeypatch.setenv("UNWEAVE_CHECKPOINTS", "2")
     kernel = generate(seed)
     verify(kernel, load([kernel]))
+
+
+# Every thread stores the same values, and nothing orders the threads. `at` counts up, and then does so at half the pace.
+SAME_VALUES = {
+    "table": "table[at[k]] = sin(x[0] * (k + 1)); h = sin(h + own * table[at[steps + k]]);",
+    "element": "table[0] = sin(x[0]); mine[at[k] % 2] = h; h = sin(h + own * table[at[steps + k] / steps]);",
+}
+
+
+@pytest.mark.parametrize("name", SAME_VALUES)
+def test_threads_that_store_the_same_values_do_not_take_them_back(name, monkeypatch, many_threads):
+    source = f"""__global__ void k(const double* x, double* table, double* y, const int* at, int steps) {{
+      int i = blockIdx.x * blockDim.x + threadIdx.x;
+      double h = 0.1, own = x[1 + i], *mine = y + 2 * i;
+      for (int k = 0; k < steps; ++k) {{ {SAME_VALUES[name]} }}
+      mine[0] = h;
+    }}"""
+    blocks, threads, steps = 400, 40, 12
+    x, at = np.linspace(0.3, 0.9, blocks * threads + 1), np.int32([*range(steps), *np.arange(steps) // 2])
+
+    def gradient():
+        y = np.zeros(2 * blocks * threads)
+        run = uw.compile(source).k[blocks, threads]
+        return uw.vjp(run, (x, np.zeros(steps), y, at, steps), ["x"])({"y": np.ones_like(y)})["x"]
+
+    expected = gradient()
+    monkeypatch.setenv("UNWEAVE_CHECKPOINTS", "2")
+    np.testing.assert_allclose(gradient(), expected, rtol=1e-9, atol=1e-11)
+
+
+LARGE_ARRAY = """__global__ void k(const double* x, double* y, int n, int steps) {
+  double s[12000];
+  for (int j = 0; j < n; ++j) s[j] = x[j + threadIdx.x];
+  for (int t = 0; t < steps; ++t)
+    for (int j = 1; j < n; ++j) s[j] = sin(s[j] * s[j - 1] + 1);
+  y[blockIdx.x * blockDim.x + threadIdx.x] = s[n - 1];
+}"""
+
+
+def test_large_local_arrays_move_to_global_memory():
+    kernel, x = uw.compile(LARGE_ARRAY).k, np.linspace(0.5, 1, 9)
+    text = uw.emit_cuda(kernel, wrt=["x"])
+    frames = [re.findall(r"double \w+\[(\d+)\]", body) for body in text.split("__global__") if "backward" in body]
+    assert max(8 * sum(map(int, sizes)) for sizes in frames) <= 64 << 10
+
+    args = {"x": x, "y": np.zeros(6), "n": 6, "steps": 7}
+    values = counts_of(args, text) | args | {"d_x": np.zeros(9), "d_y": np.ones(6)}
+    got = emulate({"large": text})["large"].run((2, 3, 0), values).buffers["d_x"]
+    np.testing.assert_allclose(got, uw.vjp(kernel[2, 3], args, ["x"])({"y": np.ones(6)})["x"], rtol=1e-9)
 
 
 def test_a_loop_that_keeps_pointers_and_floats_in_one_place_is_refused(monkeypatch):

@@ -41,7 +41,7 @@ __global__ void sum_of_sizes(const float* x, float* y, int n) { EACH(i) atomicAd
 __global__ void stairs(const float* x, float* y, int n) { EACH(i) y[i] = floorf(x[i]); }
 __global__ void saw(const float* x, float* y, int n) { EACH(i) y[i] = x[i] - floorf(x[i]); }
 __global__ void faint(const float* x, float* y, int n) { EACH(i) y[i] = 1000.0f + 2e-3f * sinf(x[i]); }
-__global__ void split(const float* x, float* y, int n) { EACH(i) y[i] = fmaxf(x[i], 0.0f) - fmaxf(-x[i], 0.0f); }
+__global__ void split(const float* x, float* y, int n) { EACH(i) y[i] = x[i] == 0 ? 0 : x[i]; }
 __global__ void racy(const float* x, float* y, int n) { EACH(i) *y += x[i]; }
 __global__ void overflows(const float* x, float* y, int n) { EACH(i) y[i] = logf(x[i] * 1e-20f * 1e-20f); }
 __global__ void halved(const __half* x, __half* y, int n) { EACH(i) y[i] = __float2half(sinf(x[i] * x[i])); }
@@ -108,7 +108,7 @@ def test_nothing_but_kinks_or_zeros_is_no_pass():
 
 
 def test_a_wrong_derivative_of_a_smooth_function_fails():
-    report = elementwise("split", 1, 0, -1)  # the kinks cancel in the value, and each gives its slope to the constant
+    report = elementwise("split", 1, 0, -1)  # at 0 the value is a constant, which has no slope
     assert not report.ok
     forward, reverse = report.trials[0].comparisons[:2]
     assert forward.worst[0].element == "the tangent of y[1]"

@@ -1,0 +1,271 @@
+// Each kink's own rule favours one side, so kinks that cancel in the value need not cancel in the slope: at 0,
+// fmax(x, 0) - fmax(-x, 0) would be flat. Each of them therefore takes its derivative at the tie from the mean of its
+// continuations from the two sides:
+//
+//   y = fmax(x, 0)     =>     y = surrogate(fmax(x, 0), x == 0 ? (x + 0) / 2 : fmax(x, 0))
+//
+// A continuation goes through all the switches on the way, so kinks inside one another are right too, as in
+// copysign(log1p(fabs(x)), x).
+//
+// One side alone is just as exact where the function is smooth. All take the same one if a branch that cannot be run
+// for nothing has chosen it, or if a second derivative would multiply mean slopes, whose product is not the mean of the
+// products.
+#include "autodiff/kinks/Kinks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "autodiff/Rules.h"
+#include "autodiff/kinks/Continuation.h"
+#include "autodiff/kinks/Probe.h"
+#include "autodiff/kinks/Reach.h"
+#include "ir/Expr.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+using enum Opcode;
+
+namespace {
+
+/// How far a step, such as `x > 0` as a number, is followed to the product in which it becomes a kink.
+constexpr unsigned kLongestStep = 6;
+
+/// The side whose slope a switch takes at a tie, as the sign of left - right.
+enum Side : int8_t { Below = -1, Both = 0, Above = 1, OfZerosSign = 2 };
+
+/// A value that stays continuous where a switch ties.
+struct Kink {
+  const Tie* tie;
+  Value* value;  ///< Null for a branch whose arms store.
+  Side side;
+  bool isBent = false;  ///< Otherwise it may still join two formulas that have kinks inside.
+  const Op* branch = nullptr;
+  Reach reach;
+  std::vector<Guard> guards;
+  bool isRigid = false;  ///< Its other side cannot be computed.
+
+  /// As the sign of the form.
+  int sideOfForm() const { return tie->scale > 0 ? side : -side; }
+
+  bool contains(const Kink& inner) const {
+    if (value) return inner.reach.values.contains(value) && (inner.isBent || inner.value == value);
+    auto storesIt = [&](const auto& arm) {
+      return std::ranges::any_of(inner.reach.writes, [&](const Op* write) { return arm->encloses(&write->parent()); });
+    };
+    return inner.isBent && std::ranges::all_of(branch->regions(), storesIt);
+  }
+};
+
+Side sideOf(const Switch& at, const Value* value) {
+  auto ofExtremum = [](const Value* ifAbove, const Value* ifBelow) {
+    return ifAbove->isConstant() ? Above : ifBelow->isConstant() ? Below : Both;
+  };
+  if (at.op->is(FMax)) return ofExtremum(at.left, at.right);
+  if (at.op->is(FMin)) return ofExtremum(at.right, at.left);
+  if (!at.isComparison()) return at.isSign ? OfZerosSign : Both;
+  const Op* choice = value ? value->definedBy(Select) : nullptr;
+  if (choice && choice->operand(0) == at.op->result() && isExtremum(*choice))
+    return ofExtremum(choice->operand(1), choice->operand(2));
+  return at.op->is(FLe) ? Above : Below;
+}
+
+/// Finds the kinks of one tie.
+class Finder {
+ public:
+  Finder(const Tie& tie, const Numbering& numbering, std::vector<Kink>& kinks)
+      : tie_(tie), probe_(tie.form, numbering), kinks_(kinks) {}
+
+  void run() {
+    Value* result = tie_.at.op->result();
+    if (tie_.at.isComparison() || tie_.at.isSign) return follow(result, 0);
+    add(result, true);
+  }
+
+ private:
+  void follow(Value* value, unsigned depth) {
+    if (depth > kLongestStep || !seen_.insert(value).second) return;
+    if (isFloat(value->type())) {
+      Probe::Behaviour behaviour = probe_.behaviourOf(value);
+      if (behaviour == Probe::Behaviour::Steep) return;
+      if (behaviour != Probe::Behaviour::Jumps) return add(value, behaviour == Probe::Behaviour::Bent);
+    }
+    for (Op* user : value->users()) {
+      if (user->is(If) && depth == 0)
+        kinks_.push_back({.tie = &tie_, .side = sideOf(tie_.at, nullptr), .branch = user, .isRigid = true});
+      if (user->is(If) || user->isPure())
+        for (Value* result : user->results()) follow(result, depth + 1);
+    }
+  }
+
+  /// A kink that keeps a root's infinite slope out of the derivative stays as it is.
+  void add(Value* value, bool isBent) {
+    Reach reach = reachOf(value);
+    auto isSteep = [&](const Op* user) {
+      bool isRoot = user->is(Sqrt) || user->is(Cbrt) ||
+                    (user->is(Pow) && !(user->operand(1)->isConstant() && user->operand(1)->asFloat() >= 1));
+      return isRoot && probe_.vanishes(user->operand(0));
+    };
+    if ((reach.writes.empty() && !reach.goesFurther) || std::ranges::any_of(reach.users, isSteep)) return;
+    kinks_.push_back({&tie_, value, sideOf(tie_.at, value), isBent, nullptr, std::move(reach), guardsOf(value)});
+  }
+
+  const Tie& tie_;
+  Probe probe_;
+  std::vector<Kink>& kinks_;
+  std::unordered_set<const Value*> seen_;
+};
+
+class Settler {
+ public:
+  Settler(Function& function, bool isForSecondOrder)
+      : origins_(function), numbering_(function, origins_), isForSecondOrder_(isForSecondOrder) {
+    for (const Op* load : collect(function.body(), Load))
+      for (const analysis::Target& target : origins_.of(load->operand(0)).targets) loaded_.insert(target.object);
+  }
+
+  /// Nothing is rewritten until all the kinks are found.
+  void run(const std::vector<Switch>& switches) {
+    std::vector<Group> groups = groupByTie(switches, numbering_);
+    std::vector<std::vector<Kink>> kinks(groups.size());
+    for (size_t i = 0; i < groups.size(); ++i)
+      if (groups[i].size() > 1 || (groups[i][0].at.isComparison() && groups[i][0].at.op->result()->users().size() > 1))
+        for (const Tie& tie : groups[i]) Finder(tie, numbering_, kinks[i]).run();
+    for (size_t i = 0; i < groups.size(); ++i) settle(groups[i], kinks[i]);
+  }
+
+ private:
+  /// A kink that is repeated is still a lone one.
+  bool areAlike(const Kink& a, const Kink& b) const {
+    auto number = [&](const Value* value) { return numbering_.of(value); };
+    if (!std::ranges::equal(a.tie->factors, b.tie->factors, {}, number, number) || a.sideOfForm() != b.sideOfForm())
+      return false;
+    if (a.side == Both && a.tie->at.op->opcode() != b.tie->at.op->opcode()) return false;
+    return a.tie->isCurved || b.tie->isCurved || std::abs(a.tie->scale) == std::abs(b.tie->scale);
+  }
+
+  bool meets(const Kink& kink, const Kink& other) const {
+    auto isRuledOut = [&](Guard guard) {
+      return std::ranges::count(kink.guards, Guard{guard.condition, !guard.truth});
+    };
+    if (areAlike(kink, other)) return false;
+    if (kink.contains(other) || (other.isRigid && other.contains(kink))) return true;
+    return kink.isBent && other.isBent && std::ranges::none_of(other.guards, isRuledOut);
+  }
+
+  /// Whether a second derivative could multiply the slopes of these kinks.
+  bool isCurved(const std::vector<Kink>& kinks) const {
+    auto varies = [&](const Value* value) {
+      return std::ranges::any_of(kinks, [&](const Kink& kink) { return kink.reach.values.contains(value); });
+    };
+    auto curves = [&](const Op* op) {
+      if (op->is(FMul) || op->is(Fma)) return varies(op->operand(0)) && varies(op->operand(1));
+      return op->is(FDiv) ? varies(op->operand(1)) : op->has(trait::Library) || op->is(Sqrt);
+    };
+    auto isReadBack = [&](const Op* write) {
+      return std::ranges::any_of(origins_.of(write->operand(0)).targets,
+                                 [&](const analysis::Target& target) { return loaded_.contains(target.object); });
+    };
+    return std::ranges::any_of(kinks, [&](const Kink& kink) {
+      return kink.reach.goesFurther || std::ranges::any_of(kink.reach.users, curves) ||
+             std::ranges::any_of(kink.reach.writes, isReadBack);
+    });
+  }
+
+  void settle(const Group& group, std::vector<Kink>& kinks) {
+    auto meetsAny = [&](const Kink& kink) {
+      return std::ranges::any_of(kinks, [&](const Kink& other) { return meets(kink, other); });
+    };
+    int side = Both;
+    for (Kink& kink : kinks) {
+      if (!meetsAny(kink)) continue;
+      if (kink.value && kink.tie->at.isComparison())
+        kink.isRigid =
+            !Continuation(Builder::after(*kink.value->op()), group, *kink.tie, Above, settled_).of(kink.value);
+      if (kink.isRigid && side == Both) side = kink.sideOfForm();
+    }
+    if (side == Both && isForSecondOrder_ && isCurved(kinks)) side = Above;
+    for (const Kink& kink : kinks) {
+      auto isInside = [&](const Kink& other) { return !areAlike(kink, other) && kink.contains(other); };
+      bool hasMeanSlope = kink.side == Both && std::ranges::none_of(kinks, isInside);
+      if (!kink.isRigid && meetsAny(kink) && !(side == Both && hasMeanSlope)) rewrite(kink, group, kinks, side);
+    }
+  }
+
+  /// What cannot be computed at this place is taken to hold.
+  static Value* emitAll(const Builder& at, const std::vector<Tie::Condition>& conditions,
+                        const std::vector<Guard>& guards) {
+    Continuation again(at);
+    Value* all = at.boolean(true);
+    auto require = [&](Value* condition) { all = all->is(1) ? condition : at.emit(And, {all, condition}); };
+    for (const Tie::Condition& condition : conditions)
+      if (Value* left = again.of(condition.left), *right = again.of(condition.right); left && right)
+        require(at.emit(condition.comparison, {left, right}));
+    for (Guard guard : guards)
+      if (Value* condition = again.of(guard.condition)) require(guard.truth ? condition : at.emit(Not, {condition}));
+    return all;
+  }
+
+  /// Whether this thread is at the tie, and runs into another kink there.
+  Value* emitMeeting(const Builder& at, const Kink& kink, const std::vector<Kink>& kinks) const {
+    Value* any = nullptr;
+    for (const Kink& other : kinks) {
+      if (!meets(kink, other)) continue;
+      std::vector<Guard> guards = kink.contains(other) || other.contains(kink) ? std::vector<Guard>{} : other.guards;
+      std::erase_if(guards, [&](Guard guard) { return std::ranges::count(kink.guards, guard) != 0; });
+      Value* isMet = emitAll(at, other.tie->conditions, guards);
+      any = any && !isMet->is(1) ? at.emit(Or, {any, isMet}) : isMet;
+      if (any->is(1)) break;
+    }
+    std::vector<Tie::Condition> conditions = kink.tie->conditions;
+    conditions.push_back({FEq, kink.tie->at.left, kink.tie->at.right});
+    return emitAll(at, conditions, any->is(1) ? std::vector<Guard>{} : std::vector{Guard{any, true}});
+  }
+
+  void rewrite(const Kink& kink, const Group& group, const std::vector<Kink>& kinks, int side) {
+    Value* value = kink.value;
+    std::vector<Op*> users = value->users();
+    Builder at = Builder::after(*value->op());
+    Type type = isHalf(value->type()) ? Type::F32 : value->type();
+    auto cast = [&](Value* x, Type to) { return Expr(at, x->type() == to ? x : at.cast(FloatCast, x, to)); };
+    auto from = [&](int one) { return Continuation(at, group, *kink.tie, one, settled_).of(value); };
+    Value *first = from(side == Both ? Above : side), *second = side == Both ? from(Below) : first;
+    if (!first || !second) return;
+    Expr continued = side == Both ? 0.5 * (cast(first, type) + cast(second, type)) : cast(first, type);
+    Expr isMet(at, emitMeeting(at, kink, kinks));
+    // The branch may be there to keep a formula from this very point.
+    if (kink.tie->at.isComparison()) isMet = isMet & continued.equals(continued);
+    Value* settled = at.emit(Surrogate, {value, at.select(isMet, cast(continued, value->type()), value)});
+    settled_.insert(settled->op());
+    for (Op* user : users)
+      for (size_t i = 0; i < user->operands().size(); ++i)
+        if (user->operand(i) == value) user->setOperand(i, settled);
+  }
+
+  analysis::Origins origins_;
+  Numbering numbering_;
+  bool isForSecondOrder_;
+  std::unordered_set<const Value*> loaded_;
+  std::unordered_set<const Op*> settled_;
+};
+
+std::vector<Switch> switchesIn(const Function& function) {
+  std::vector<Switch> all;
+  walk(function.body(), [&](Op& op) { std::ranges::copy(switchesOf(op), std::back_inserter(all)); });
+  return all;
+}
+
+}  // namespace
+
+void settleKinks(Function& function, bool isForSecondOrder) {
+  std::vector<Switch> switches = switchesIn(function);
+  std::erase_if(switches, [](const Switch& at) { return at.op->hasFlag(flag::MeanSlope); });
+  walk(function.body(), [](Op& op) { op.attributes.flags &= ~flag::MeanSlope; });
+  if (!switches.empty()) Settler(function, isForSecondOrder).run(switches);
+}
+
+void markKinksSettled(Function& derivative) {
+  for (const Switch& at : switchesIn(derivative)) at.op->attributes.flags |= flag::MeanSlope;
+}
+
+}  // namespace unweave::autodiff

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "autodiff/kinks/Switches.h"
+
+namespace unweave::autodiff {
+
+/// Finds out how a value behaves where a form is zero, by computing it there and nearby, in double precision and with
+/// arbitrary numbers for all else that it depends on.
+class Probe {
+ public:
+  enum class Behaviour : uint8_t {
+    Smooth,
+    Bent,   ///< It is continuous, with two slopes.
+    Steep,  ///< It has an infinite slope, or no value.
+    Jumps
+  };
+
+  Probe(const AffineForm& form, const Numbering& numbering) : form_(form), numbering_(numbering) {}
+
+  Behaviour behaviourOf(const ir::Value* value);
+  bool vanishes(const ir::Value* value) { return at(value, 0) == 0; }
+
+ private:
+  double at(const ir::Value* value, double distance);
+  ir::Bits evaluate(const ir::Value* value, unsigned depth);
+  ir::Bits compute(const ir::Op& op, unsigned depth);
+
+  const AffineForm& form_;
+  const Numbering& numbering_;
+  ir::Function scratch_{ir::Function::Kind::Kernel, "probe"};
+  std::unordered_map<size_t, ir::Bits> known_;  ///< By number.
+};
+
+}  // namespace unweave::autodiff

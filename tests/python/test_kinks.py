@@ -1,0 +1,160 @@
+"""Slopes where one value meets several kinks at one point. Lone kinks are in test_maths.py."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from emitted import counts_of, emulate
+
+import unweave as uw
+
+C = 0.75
+PRELUDE = """#include <cuda_fp16.h>
+__device__ float relu(float x) { return fmaxf(x, 0); }
+__device__ float sign(float x) { return (x > 0) - (x < 0); }
+"""
+
+# A statement that sets y from x, the point, and the first and second derivative there. `c` is C, `one` points to a 1,
+# `on` is true, and `p` points to x. These are all smooth. None is where the second derivative jumps.
+SMOOTH = [
+    ("y = relu(x) - relu(-x);", 0, 1, 0),
+    ("y = fmaxf(x, 0) + fminf(x, 0);", 0, 1, 0),
+    ("y = 2 * relu(x) - fabsf(x);", 0, 1, 0),
+    ("y = relu(x) + log1pf(expf(-fabsf(x)));", 0, 0.5, 0.25),
+    ("y = fmax((double)x, 0.) + log1p(exp(-fabs((double)x)));", 0, 0.5, 0.25),
+    ("y = (x >= 0 ? x : 0) + log1pf(expf(x >= 0 ? -x : x));", 0, 0.5, 0.25),
+    ("y = (x < 0 ? 0 : x) + log1pf(expf(x < 0 ? x : -x));", 0, 0.5, 0.25),
+    ("y = x * (x > 0) + log1pf(expf(-fabsf(x)));", 0, 0.5, 0.25),
+    ("y = relu(x) + log1pf(expf(-x * copysignf(1, x)));", 0, 0.5, 0.25),
+    ("y = relu(x) + log1pf(expf(copysignf(x, -1)));", 0, 0.5, 0.25),
+    ("y = relu(x) + log1pf(expf(__int_as_float(__float_as_int(x) | 0x80000000)));", 0, 0.5, 0.25),
+    ("y = relu(x) + log1pf(expf(-fabsf(4 * x))) / 4;", 0, 0.5, 1),
+    ("y = relu(x) + log1pf(expf(-fabsf(-c * x))) / c;", 0, 0.5, C / 4),
+    ("y = fminf(x, 0) - log1pf(expf(-fabsf(x)));", 0, 0.5, -0.25),
+    ("float m = relu(-x); y = m + logf(expf(-m) + expf(-x - m));", 0, -0.5, 0.25),
+    ("y = fmaxf(x, 2) + log1pf(expf(-fabsf(x - 2)));", 2, 0.5, 0.25),
+    ("y = fmaxf(x, c) + log1pf(expf(-fabsf(c - x)));", C, 0.5, 0.25),
+    ("y = relu(x - c) + fminf(x, c);", C, 1, 0),
+    ("y = relu(3 * x - 6) / 3 + fminf(x, 2);", 2, 1, 0),
+    ("y = relu(*p); __syncthreads(); if (on) y -= relu(-*p);", 0, 1, 0),
+    ("for (int k = 0; k < *one; ++k) y += relu(p[k]); for (int k = 0; k < *one; ++k) y -= relu(-p[k]);", 0, 1, 0),
+    ("y = relu(x) + fminf(0, expf(x) - 1);", 0, 1, None),
+    ("y = relu(x) + fminf(0, c * expm1f(x / c));", 0, 1, None),
+    ("y = relu(x) + expm1f(fminf(x, 0));", 0, 1, None),
+    ("y = relu(x); if (x < 0) y += expm1f(x);", 0, 1, None),
+    ("if (x > 0) y += sinf(x); if (x < 0) y += tanhf(x);", 0, 1, 0),
+    ("y = x > 0 ? sinf(x) : x < 0 ? x : 0;", 0, 1, 0),
+    ("y = relu(x); if (x < 0) y += x * one[on];", 0, 1, 0),
+    ("float a = fabsf(x), q = fminf(a, 1); y = q * q / 2 + relu(a - 1);", -1, -1, None),
+    ("float a = fabsf(x), q = fminf(a, c); y = q * q / 2 + c * relu(a - c);", C, C, None),
+    ("float q = fminf(fabsf(x), 1); y = q * q / 2 + relu(x - 1) + relu(-1 - x);", -1, -1, None),
+    ("y = fminf(fmaxf(x, -1), 1) + relu(x - 1) + fminf(x + 1, 0);", 1, 1, 0),
+    ("y = fminf(fmaxf(x, -c), c) + relu(x - c) + fminf(x + c, 0);", -C, 1, 0),
+    ("y = copysignf(log1pf(fabsf(x)), x);", 0, 1, None),
+    ("y = copysignf(sqrtf(fabsf(x) + 1) - 1, x);", -0.0, 0.5, None),
+    ("y = sign(x) * tanhf(fabsf(x));", 0, 1, 0),
+    ("float e = expf(-fabsf(x)); y = x >= 0 ? 1 / (1 + e) : e / (1 + e);", 0, 0.25, 0),
+    ("float e = expf(-fabsf(x)); y = (x < 0 ? e : 1) / (1 + e);", 0, 0.25, 0),
+    ("float e = expf(-fabsf(x)); if (x > 0) y = one[on] / (1 + e); else y = e / (1 + e);", 0, 0.25, 0),
+    ("half h = x; y = __hmax(h, half(0)) - __hmax(-h, half(0));", 0, 1, 0),
+    ("half h = x, z = 0; y = (h > z ? h : z) + (h < z ? h : z);", 0, 1, 0),
+    ("y = relu(x) - relu(-x); y *= y;", 0, 0, 2),
+]
+
+# Kinks that are left over take the mean. A lone one keeps its own rule.
+ROUGH = [
+    ("y = relu(x) + fabsf(x);", 0, 0.5, 0),
+    ("y = relu(x) + relu(2 * x);", 0, 1.5, 0),
+    ("y = relu(x) + 0.25f * fminf(x, 0);", 0, 0.625, 0),
+    ("y = (relu(x) + fabsf(x)) * x;", 0, 0, 1),
+    ("y = relu(x) + (x > 0 ? x : 0);", 0, 0, 0),
+    ("y = relu(relu(x));", 0, 0, 0),
+    ("y = fmaxf(fabsf(x), 0);", 0, 0, 0),
+    ("y = __saturatef(x);", 1, 0, 0),
+    ("y = relu(x) + fabsf(x - 1);", 0, -1, 0),
+    ("y = on ? relu(x) : fabsf(x);", 0, 0, 0),
+    ("y = relu(x); if (!on) y += fabsf(x);", 0, 0, 0),
+    ("y = relu(x) + (fabsf(x) > 5);", 0, 0, 0),
+    ("y = relu(x) + (x >= 0);", 0, 0, 0),
+    ("y = relu(x) + (x >= 0 ? x * x : 0);", 0, 0, 2),
+    ("y = fabsf(x) + (x > 0 ? sqrtf(x) : 0);", 0, 0, 0),
+    ("y = fabsf(x) + (x > 0 ? x * logf(x) : 0);", 0, 0, 0),
+    ("y = fabsf(x) + sqrtf(relu(x));", 0, 0, None),
+    ("y = copysignf(sqrtf(fabsf(x)), x);", 0, 0, None),
+    ("y = x != 0 && x > 0 ? sinf(fabsf(x)) / fabsf(x) : 1;", 0, 0, 0),
+]
+ROWS = SMOOTH + ROUGH
+STATEMENTS = [row[0] for row in ROWS]
+
+
+@cache
+def kernel(backend=None):
+    rows = (
+        f"{{ const float* p = xs + {2 * k}; float x = *p, y = 0; {statement} ys[{k}] = y; }}"
+        for k, statement in enumerate(STATEMENTS)
+    )
+    head = "__global__ void rows(const float* xs, float* ys, const int* one, float c, bool on) {"
+    return uw.compile("\n".join([PRELUDE, head, *rows, "}"]), backend=backend).rows
+
+
+def arguments(shift=0):
+    xs = np.repeat(np.float32([row[1] for row in ROWS]), 2)
+    xs = xs + np.float32(shift) if shift else xs
+    return {"xs": xs, "ys": np.zeros(len(ROWS), np.float32), "one": np.ones(2, np.int32), "c": C, "on": True}
+
+
+def ones(count=1):
+    return np.ones(count * len(ROWS), np.float32)
+
+
+def assert_column(got, column):
+    pairs = zip(ROWS, got.tolist(), strict=True)
+    assert [(row[0], g) for row, g in pairs if row[column] is not None and not abs(g - row[column]) < 1e-6] == []
+
+
+def test_both_modes(backend):
+    run = kernel(backend)[1, 1]
+    assert_column(uw.jvp(run, arguments(), {"xs": ones(2)})["ys"], 2)
+    assert_column(uw.vjp(run, arguments(), ["xs"])({"ys": ones()})["xs"][::2], 2)
+
+
+def test_second_derivatives():
+    assert_column(uw.hvp(kernel()[1, 1], arguments(), {"ys": ones()}, {"xs": ones(2)})["xs"][::2], 3)
+
+
+@pytest.mark.parametrize("shift", [-1 / 64, 1 / 64])
+def test_the_slopes_nearby_are_near(shift):
+    got = uw.vjp(kernel()[1, 1], arguments(shift), ["xs"])({"ys": ones()})["xs"][::2]
+    np.testing.assert_allclose(got[: len(SMOOTH)], [row[2] for row in SMOOTH], atol=2.1 / 64)
+
+
+def test_emitted():
+    files = emulate({mode: uw.emit_cuda(kernel(), mode=mode, wrt=["xs"]) for mode in ("forward", "reverse")})
+
+    def run(mode, d_xs, d_ys):
+        values = counts_of(arguments(), files[mode].text) | arguments() | {"d_xs": d_xs, "d_ys": d_ys}
+        return files[mode].run((1, 1, 0), values).buffers
+
+    assert_column(run("forward", ones(2), 0 * ones())["d_ys"], 2)
+    assert_column(run("reverse", 0 * ones(2), ones())["d_xs"][::2], 2)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        """__global__ void k(const float* x, float* y) {
+          int i = threadIdx.x;
+          float e = expf(-fabsf(x[i]));
+          if (x[i] >= 0) y[i] = 1 / (1 + e); else atomicAdd(y + i, e / (1 + e));
+        }
+        void entry(const float* x, float* y) { k<<<1, 4>>>(x, y); }""",
+        """__global__ void up(const float* x, float* y) { y[threadIdx.x] = fmaxf(x[threadIdx.x], 0) / 4; }
+        __global__ void down(const float* x, float* y) { y[threadIdx.x] += fminf(x[threadIdx.x], 0) / 4; }
+        void entry(const float* x, float* y) { up<<<1, 4>>>(x, y); down<<<1, 4>>>(x, y); }""",
+    ],
+    ids=["arms_that_store", "two_launches"],
+)
+def test_kinks_that_meet_in_memory(source):
+    x, y = np.zeros((2, 4), np.float32)
+    got = uw.vjp(uw.compile(source).entry, (x, y), ["x"])({"y": np.ones(4, np.float32)})["x"]
+    np.testing.assert_allclose(got, 0.25)
