@@ -68,6 +68,8 @@ struct GradcheckReport {
   std::string note;       ///< Why that is not "float64", if it is not.
   std::vector<Finding> findings;
   std::vector<Comparison> comparisons;
+  /// In an audit, the outputs whose cotangents the backward pass does not take, or takes and does not use.
+  Names ignored;
 
   /// Whether there is a finding or an error.
   bool failed() const;

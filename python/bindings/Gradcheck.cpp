@@ -63,6 +63,7 @@ void bindGradcheck(nb::module_& core) {
       .def_prop_ro("note", [](const GradcheckReport& report) { return exportText(report.note); })
       .def_ro("findings", &GradcheckReport::findings)
       .def_ro("comparisons", &GradcheckReport::comparisons)
+      .def_ro("ignored", &GradcheckReport::ignored)
       .def("ok", &GradcheckReport::ok)
       .def("failed", &GradcheckReport::failed)
       .def("table", [](const GradcheckReport& report) { return exportText(report.table()); });

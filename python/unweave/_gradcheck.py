@@ -22,6 +22,7 @@ class Trial:
         self.sizes, self.seed, self.ok = dict(sizes), seed, native.ok()
         self.precision, self.note = native.precision, native.note
         self.findings, self.comparisons = native.findings, native.comparisons
+        self.ignored = native.ignored
         self._native = native
 
     def __repr__(self) -> str:

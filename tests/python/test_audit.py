@@ -177,3 +177,19 @@ def test_the_command(tmp_path, capsys):
     assert execute(command) == 0
     assert "ok (overwrites)" in capsys.readouterr().out
     assert execute([*command, "--backward-writes", "adds"]) == 1
+
+
+def test_each_output_whose_cotangent_is_ignored_is_named():
+    (trial,) = audit("None").trials
+    assert trial.ok
+    assert trial.ignored == ["saved"]
+    assert "ignores the cotangent of 'saved'" in str(trial)
+
+    run = uw.compile("__global__ void k(const float* x, float* a, float* b) { *a = 2 * *x, *b = 3 * *x; }").k[1, 1]
+
+    def ignored(backward):
+        return uw.gradcheck(run, (floats(1), zeros(1), zeros(1)), ["x"], backward=backward).trials[0].ignored
+
+    assert ignored(lambda d_a, d_b: 2 * d_a + 3 * d_b) == []
+    assert ignored(lambda d_a, d_b: 2 * d_a + 4 * d_b) == []
+    assert ignored(lambda d_a, d_b: 3 * d_b) == ["a"]

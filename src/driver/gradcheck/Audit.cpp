@@ -29,14 +29,26 @@ class Auditor {
     return backward_.check(entry_, trial_.point, {cotangent_, zeros_}, showsProgress);
   }
 
-  std::vector<Comparison> compare() && {
+  void compare(GradcheckReport& report) && {
     for (unsigned round = 0; round < CotangentCount; ++round) compareValues();
     compareWrites();
-    return std::move(comparisons_);
+    for (const Variable& output : entry_.outputs().variables())
+      if (isIgnored(output)) report.ignored.push_back(output.leaf->name);
+    std::ranges::move(comparisons_, std::back_inserter(report.comparisons));
   }
 
  private:
-  /// An output whose cotangent it does not take, such as a saved mean, is none of its business.
+  /// A cotangent that it takes and does not use shows as an error first.
+  bool isIgnored(const Variable& output) const {
+    if (!backward_.takesDerivativeOf(output)) return true;
+    if (std::ranges::all_of(comparisons_, [](const Comparison& c) { return c.errors == 0; })) return false;
+    Numbers alone(cotangent_.size());
+    std::ranges::copy(output.in(cotangent_), output.in(alone).begin());
+    return trial_.reference.gradient(trial_.point, alone) != zeros_ &&
+           backward_.run(entry_, trial_.point, {alone, zeros_}).gradient == zeros_;
+  }
+
+  /// An output whose cotangent it does not take, such as a saved mean, gets zeros.
   void drawCotangent() {
     cotangent_ = trial_.drawCotangent();
     Names ignored;
@@ -122,7 +134,7 @@ void audit(const Backward& backward, const Evaluator& entry, Trial& trial, const
            GradcheckReport& report) {
   if (options.check) report.findings = Auditor(backward, entry, trial, options).check(options.showsProgress);
   if (!report.findings.empty()) return;
-  std::ranges::move(Auditor(backward, entry, trial, options).compare(), std::back_inserter(report.comparisons));
+  Auditor(backward, entry, trial, options).compare(report);
 }
 
 }  // namespace unweave::driver::gradcheck

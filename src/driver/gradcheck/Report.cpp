@@ -70,6 +70,11 @@ std::string GradcheckReport::table() const {
   text = aligned(rows);
   for (const Comparison& comparison : comparisons)
     if (!comparison.worst.empty()) text += worstOf(comparison);
+  for (const std::string& output : ignored) {
+    text += fmt::format(
+        "\nnote: the backward pass ignores the cotangent of '{0}', so it is right only if no loss depends on '{0}'\n",
+        output);
+  }
   if (!note.empty()) text += fmt::format("\nnote: the differences are only in {}, because {}\n", precision, note);
   if (ok() || failed()) return text + (ok() ? "passed" : "failed");
   return text + (anyHas(comparisons, "inconclusive") ? "not passed: only kinks were met; try other arguments"
