@@ -120,11 +120,13 @@ class Checker final : public Observer {
     bool isShared = access.array->space == Space::Shared;
     if (!isShared && access.op.is(Load) && !mayBeWritten(access)) return trackInitialization(access);
     manner::Set manner = isExclusive ? manner::Writes : mannerOf(access);
+    if (access.op.hasFlag(ir::flag::BlockScope)) manner |= manner::BlockScope;
     bool synchronises =
         (manner & (manner::Atomic | manner::Volatile)) && !ir::isFloat(analysis::accessedType(access.op));
     if (synchronises && access.op.has(ir::trait::Reads) && !access.op.result()->isUnused())
       ordering_.acquire(access.thread, access.address);
-    for (const Rival& rival : (isShared ? shared_ : global_).add(access, manner, changes)) report_.race(access, rival);
+    for (const Rival& rival : (isShared ? shared_ : global_).add(access, manner, changes))
+      report_.race(access, rival, blockFence_);
     if (synchronises && (manner & manner::Atomic)) ordering_.release(access.thread, access.address);
     if (access.op.is(Store)) lastWrite_[access.thread] = ordering_.now(access.thread).time;
     return trackInitialization(access);
@@ -146,7 +148,11 @@ class Checker final : public Observer {
   }
 
   void reaches(const ir::Op& op, Threads threads) override {
-    if (op.is(Fence)) return ordering_.fence(threads);
+    if (op.is(Fence)) {
+      bool isForBlock = op.hasFlag(ir::flag::BlockScope);
+      if (isForBlock) blockFence_ = &op;
+      return ordering_.fence(threads, isForBlock ? Scope::Block : Scope::Device);
+    }
     if (op.is(Exit)) return attendance_.exit(threads);
     attendance_.arrive(op, threads);
     ordering_.barrier();
@@ -154,6 +160,11 @@ class Checker final : public Observer {
   }
 
   void reachesWarpBarrier(unsigned warp, Lanes lanes) override { ordering_.warpBarrier(warp, lanes); }
+
+  void isUnnamed(const Arrival& arrival) override { report_.unnamedLane(arrival); }
+  void strays(const Arrival& waiting, const Arrival& instead) override { report_.strayLane(waiting, instead); }
+
+  Doubt isUndefined(const ir::Op& contract, Thread thread) override { return doubts_.aboutContract(contract, thread); }
 
   Doubt missesLane(const ir::Op& shuffle, Thread reader, unsigned lane) override {
     return doubts_.aboutLane(shuffle, reader, lane);
@@ -210,6 +221,7 @@ class Checker final : public Observer {
   History shared_{ordering_};  ///< Since the last barrier.
   std::vector<Time> lastWrite_;
   std::map<const Array*, Lifetime> sharedLifetimes_;
+  const ir::Op* blockFence_ = nullptr;  ///< The last fence of block scope.
   uint64_t blockCount_;
   uint64_t block_ = 0;
   uint64_t faultCount_ = 0;

@@ -13,6 +13,10 @@ Doubt Doubts::aboutLane(const ir::Op& shuffle, Thread reader, unsigned lane) {
   return about({Cause::AbsentLane, &shuffle, reader, lane});
 }
 
+Doubt Doubts::aboutContract(const ir::Op& contract, Thread thread) {
+  return about({Cause::Contract, &contract, thread});
+}
+
 Doubt Doubts::aboutNumber(const ir::Op& op, Thread thread, std::span<const Cell> operands, const Cell& result) {
   ir::Type type = op.result()->type();
   double value = ir::isFloat(type) ? ir::asDouble(result.bits, type) : 0;
@@ -45,6 +49,7 @@ void Doubts::blame(Doubt doubt, const ir::Op& user) {
   switch (cause) {
     case Cause::Unwritten: return report_.uninitializedRead({*op, thread, source, 0, array}, user);
     case Cause::AbsentLane: return report_.inactiveLane(*op, thread, source, user);
+    case Cause::Contract: return report_.undefinedResult(*op, thread, user);
     case Cause::NotFinite:
       return report_.notFinite(*op, thread, operands_.at(doubt), ir::asDouble(source, op->result()->type()), user);
   }

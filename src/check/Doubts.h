@@ -13,6 +13,7 @@ class Doubts {
 
   Doubt aboutUnwritten(const Access& read);
   Doubt aboutLane(const ir::Op& shuffle, Thread reader, unsigned lane);
+  Doubt aboutContract(const ir::Op& contract, Thread thread);
   /// The doubt about the result of an operation on floats, when NaNs and infinities are in doubt as well. One that is
   /// made from finite numbers starts a doubt, and a finite result or a comparison ends it.
   Doubt aboutNumber(const ir::Op& op, Thread thread, std::span<const Cell> operands, const Cell& result);
@@ -23,7 +24,7 @@ class Doubts {
   void clear();
 
  private:
-  enum class Cause : uint8_t { Unwritten, AbsentLane, NotFinite };
+  enum class Cause : uint8_t { Unwritten, AbsentLane, Contract, NotFinite };
 
   struct Suspect {
     Cause cause;

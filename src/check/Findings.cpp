@@ -5,9 +5,10 @@
 namespace unweave::check {
 
 std::string_view nameOf(Hazard kind) {
-  constexpr std::array kNames = {"grid-race",      "global-race", "shared-race",        "divergent-barrier",
-                                 "out-of-bounds",  "misaligned",  "uninitialized-read", "inactive-lane",
-                                 "use-after-free", "double-free", "invalid-free",       "not-finite"};
+  constexpr std::array kNames = {"grid-race",      "global-race",     "shared-race",        "divergent-barrier",
+                                 "out-of-bounds",  "misaligned",      "uninitialized-read", "inactive-lane",
+                                 "use-after-free", "double-free",     "invalid-free",       "not-finite",
+                                 "mask-mismatch",  "undefined-result"};
   return kNames[static_cast<size_t>(kind)];
 }
 

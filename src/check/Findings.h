@@ -21,8 +21,10 @@ enum class Hazard : uint8_t {
   InactiveLane,       ///< A shuffle reads a lane that does not take part.
   UseAfterFree,
   DoubleFree,
-  InvalidFree,  ///< Of what is not the start of an allocation.
-  NotFinite,    ///< An operation makes a NaN or an infinity that reaches global memory.
+  InvalidFree,      ///< Of what is not the start of an allocation.
+  NotFinite,        ///< An operation makes a NaN or an infinity that reaches global memory.
+  MaskMismatch,     ///< The mask of a warp collective does not name the lanes that run it.
+  UndefinedResult,  ///< Something depends on what a library leaves undefined.
 };
 
 /// Such as "grid-race".

@@ -7,9 +7,10 @@ namespace {
 
 constexpr uint64_t kPageSize = 1024;
 
-bool conflict(manner::Set a, manner::Set b) {
+bool conflict(manner::Set a, manner::Set b, bool isInOneBlock) {
   using namespace manner;
-  bool synchronise = ((a | b) & Atomic) && (a & (Atomic | Volatile)) && (b & (Atomic | Volatile));
+  bool isInScope = isInOneBlock || !((a | b) & BlockScope);
+  bool synchronise = isInScope && ((a | b) & Atomic) && (a & (Atomic | Volatile)) && (b & (Atomic | Volatile));
   return ((a | b) & Writes) && !synchronise;
 }
 
@@ -85,7 +86,7 @@ void History::findRivals(Link list, const Entry& present, Thread thread, bool ch
     Entry& past = at(link);
     if (changes && (past.manner & manner::HoldsValue)) past.isStale = true;
     bool holdSameValue = (past.manner & present.manner & manner::HoldsValue) && !past.isStale;
-    if (holdSameValue || !conflict(past.manner, present.manner)) continue;
+    if (holdSameValue || !conflict(past.manner, present.manner, past.block == present.block)) continue;
     if (Lanes lanes = ordering_.concurrent(past.event(), thread))
       rivals_.push_back(
           {past.op, past.block, threadAt(past.warp, std::countr_zero(lanes)), past.phase == present.phase});

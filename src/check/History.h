@@ -23,6 +23,8 @@ constexpr Set Atomic = 1 << 1;
 constexpr Set Volatile = 1 << 2;
 /// A plain store, or a read of the thread's own store: another store of that value makes no difference to it.
 constexpr Set HoldsValue = 1 << 3;
+/// It is atomic or volatile only for the threads of its own block.
+constexpr Set BlockScope = 1 << 4;
 }  // namespace manner
 
 /// An earlier access with which the present one races.

@@ -6,7 +6,7 @@
 #include <new>
 #include <numeric>
 
-#include "runtime/Interrupt.h"
+#include "analysis/Checking.h"
 #include "runtime/Print.h"
 
 namespace unweave::check {
@@ -44,10 +44,10 @@ Machine::Machine(const Program& program, const runtime::LaunchRecord& launch, Ob
 void Machine::run() {
   std::vector<Thread> threads(threadCount_);
   std::iota(threads.begin(), threads.end(), 0);
-  runtime::InterruptPoll pollInterrupt;
   for (block_ = 0; block_ < volumeOf(launch_.grid); ++block_) {
-    pollInterrupt();
+    pollInterrupt_();
     arrays_.beginBlock();
+    meetings_.clear();
     if (observer_) observer_->beginBlock(block_);
     execute(program_.body, threads);
     if (observer_) observer_->endBlock();
@@ -107,7 +107,10 @@ void Machine::execute(const Body& body, Threads threads) {
 
 void Machine::execute(const Instruction& instruction, Threads threads) {
   const ir::Op& op = *instruction.op;
+  if (op.is(DefinedIf) && observer_) return definedIf(instruction, threads);
   if (instruction.isEvaluable) return compute(instruction, threads);
+  if (op.hasFlag(ir::flag::Awaits))
+    forEachWarp(threads, [&](unsigned warp, Lanes present) { meet(instruction, warp, present); });
   if (op.isAtomic()) return atomic(instruction, threads);
   if (op.info().shape == ir::Shape::Shuffle)
     return forEachWarp(threads, [&](unsigned warp, Lanes present) { shuffle(instruction, warp, present); });
@@ -123,7 +126,7 @@ void Machine::execute(const Instruction& instruction, Threads threads) {
     case Store: return store(instruction, threads);
     case Push: return push(instruction, threads);
     case Pop: return pop(instruction, threads);
-    case Barrier:
+    case Barrier: return barrier(op, threads);
     case Fence:
     case Exit: return observer_ ? observer_->reaches(op, threads) : void();
     case BarrierCount: return barrierCount(instruction, threads);
@@ -160,6 +163,15 @@ void Machine::compute(const Instruction& instruction, Threads threads) {
   for (Thread thread : threads) result[thread] = valueIn(thread);
 }
 
+void Machine::definedIf(const Instruction& instruction, Threads threads) {
+  if (analysis::asksIfChecking(*instruction.op)) return setUniform(instruction.results[0], {1}, threads);
+  Register value = operand(instruction, 0), holds = operand(instruction, 1), result = varying(instruction.results[0]);
+  for (Thread thread : threads) {
+    result[thread] = value[thread];
+    if (!holds[thread].bits) result[thread].doubt = observer_->isUndefined(*instruction.op, thread);
+  }
+}
+
 void Machine::coordinate(const Instruction& instruction, Threads threads) {
   Slot slot = instruction.results[0];
   size_t axis = instruction.op->attributes.axis;
@@ -193,6 +205,7 @@ void Machine::loop(const Instruction& instruction, Threads threads) {
   std::span<const Slot> state = instruction.operands;  // whether to go on, then the carried values
   std::optional<uint64_t> changesBefore;
   while (true) {
+    pollInterrupt_();
     auto [leaving, staying] = split(registers_[state[0]], *instruction.op, active);
     if (!leaving.empty()) copy(instruction.results, state.subspan(1), leaving, leaving.size() == threads.size());
     if (staying.empty()) return;

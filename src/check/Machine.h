@@ -10,6 +10,7 @@
 
 #include "check/Observer.h"
 #include "check/Program.h"
+#include "runtime/Interrupt.h"
 
 namespace unweave::check {
 
@@ -51,6 +52,7 @@ class Machine {
   void execute(const Body& body, Threads threads);
   void execute(const Instruction& instruction, Threads threads);
   void compute(const Instruction& instruction, Threads threads);
+  void definedIf(const Instruction& instruction, Threads threads);
   void coordinate(const Instruction& instruction, Threads threads);
   void branch(const Instruction& instruction, Threads threads);
   void loop(const Instruction& instruction, Threads threads);
@@ -70,6 +72,10 @@ class Machine {
   void pop(const Instruction& instruction, Threads threads);
 
   // MachineCollectives.cpp.
+  void barrier(const ir::Op& op, Threads threads);
+  /// Compares the masks of a collective of the source with the lanes that are here.
+  void meet(const Instruction& instruction, unsigned warp, Lanes present);
+  void arrive(const Arrival& arrival);
   void barrierCount(const Instruction& instruction, Threads threads);
   void warpBarrier(const Instruction& instruction, Threads threads);
   void vote(const Instruction& instruction, Threads threads);
@@ -85,6 +91,8 @@ class Machine {
   runtime::Allocation cells_;
   std::vector<Register> registers_;
   Arrays arrays_;
+  runtime::InterruptPoll pollInterrupt_;
+  Meetings meetings_{threadCount_};
   std::unordered_map<Slot, std::vector<std::vector<Cell>>> tapes_;  ///< By the register of a tape, then by thread.
   uint64_t changes_ = 0;                                            ///< Counts the changes to memory, and pops.
 };

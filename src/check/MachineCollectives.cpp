@@ -27,11 +27,58 @@ void addTo(Cell& sum, const Cell& term, ir::Type type) {
 
 }  // namespace
 
+void Machine::barrier(const ir::Op& op, Threads threads) {
+  if (observer_ && meetings_.hasWaits()) {
+    for (Thread thread : threads)
+      if (std::optional<Arrival> waiting = meetings_.waitingFor(thread)) observer_->strays(*waiting, {&op, thread});
+  }
+  meetings_.clear();
+  if (observer_) observer_->reaches(op, threads);
+}
+
+void Machine::meet(const Instruction& instruction, unsigned warp, Lanes present) {
+  const ir::Op& op = *instruction.op;
+  auto arrivalOf = [&](Thread thread) {
+    return Arrival{&op, thread, static_cast<Lanes>(decisive(operand(instruction, 0)[thread], op))};
+  };
+  if (observer_ || meetings_.hasWaits())
+    forEachThread(warp, present, [&](Thread thread) { arrive(arrivalOf(thread)); });
+
+  for (Lanes left = present; left != 0;) {
+    Arrival first = arrivalOf(threadAt(warp, std::countr_zero(left)));
+    Lanes alike = 0;
+    forEachThread(warp, present, [&](Thread thread) {
+      Arrival other = arrivalOf(thread);
+      if (other.mask == first.mask)
+        alike |= laneBit(thread);
+      else if (observer_ && (first.mask & laneBit(thread)))
+        observer_->strays(first, other);
+    });
+    meetings_.wait(first, alike, first.mask & ~present);
+    left &= ~alike;
+  }
+}
+
+void Machine::arrive(const Arrival& arrival) {
+  if (observer_ && !(arrival.mask & laneBit(arrival.thread))) return observer_->isUnnamed(arrival);
+  std::optional<Arrival> waiting = meetings_.waitingFor(arrival.thread, arrival.mask);
+  if (!waiting) return;
+  bool isValid = waiting->op->is(arrival.op->opcode()) && waiting->mask == arrival.mask;
+  if (observer_ && !isValid) return observer_->strays(*waiting, arrival);
+  ir::Diagnostic diagnostic{arrival.op->location,
+                            "this warp collective would meet lanes that ran one in another branch or iteration, which "
+                            "is not supported, in " +
+                                describeThread(launch_, block_, arrival.thread),
+                            "move the collective out of the branch, so that all the lanes of its mask run it together"};
+  diagnostic.notes.push_back({waiting->op->location, "the other lanes wait here"});
+  throw MeetingAcrossBranches(std::move(diagnostic));
+}
+
 void Machine::barrierCount(const Instruction& instruction, Threads threads) {
   ir::Bits count = 0;
   for (Thread thread : threads) count += decisive(operand(instruction, 0)[thread], *instruction.op);
   setUniform(instruction.results[0], {count}, threads);
-  if (observer_) observer_->reaches(*instruction.op, threads);
+  barrier(*instruction.op, threads);
 }
 
 void Machine::warpBarrier(const Instruction& instruction, Threads threads) {

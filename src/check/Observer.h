@@ -1,6 +1,7 @@
 #pragma once
 
 #include "check/Arrays.h"
+#include "check/Meetings.h"
 
 namespace unweave::check {
 
@@ -28,7 +29,13 @@ class Observer {
   /// A barrier of the block, a fence or an exit.
   virtual void reaches(const ir::Op& op, Threads threads) = 0;
   virtual void reachesWarpBarrier(unsigned warp, Lanes lanes) = 0;
+  /// A thread runs a warp collective whose mask does not name it.
+  virtual void isUnnamed(const Arrival& arrival) = 0;
+  /// A thread that `waiting` names runs something else: a collective of another kind or mask, or a block's barrier.
+  virtual void strays(const Arrival& waiting, const Arrival& instead) = 0;
 
+  /// A `defined_if` does not hold. Returns the doubt about the result.
+  virtual Doubt isUndefined(const ir::Op& contract, Thread thread) = 0;
   /// A shuffle reads a lane that does not take part. Returns the doubt about the result.
   virtual Doubt missesLane(const ir::Op& shuffle, Thread reader, unsigned lane) = 0;
   /// Arithmetic, or an atomic with the old value as its first operand. Returns the doubt about the result.

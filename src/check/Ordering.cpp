@@ -63,10 +63,11 @@ void Ordering::beginBlock(uint32_t block) {
   phase_ = 0;
   block_ = block;
   lastBarrier_ = ++now_;
-  lastFence_ = fenceBeforeBarrier_ = 0;
+  lastFence_ = fenceBeforeBarrier_ = {};
+  hasBlockFence_ = false;
   blockView_.clear();
   for (ThreadState& thread : threads_) {
-    thread.fence = 0;
+    thread.fence = {};
     thread.view.clear();
   }
 }
@@ -75,7 +76,7 @@ void Ordering::barrier() {
   ++phase_;
   lastBarrier_ = ++now_;
   fenceBeforeBarrier_ = lastFence_;
-  if (channels_.empty()) return;
+  if (channels_.empty() && !hasBlockFence_) return;
   for (ThreadState& thread : threads_) {
     merge(blockView_, thread.view);
     thread.view.clear();
@@ -97,31 +98,36 @@ void Ordering::warpBarrier(unsigned warp, Lanes lanes) {
   });
 }
 
-void Ordering::fence(Threads threads) {
-  lastFence_ = ++now_;
-  for (Thread thread : threads) threads_[thread].fence = now_;
+void Ordering::fence(Threads threads, Scope scope) {
+  lastFence_.pass(scope, ++now_);
+  hasBlockFence_ |= scope == Scope::Block;
+  for (Thread thread : threads) threads_[thread].fence.pass(scope, now_);
 }
 
 void Ordering::acquire(Thread thread, uint64_t address) {
-  auto channel = channels_.find(address);
-  if (channel != channels_.end()) threads_[thread].view[&channel->second] = now_;
+  View& view = threads_[thread].view;
+  if (auto channel = channels_.find(address); channel != channels_.end()) view[&channel->second] = now_;
+  if (auto own = blockChannels_.find({block_, address}); own != blockChannels_.end()) view[&own->second] = now_;
 }
 
-/// Publishes what is known to this thread and has been fenced: by this thread, or before it became known.
 void Ordering::release(Thread thread, uint64_t address) {
-  if (lastFence_ == 0) return;
+  if (lastFence_[Scope::Device] != 0) publish(thread, Scope::Device, channels_[address]);
+  if (hasBlockFence_) publish(thread, Scope::Block, blockChannels_[{block_, address}]);
+}
+
+/// What is known to this thread and has been fenced: by this thread, or before it became known.
+void Ordering::publish(Thread thread, Scope scope, Channel& channel) {
   ++now_;
-  Channel& channel = channels_[address];
   const ThreadState& state = threads_[thread];
-  auto publish = [&](Thread strand, Time known, Time fenced) {
-    if (Time upTo = std::min(known, std::max(state.fence, fenced)))
+  auto log = [&](Thread strand, Time known, Time fenced) {
+    if (Time upTo = std::min(known, std::max(state.fence[scope], fenced)))
       channel.strands[strandOf(block_, strand)].add(now_, upTo);
   };
-  publish(thread, now_, 0);
-  publish(kWholeBlock, lastBarrier_, fenceBeforeBarrier_);
+  log(thread, now_, 0);
+  log(kWholeBlock, lastBarrier_, fenceBeforeBarrier_[scope]);
   for (unsigned lane = 0; lane < kWarpSize; ++lane) {
     Thread other = threadAt(warpOf(thread), lane);
-    if (state.lanes[lane] > lastBarrier_) publish(other, state.lanes[lane], threads_[other].fence);
+    if (state.lanes[lane] > lastBarrier_) log(other, state.lanes[lane], threads_[other].fence[scope]);
   }
   for (const View* view : {&state.view, &std::as_const(blockView_)})
     for (auto [other, readAt] : *view)

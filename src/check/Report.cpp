@@ -89,7 +89,7 @@ Finding* Report::add(Hazard kind, const Access& access, ir::Location other) {
   return finding;
 }
 
-void Report::race(const Access& access, const Rival& rival) {
+void Report::race(const Access& access, const Rival& rival, const ir::Op* blockFence) {
   Hazard kind = rival.block != block_                  ? Hazard::GridRace
                 : access.array->space == Space::Shared ? Hazard::SharedRace
                                                        : Hazard::GlobalRace;
@@ -105,7 +105,17 @@ void Report::race(const Access& access, const Rival& rival) {
   if (rival.op->location != access.op.location)
     diagnostic.notes.push_back({rival.op->location, fmt::format("{} here", doing.past)});
   diagnostic.help = remedyForRace(access, rival, kind);
-  if (kind == Hazard::GridRace) offerRepair(*finding, access, rival);
+  if (kind != Hazard::GridRace) return;
+  auto isIndivisible = [](const ir::Op& op) { return op.isAtomic() || op.hasFlag(ir::flag::Volatile); };
+  bool hasBlockScope = access.op.hasFlag(ir::flag::BlockScope) || rival.op->hasFlag(ir::flag::BlockScope);
+  if (hasBlockScope && isIndivisible(access.op) && isIndivisible(*rival.op)) {
+    diagnostic.help =
+        "an atomic of block scope is atomic only within its block: give it the device's scope, as "
+        "atomicAdd has and atomicAdd_block has not";
+    return;
+  }
+  if (blockFence) diagnostic.notes.push_back({blockFence->location, "this fence orders only the threads of one block"});
+  offerRepair(*finding, access, rival);
 }
 
 void Report::fault(Fault fault, const Access& access) {
@@ -145,6 +155,36 @@ void Report::inactiveLane(const ir::Op& shuffle, Thread reader, unsigned lane, c
       fmt::format("{} reads lane {} of its warp, which does not take part in this shuffle", who(reader), lane);
   noteUse(finding->diagnostic, user);
   finding->diagnostic.help = "let spare lanes take part with a neutral value, or discard what is read from them";
+}
+
+void Report::unnamedLane(const Arrival& arrival) {
+  Finding* finding = add(Hazard::MaskMismatch, *arrival.op, arrival.thread, arrival.op->location);
+  if (!finding) return;
+  finding->diagnostic.message = fmt::format("{} is lane {} of its warp, which its mask {:#x} does not name",
+                                            who(arrival.thread), laneOf(arrival.thread), arrival.mask);
+  finding->diagnostic.help = "name the lane in the mask, or have it skip the collective";
+}
+
+void Report::strayLane(const Arrival& waiting, const Arrival& instead) {
+  Finding* finding = add(Hazard::MaskMismatch, *waiting.op, waiting.thread, instead.op->location);
+  if (!finding) return;
+  finding->participants.push_back(participant(block_, instead.thread));
+  std::string deed = !instead.op->hasFlag(ir::flag::Awaits) ? "goes to a barrier of the block instead"
+                     : instead.mask != waiting.mask         ? fmt::format("uses the mask {:#x}", instead.mask)
+                                                            : "runs another kind of collective instead";
+  ir::Diagnostic& diagnostic = finding->diagnostic;
+  diagnostic.message = fmt::format("{} waits with the mask {:#x} for thread {}, which {}", who(waiting.thread),
+                                   waiting.mask, describeIndex(instead.thread, launch_.block), deed);
+  if (instead.op->location != waiting.op->location) diagnostic.notes.push_back({instead.op->location, "it goes here"});
+  diagnostic.help = "name just the lanes that run the collective, such as those of a __ballot_sync before the branch";
+}
+
+void Report::undefinedResult(const ir::Op& contract, Thread thread, const ir::Op& user) {
+  Finding* finding = add(Hazard::UndefinedResult, contract, thread, contract.location);
+  if (!finding) return;
+  finding->diagnostic.message = fmt::format("{} gets an undefined value: {}", who(thread), contract.attributes.text);
+  noteUse(finding->diagnostic, user);
+  finding->diagnostic.help = "discard the value in this thread, or replace it with one that is defined";
 }
 
 void Report::notFinite(const ir::Op& op, Thread thread, std::span<const double> operands, double result,

@@ -2,6 +2,7 @@
 
 #include "check/Findings.h"
 #include "check/History.h"
+#include "check/Meetings.h"
 
 namespace unweave::check {
 
@@ -13,12 +14,16 @@ class Report {
   /// All that follows happens in this block.
   void beginBlock(uint64_t block) { block_ = block; }
 
-  void race(const Access& access, const Rival& rival);
+  /// `blockFence` is a fence of block scope that the launch has passed, or null.
+  void race(const Access& access, const Rival& rival, const ir::Op* blockFence);
   void fault(Fault fault, const Access& access);
   /// `absent` went past a barrier at which `waiting` waits, and to the barrier `instead` if that is not null.
   void divergentBarrier(const ir::Op& barrier, Thread waiting, Thread absent, const ir::Op* instead);
   void uninitializedRead(const Access& access, const ir::Op& user);
   void inactiveLane(const ir::Op& shuffle, Thread reader, unsigned lane, const ir::Op& user);
+  void unnamedLane(const Arrival& arrival);
+  void strayLane(const Arrival& waiting, const Arrival& instead);
+  void undefinedResult(const ir::Op& contract, Thread thread, const ir::Op& user);
   /// Only the first of these is kept, since the others may well be its consequences.
   void notFinite(const ir::Op& op, Thread thread, std::span<const double> operands, double result, const ir::Op& user);
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "check/HostChecker.h"
+#include "check/Meetings.h"
 #include "driver/PrivateCall.h"
 #include "driver/ProgressBar.h"
 
@@ -60,6 +61,8 @@ class Inspector final : public HostObserver {
     try {
       run(launcher);
       host_.checkResults();
+    } catch (const check::MeetingAcrossBranches&) {
+      throw;
     } catch (const ir::Error& error) {
       if (error.kind() != ir::ErrorKind::Launch || findings().empty()) throw;
     }
@@ -96,8 +99,11 @@ class Inspector final : public HostObserver {
   std::vector<check::Finding> findings() const {
     std::vector<check::Finding> found = inspection_.findings.all();
     if (derivative_.empty()) return found;
-    // The kernel discards what it reads from absent lanes, so its derivative multiplies that by zero.
-    std::erase_if(found, [](const check::Finding& finding) { return finding.kind == check::Hazard::InactiveLane; });
+    // The kernel discards what it reads from absent lanes, so its derivative multiplies that by zero. And lanes that
+    // have returned come to the derivative's barriers.
+    std::erase_if(found, [](const check::Finding& finding) {
+      return finding.kind == check::Hazard::InactiveLane || finding.kind == check::Hazard::MaskMismatch;
+    });
     for (check::Finding& finding : found)
       finding.diagnostic.notes.push_back({{}, "this happens in the " + derivative_ + " derivative"});
     return found;

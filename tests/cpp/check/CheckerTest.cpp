@@ -67,6 +67,22 @@ TEST(Checker, OnlyBarriersOrderTheLanesOfAWarp) {
   EXPECT_THAT(across("barrier"), IsEmpty());
 }
 
+TEST(Checker, AnAtomicOfBlockScopeRacesBetweenBlocks) {
+  std::string_view body = "%old = atomic_add %x, 1:i32 block_scope : i32 @1:1";
+  EXPECT_THAT(found(body, threads(64)), IsEmpty());
+  EXPECT_THAT(found(body, blocks(2, 64)), ElementsAre("grid-race 1"));
+}
+
+TEST(Checker, LanesThatAMaskNamesMayOnlyExit) {
+  auto then = [](std::string_view rest) {
+    return found(fmt::format("if %first {{\nwarp_barrier 3:i32 awaits @1:1\n}}\n{}", rest), threads(2));
+  };
+  EXPECT_THAT(then(""), IsEmpty());
+  EXPECT_THAT(then("barrier @2:1"), ElementsAre("mask-mismatch 1 2"));
+  EXPECT_THAT(then("%v = ballot 3:i32, %first awaits : i32 @2:1"), ElementsAre("mask-mismatch 1 2"));
+  EXPECT_THROW(then("warp_barrier 3:i32 awaits @2:1"), ir::Error);
+}
+
 TEST(Checker, ExplainsThatABarrierCannotOrderBlocks) {
   std::string_view body = R"(%both = and %first, %leader : bool
     if %both {
