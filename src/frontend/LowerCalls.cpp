@@ -1,9 +1,11 @@
 // The calls that are left after inlining: builtins, intrinsics, and what has to be refused.
 #include <fmt/core.h>
+#include <llvm/ADT/SetVector.h>
 #include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicInst.h>
 
+#include "analysis/Checking.h"
 #include "frontend/Format.h"
 #include "frontend/Lowering.h"
 #include "frontend/Ptx.h"
@@ -87,6 +89,10 @@ Values lowerBuiltin(const CallBase& call, Builtin builtin, Lowering& lowering, c
     case Opcode::Fail:
       for (const llvm::Value* part : call.args()) attributes.text += literalText(part).value_or("");
       count = 0;
+      break;
+    case Opcode::DefinedIf:
+      count = 2;
+      attributes.text = literalText(call.getArgOperand(count)).value_or("this value is undefined");
       break;
     case Opcode::ThreadIdx:
     case Opcode::BlockIdx:
@@ -191,11 +197,29 @@ Values lowerIntrinsic(const CallBase& call, Lowering& lowering, const Builder& b
   }
 }
 
+/// Whether, on some path, a value is that of a variable which the source has not set.
+bool mayBeUnset(const llvm::Value* value) {
+  llvm::SmallSetVector<const llvm::Value*, 8> sources;
+  sources.insert(value);
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const auto* copy = llvm::dyn_cast<llvm::Instruction>(sources[i]);
+    std::optional<Builtin> builtin = copy ? builtinCalledBy(*copy) : std::nullopt;
+    if (builtin && builtin->opcode == Opcode::DefinedIf)
+      sources.insert(copy->getOperand(0));
+    else if (llvm::isa_and_nonnull<llvm::PHINode, llvm::SelectInst, llvm::BitCastInst>(copy))
+      sources.insert_range(copy->operand_values());
+  }
+  return llvm::any_of(sources, llvm::IsaPred<llvm::UndefValue>);
+}
+
 }  // namespace
 
 Values lowerCall(const CallBase& call, Lowering& lowering, const Builder& builder) {
   if (const auto* assembly = llvm::dyn_cast<llvm::InlineAsm>(call.getCalledOperand()))
     return lowerAssembly(call, *assembly, lowering, builder);
+  llvm::StringRef name = call.getCalledOperand()->getName();
+  if (name == "__uw_is_checking") return {analysis::askIfChecking(builder)};
+  if (name.starts_with("__uw_may_be_unset")) return {builder.boolean(mayBeUnset(call.getArgOperand(0)))};
   std::optional<Builtin> builtin = builtinCalledBy(call);
   return builtin ? lowerBuiltin(call, *builtin, lowering, builder) : lowerIntrinsic(call, lowering, builder);
 }

@@ -5,6 +5,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 
+#include "frontend/Casts.h"
 #include "frontend/Copies.h"
 #include "frontend/CustomRules.h"
 #include "frontend/ExitPaths.h"
@@ -61,6 +62,7 @@ void selectValuesNotAddresses(llvm::Function& kernel) {
 void normalize(Program& program) {
   flattenParameters(program);
   describeBuiltins(*program.module);
+  castAsOnGpu(*program.module);
   attachCustomRules(program);
   mergeDynamicShared(*program.module);
   llvm::Function& kernel = program.kernel();

@@ -76,8 +76,18 @@ void Passes::shapeControl() {
   run("dce");
 }
 
+/// A lane may shuffle a variable that it has not set. Clang says that it cannot, and LLVM would then delete its path.
+static void acceptUnsetArguments(llvm::Function& builtin) {
+  for (unsigned i = 0; i < builtin.arg_size(); ++i) {
+    builtin.removeParamAttr(i, llvm::Attribute::NoUndef);
+    for (llvm::User* user : builtin.users())
+      if (auto* call = llvm::dyn_cast<llvm::CallBase>(user)) call->removeParamAttr(i, llvm::Attribute::NoUndef);
+  }
+}
+
 void describeBuiltins(llvm::Module& module) {
   for (llvm::Function& function : module) {
+    if (function.getName().starts_with("__uw_")) acceptUnsetArguments(function);
     std::optional<Builtin> builtin = function.isIntrinsic() ? std::nullopt : builtinFor(function);
     if (!builtin) continue;
     ir::trait::Set traits = ir::infoOf(builtin->opcode).traits;

@@ -31,6 +31,8 @@ std::optional<Opcode> opcodeOfForeign(std::string_view name) {
 
 std::optional<Builtin> headerBuiltin(StringRef name) {
   ir::flag::Set flags = name.consume_back("_approx") ? ir::flag::Approximate : 0;
+  if (name.consume_back("_block")) flags |= ir::flag::BlockScope;
+  if (name.consume_back("_volatile")) flags |= ir::flag::Volatile;
   if (auto [mnemonic, type] = name.rsplit('_'); ir::typeNamed(type)) name = mnemonic;
   std::optional<Opcode> opcode = ir::opcodeNamed(name);
   return opcode ? std::optional(Builtin{*opcode, flags}) : std::nullopt;

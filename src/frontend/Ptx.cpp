@@ -37,7 +37,7 @@ bool isAmong(string_view word, string_view list) { return std::ranges::count(spl
 constexpr string_view Ignored =
     "approx full ftz rn global nc ca cg cs lu cv wb wt weak v2 v4 "
     "L1::no_allocate L1::evict_first L1::evict_last L2::64B L2::128B L2::256B";
-constexpr string_view Scopes = "cta gpu gl sys";
+constexpr string_view Scopes = "gpu gl sys";
 
 constexpr std::pair<string_view, Type> Types[] = {
     {"f32", Type::F32}, {"f64", Type::F64}, {"f16", Type::F16}, {"bf16", Type::BF16}, {"b16", Type::I16},
@@ -148,6 +148,8 @@ struct Instruction {
         if (types.empty()) kind = ir::isFloat(known->second) ? 'f' : part.front();
         isPair |= scalar != part;
         types.push_back(known->second);
+      } else if (part == "cta") {
+        scope = ir::flag::BlockScope;
       } else if (!isAmong(part, Ignored) && !isAmong(part, Scopes)) {
         name.append(name.empty() ? "" : ".").append(part);
       }
@@ -160,6 +162,7 @@ struct Instruction {
   std::vector<Type> types;
   char kind = ' ';
   bool isPair = false;  ///< Of halves, in 32 bits.
+  ir::flag::Set scope = 0;
 };
 
 class Assembler {
@@ -172,9 +175,10 @@ class Assembler {
 
   void run(const Instruction& instruction) {
     current_ = &instruction;
-    const auto& [text, operands, name, types, kind, isPair] = instruction;
+    const auto& [text, operands, name, types, kind, isPair, scope] = instruction;
     if (name.empty() || isAmong(name, "prefetch.L1 prefetch.L2")) return;
-    if (isAmong(name, "membar fence fence.sc fence.acq_rel")) return void(builder_.create(Fence, {}));
+    if (isAmong(name, "membar fence fence.sc fence.acq_rel"))
+      return void(builder_.create(Fence, {}, {}, {.flags = scope}));
     if (name == "trap") return void(builder_.create(Fail, {}, {}, {.text = "the kernel trapped"}));
     require(!types.empty() && !operands.empty());
     if (name == "reg") return declare(operands, isPair ? Type::I32 : types[0]);
@@ -186,7 +190,8 @@ class Assembler {
     if (isAmong(name, "ld ld.volatile ld.relaxed") && !isPair) return load(operands, types[0], name != "ld");
     if (isAmong(name, "st st.volatile st.relaxed") && !isPair) return store(operands, types[0], name != "st");
     if (isAmong(name, "red.add red.relaxed.add") && !isPair && operands.size() == 2)
-      return void(builder_.create(AtomicAdd, {address(operands[0]), read(operands[1], types[0])}, types));
+      return void(
+          builder_.create(AtomicAdd, {address(operands[0]), read(operands[1], types[0])}, types, {.flags = scope}));
     if (name == "mov") return move(operands, isPair ? Type::I32 : types[0]);
     compute(instruction);
   }
@@ -284,8 +289,8 @@ class Assembler {
     }
   }
 
-  static ir::Attributes accessed(bool isVolatile) {
-    return {.flags = isVolatile ? ir::flag::Volatile : ir::flag::Set{}};
+  ir::Attributes accessed(bool isVolatile) const {
+    return {.flags = static_cast<ir::flag::Set>(isVolatile ? ir::flag::Volatile | current_->scope : 0)};
   }
 
   Expr part(Expr whole, Type type, unsigned index) const {
@@ -321,7 +326,10 @@ class Assembler {
     require(types.size() == 2 && ir::isInteger(types[0]) && ir::isFullFloat(types[1]) &&
             instruction.operands.size() == 2);
     Expr whole = read(instruction.operands[1], types[1]).apply(rounding);
-    write(instruction.operands[0], whole.cast(instruction.kind == 's' ? FToS : FToU, types[0]));
+    Expr result = whole.cast(instruction.kind == 's' ? FToS : FToU, types[0]);
+    if (types[0] == Type::I64 || types[1] == Type::F64)
+      result = select(whole.equals(whole), result, result.like(1).apply(Shl, ir::bitWidth(types[0]) - 1));
+    write(instruction.operands[0], result);
   }
 
   void compute(const Instruction& instruction) {

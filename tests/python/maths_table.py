@@ -82,9 +82,10 @@ def rounding(mode, function):
 
 
 def to_integer(x, dtype=np.int32):
-    """Toward zero and saturating, with 0 for a NaN."""
+    """Toward zero and saturating. A NaN gives the highest bit if either type has 64, and otherwise 0."""
     limits = np.iinfo(dtype)
-    return np.clip(np.nan_to_num(x.astype(np.longdouble)), limits.min, limits.max).astype(dtype)
+    for_nan = (limits.min or 1 << limits.bits - 1) if 64 in (limits.bits, 8 * x.itemsize) else 0
+    return np.clip(np.where(np.isnan(x), for_nan, x.astype(np.longdouble)), limits.min, limits.max).astype(dtype)
 
 
 def erfcinv(q):
@@ -292,7 +293,7 @@ FAST = [
     Row("__tanhf(x)", wide(np.tanh), (2, None)),
     Row("__powf(x, y)", wide(np.power), (4, None), POSITIVE),
     Row("__fdividef(x, y)", np.divide, FLOAT),
-    Row("__saturatef(x)", lambda x: np.fmin(np.fmax(x, 0), 1), FLOAT, signed_zeros=False),
+    Row("__saturatef(x)", lambda x: np.fmin(np.fmax(x, 0), 1) + 0, FLOAT),
     Row("__frsqrt_rn(x)", RSQRT, FLOAT, POSITIVE),
 ]
 

@@ -255,7 +255,7 @@ template <class Expected, class Actual> __device__ double as(Actual value) {
 }
 __global__ void overloads(double* out, float x, double y, int n) {
   *out++ = as<float>(std::exp(x)) + as<double>(std::exp(y)) + as<double>(exp(n)) + as<float>(std::expf(n));
-  *out++ = as<float>(pow(x, n)) + as<double>(std::pow(n, x)) + as<double>(pow(x, y)) + as<double>(std::pow(n, 2u));
+  *out++ = as<double>(pow(x, n)) + as<double>(std::pow(n, x)) + as<double>(pow(x, y)) + as<double>(std::pow(n, 2u));
   *out++ = as<float>(std::abs(-x)) + as<double>(abs(-y)) + as<int>(std::abs(-n)) + as<long>(abs(-1L * n));
   *out++ = as<double>(max(x, y)) + as<float>(min(x, x)) + as<double>(ldexp(1, n)) + as<double>(std::fma(x, y, n));
   *out++ = as<bool>(std::isfinite(n)) + as<double>(M_PI) + as<float>(CUDART_SQRT_TWO_F) + as<double>(CUDART_LN2);

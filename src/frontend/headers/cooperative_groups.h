@@ -1,62 +1,79 @@
 // Groups of threads: the grid, a block, and tiles of up to a warp.
 #pragma once
 
-#include <cuda_runtime.h>
+#include "unweave/scalars.h"
 
 UNWEAVE_BUILTIN void __uw_grid_barrier();
 
 namespace __uw {
-
-/// Applies a shuffle to each scalar of a value. A struct that is not a vector of floats goes as integers.
-template <class T, class Shuffle>
-UNWEAVE_DEVICE T shuffleScalars(T value, Shuffle shuffle) {
-  if constexpr (__is_arithmetic(T)) {
-    return shuffle(value);
-  } else {
-    constexpr bool holdsFloats = __is_same(T, float2) || __is_same(T, float3) || __is_same(T, float4);
-    constexpr bool holdsDoubles = __is_same(T, double2) || __is_same(T, double3) || __is_same(T, double4);
-    using Scalar = decltype(__builtin_choose_expr(holdsFloats, 0.0f, __builtin_choose_expr(holdsDoubles, 0.0, 0)));
-    Scalar scalars[(sizeof(T) + sizeof(Scalar) - 1) / sizeof(Scalar)] = {};
-    __builtin_memcpy(scalars, &value, sizeof value);
-    for (Scalar& scalar : scalars) scalar = shuffle(scalar);
-    __builtin_memcpy(&value, scalars, sizeof value);
-    return value;
-  }
-}
 
 /// The lanes of the tile of `size` threads that this thread is in.
 UNWEAVE_DEVICE unsigned tileMask(unsigned size) {
   return size == warpSize ? 0xffffffff : ((1u << size) - 1) << (rankInBlock() & (warpSize - size));
 }
 
+UNWEAVE_DEVICE unsigned threadsInBlock() { return blockDim.x * blockDim.y * blockDim.z; }
+
+/// How many of these lanes come before `lane`.
+UNWEAVE_DEVICE unsigned rankAmong(unsigned lanes, unsigned lane = rankInBlock() % warpSize) {
+  return __popc(lanes & ((1u << lane) - 1));
+}
+UNWEAVE_DEVICE unsigned withoutFirst(unsigned lanes, unsigned count) {
+  while (count--) lanes &= lanes - 1;
+  return lanes;
+}
+
 }  // namespace __uw
 
 namespace cooperative_groups {
 
-/// A block or a tile, chosen at run time.
-class thread_group {
+/// A block or some lanes of a warp, chosen at run time. The groups have the sizes of NVIDIA's.
+class alignas(8) thread_group {
  public:
-  /// A tile size of 0 stands for the whole block.
-  UNWEAVE_DEVICE explicit thread_group(unsigned tileSize) : tileSize_(tileSize) {}
+  enum __Kind : unsigned short { __Block, __Tile, __Lanes };
+  UNWEAVE_DEVICE explicit thread_group(__Kind kind, unsigned lanes = 0, unsigned tileSize = 0)
+      : kind_(kind), tileSize_(tileSize), lanes_(lanes) {}
 
-  UNWEAVE_DEVICE void sync() const { tileSize_ ? __syncwarp(__uw::tileMask(tileSize_)) : __syncthreads(); }
-  UNWEAVE_DEVICE unsigned long long thread_rank() const { return __uw::rankInBlock() & (tileSize_ - 1); }
+  UNWEAVE_DEVICE void sync() const { kind_ == __Block ? __syncthreads() : __syncwarp(lanes_); }
+  UNWEAVE_DEVICE unsigned long long thread_rank() const {
+    return kind_ == __Lanes ? __uw::rankAmong(lanes_) : __uw::rankInBlock() & (tileSize_ - 1u);
+  }
   UNWEAVE_DEVICE unsigned long long num_threads() const {
-    return tileSize_ ? tileSize_ : blockDim.x * blockDim.y * blockDim.z;
+    if (kind_ != __Tile) return kind_ == __Block ? __uw::threadsInBlock() : __popc(lanes_);
+    // The last tile of a block may not be full.
+    if (__uw::threadsInBlock() % tileSize_ == 0) return tileSize_;
+    return min(__uw::threadsInBlock() - (__uw::rankInBlock() & -tileSize_), unsigned(tileSize_));
   }
   UNWEAVE_DEVICE unsigned long long size() const { return num_threads(); }
 
- private:
-  unsigned tileSize_;
+  UNWEAVE_DEVICE thread_group __part(unsigned size) const {
+    if (size == 0 || size > warpSize || (size & (size - 1)) != 0)
+      __uw_fail("a tile must have 1, 2, 4, 8, 16 or 32 threads", "");
+    if (kind_ == __Lanes) return thread_group(__Lanes, lanesOfTile(size));
+    if (kind_ == __Tile) size = min(size, unsigned(tileSize_));
+    return thread_group(__Tile, __uw::tileMask(size), size);
+  }
+
+ protected:
+  UNWEAVE_DEVICE unsigned lanesOfTile(unsigned size) const {
+    unsigned fromFirst = __uw::withoutFirst(lanes_, __uw::rankAmong(lanes_) / size * size);
+    return fromFirst & ~__uw::withoutFirst(fromFirst, size);
+  }
+
+  __Kind kind_;
+  unsigned short tileSize_;
+  unsigned lanes_, metaRank_ = 0, metaSize_ = 1;
 };
 
 class thread_block : public thread_group {
+  long reserved_ = 0;
+
  public:
-  UNWEAVE_DEVICE thread_block() : thread_group(0) {}
+  UNWEAVE_DEVICE thread_block() : thread_group(__Block) {}
 
   static UNWEAVE_DEVICE void sync() { __syncthreads(); }
   static UNWEAVE_DEVICE unsigned thread_rank() { return __uw::rankInBlock(); }
-  static UNWEAVE_DEVICE unsigned num_threads() { return blockDim.x * blockDim.y * blockDim.z; }
+  static UNWEAVE_DEVICE unsigned num_threads() { return __uw::threadsInBlock(); }
   static UNWEAVE_DEVICE unsigned size() { return num_threads(); }
   static UNWEAVE_DEVICE dim3 group_index() { return blockIdx; }
   static UNWEAVE_DEVICE dim3 thread_index() { return threadIdx; }
@@ -66,6 +83,7 @@ class thread_block : public thread_group {
 
 class grid_group {
   using Count = unsigned long long;
+  long reserved_[2] = {};
 
  public:
   static UNWEAVE_DEVICE void sync() { __uw_grid_barrier(); }
@@ -91,29 +109,21 @@ class grid_group {
   static UNWEAVE_DEVICE dim3 group_dim() { return gridDim; }
 };
 
-template <unsigned Size, class Parent = void>
-class thread_block_tile;
-
 template <unsigned Size>
-class thread_block_tile<Size, void> : public thread_group {
+class __tile {
   static_assert(Size != 0 && Size <= warpSize && (Size & (Size - 1)) == 0,
                 "a tile must have 1, 2, 4, 8, 16 or 32 threads");
 
  public:
-  UNWEAVE_DEVICE thread_block_tile(unsigned rankInParent, unsigned parentSize)
-      : thread_group(Size), metaRank_(rankInParent / Size), metaSize_((parentSize + Size - 1) / Size) {}
-
   static UNWEAVE_DEVICE void sync() { __syncwarp(mask()); }
   static UNWEAVE_DEVICE unsigned thread_rank() { return __uw::rankInBlock() & (Size - 1); }
   static UNWEAVE_DEVICE constexpr unsigned num_threads() { return Size; }
   static UNWEAVE_DEVICE constexpr unsigned size() { return Size; }
-  UNWEAVE_DEVICE unsigned meta_group_rank() const { return metaRank_; }
-  UNWEAVE_DEVICE unsigned meta_group_size() const { return metaSize_; }
 
-#define UNWEAVE_SHUFFLE(name, Lane)                                                                                  \
-  template <class T>                                                                                                 \
-  static UNWEAVE_DEVICE T name(T value, Lane lane) {                                                                 \
-    return __uw::shuffleScalars(value, [lane](auto scalar) { return __##name##_sync(mask(), scalar, lane, Size); }); \
+#define UNWEAVE_SHUFFLE(name, Lane)                                                                              \
+  template <class T>                                                                                             \
+  static UNWEAVE_DEVICE T name(T value, Lane lane) {                                                             \
+    return __uw::mapScalars(value, [lane](auto scalar) { return __##name##_sync(mask(), scalar, lane, Size); }); \
   }
   UNWEAVE_SHUFFLE(shfl, int)
   UNWEAVE_SHUFFLE(shfl_up, unsigned)
@@ -122,7 +132,7 @@ class thread_block_tile<Size, void> : public thread_group {
 #undef UNWEAVE_SHUFFLE
 
   static UNWEAVE_DEVICE int any(int predicate) { return __any_sync(mask(), predicate); }
-  static UNWEAVE_DEVICE int all(int predicate) { return __all_sync(mask(), predicate); }
+  static UNWEAVE_DEVICE int all(int predicate) { return __ballot_sync(mask(), predicate) == mask(); }
   static UNWEAVE_DEVICE unsigned ballot(int predicate) { return __ballot_sync(mask(), predicate) >> firstLane(); }
   template <class T>
   static UNWEAVE_DEVICE unsigned match_any(T value) {
@@ -136,14 +146,29 @@ class thread_block_tile<Size, void> : public thread_group {
  private:
   static UNWEAVE_DEVICE unsigned mask() { return __uw::tileMask(Size); }
   static UNWEAVE_DEVICE unsigned firstLane() { return __uw::rankInBlock() & (warpSize - Size); }
-
-  unsigned metaRank_, metaSize_;
 };
 
-template <unsigned Size, class Parent>
-class thread_block_tile : public thread_block_tile<Size> {
+template <unsigned Size, class Parent = void>
+class thread_block_tile : public __tile<Size> {
  public:
-  using thread_block_tile<Size>::thread_block_tile;
+  static UNWEAVE_DEVICE unsigned meta_group_rank() { return Parent::thread_rank() / Size; }
+  static UNWEAVE_DEVICE unsigned meta_group_size() { return (Parent::size() + Size - 1) / Size; }
+  UNWEAVE_DEVICE operator thread_block_tile<Size>() const { return {meta_group_rank(), meta_group_size()}; }
+};
+
+template <unsigned Size>
+class thread_block_tile<Size, void> : public __tile<Size>, public thread_group {
+  using Tile = __tile<Size>;
+
+ public:
+  UNWEAVE_DEVICE thread_block_tile(unsigned metaRank, unsigned metaSize)
+      : thread_group(__Tile, __uw::tileMask(Size), Size) {
+    metaRank_ = metaRank, metaSize_ = metaSize;
+  }
+
+  using Tile::num_threads, Tile::size, Tile::sync, Tile::thread_rank;
+  UNWEAVE_DEVICE unsigned meta_group_rank() const { return metaRank_; }
+  UNWEAVE_DEVICE unsigned meta_group_size() const { return metaSize_; }
 };
 
 UNWEAVE_DEVICE grid_group this_grid() { return {}; }
@@ -151,15 +176,10 @@ UNWEAVE_DEVICE thread_block this_thread_block() { return {}; }
 UNWEAVE_DEVICE thread_block_tile<1> this_thread() { return {0, 1}; }
 
 template <unsigned Size, class Parent>
-UNWEAVE_DEVICE thread_block_tile<Size, Parent> tiled_partition(const Parent& parent) {
-  return thread_block_tile<Size, Parent>(parent.thread_rank(), parent.size());
+UNWEAVE_DEVICE thread_block_tile<Size, Parent> tiled_partition(const Parent&) {
+  return {};
 }
-
-UNWEAVE_DEVICE thread_group tiled_partition(const thread_group&, unsigned size) {
-  if (size == 0 || size > warpSize || (size & (size - 1)) != 0)
-    __uw_fail("a tile must have 1, 2, 4, 8, 16 or 32 threads", "");
-  return thread_group(size);
-}
+UNWEAVE_DEVICE thread_group tiled_partition(const thread_group& parent, unsigned size) { return parent.__part(size); }
 
 template <class Group>
 UNWEAVE_DEVICE auto thread_rank(const Group& group) {
@@ -192,27 +212,28 @@ UNWEAVE_OPERATOR(bit_xor, a ^ b)
 #undef UNWEAVE_OPERATOR
 
 template <unsigned Size, class T, class Combine>
-UNWEAVE_DEVICE T reduce(const thread_block_tile<Size>& tile, T value, Combine combine) {
+UNWEAVE_DEVICE T reduce(const __tile<Size>& tile, T value, Combine combine) {
 #pragma unroll
   for (unsigned distance = Size / 2; distance != 0; distance /= 2)
     value = combine(value, tile.shfl_xor(value, distance));
   return value;
 }
 
-template <unsigned Size, class T, class Combine = plus<T>>
-UNWEAVE_DEVICE T inclusive_scan(const thread_block_tile<Size>& tile, T value, Combine combine = {}) {
+/// Unlike CUB's, a scan gives its operator the later value first.
+template <class Group, class T, class Combine = plus<T>>
+UNWEAVE_DEVICE T inclusive_scan(const Group& group, T value, Combine combine = {}) {
 #pragma unroll
-  for (unsigned distance = 1; distance < Size; distance *= 2) {
-    T earlier = tile.shfl_up(value, distance);
-    if (tile.thread_rank() >= distance) value = combine(earlier, value);
+  for (unsigned distance = 1; distance < group.size(); distance *= 2) {
+    T earlier = group.shfl_up(value, distance);
+    if (group.thread_rank() >= distance) value = combine(value, earlier);
   }
   return value;
 }
 
-template <unsigned Size, class T, class Combine = plus<T>>
-UNWEAVE_DEVICE T exclusive_scan(const thread_block_tile<Size>& tile, T value, Combine combine = {}) {
-  T earlier = tile.shfl_up(inclusive_scan(tile, value, combine), 1);
-  return tile.thread_rank() == 0 ? T{} : earlier;
+template <class Group, class T, class Combine = plus<T>>
+UNWEAVE_DEVICE T exclusive_scan(const Group& group, T value, Combine combine = {}) {
+  T earlier = group.shfl_up(inclusive_scan(group, value, combine), 1);
+  return group.thread_rank() == 0 ? T{} : earlier;
 }
 
 }  // namespace cooperative_groups

@@ -1,18 +1,21 @@
-// Atomics and fences. Every scope is treated as the widest.
+// Atomics and fences. Each runs with the widest scope, and `check` holds those of block scope to theirs.
 #pragma once
 
 #include "qualifiers.h"
 
-#define UNWEAVE_SCOPES(define, name, ...) \
-  define(name, __VA_ARGS__) define(name##_block, __VA_ARGS__) define(name##_system, __VA_ARGS__)
+#define UNWEAVE_SCOPES(define, name, T, builtin, ...)                                  \
+  define(name, T, builtin, __VA_ARGS__) define(name##_system, T, builtin, __VA_ARGS__) \
+      define(name##_block, T, builtin##_block, __VA_ARGS__)
 
 #define UNWEAVE_UPDATE(name, T, builtin, sign) \
   UNWEAVE_DEVICE T name(T* address, T value) { return builtin(address, sign value); }
 #define UNWEAVE_ATOMIC(name, T, mnemonic, type) \
   UNWEAVE_SCOPES(UNWEAVE_UPDATE, name, T, __uw_atomic_##mnemonic##_##type, )
-#define UNWEAVE_DECLARE(mnemonic, type, T) UNWEAVE_BUILTIN T __uw_atomic_##mnemonic##_##type(void*, T);
+#define UNWEAVE_DECLARE(mnemonic, type, T)                     \
+  UNWEAVE_BUILTIN T __uw_atomic_##mnemonic##_##type(void*, T); \
+  UNWEAVE_BUILTIN T __uw_atomic_##mnemonic##_##type##_block(void*, T);
 
-#define UNWEAVE_SWAP(name, T, builtin) \
+#define UNWEAVE_SWAP(name, T, builtin, ...) \
   UNWEAVE_DEVICE T name(T* address, T expected, T desired) { return builtin(address, expected, desired); }
 
 #define UNWEAVE_EITHER_SIGN(name, mnemonic, type, T) \
@@ -24,6 +27,7 @@
   UNWEAVE_ATOMIC(name, T, mnemonic, type)
 #define UNWEAVE_COMPARE_AND_SWAP(type, T)                            \
   UNWEAVE_BUILTIN T __uw_atomic_cas_##type(void*, T, T);             \
+  UNWEAVE_BUILTIN T __uw_atomic_cas_##type##_block(void*, T, T);     \
   UNWEAVE_SCOPES(UNWEAVE_SWAP, atomicCAS, T, __uw_atomic_cas_##type) \
   UNWEAVE_SCOPES(UNWEAVE_SWAP, atomicCAS, unsigned T, __uw_atomic_cas_##type)
 
@@ -61,6 +65,7 @@ UNWEAVE_SCOPES(UNWEAVE_UPDATE, atomicSub, unsigned, __uw_atomic_add_i32, 0u -)
 #undef UNWEAVE_INTEGER_ATOMICS
 
 UNWEAVE_BUILTIN void __uw_fence();
+UNWEAVE_BUILTIN void __uw_fence_block();
 UNWEAVE_DEVICE void __threadfence() { __uw_fence(); }
-UNWEAVE_DEVICE void __threadfence_block() { __uw_fence(); }
+UNWEAVE_DEVICE void __threadfence_block() { __uw_fence_block(); }
 UNWEAVE_DEVICE void __threadfence_system() { __uw_fence(); }

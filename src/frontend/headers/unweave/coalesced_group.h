@@ -3,20 +3,20 @@
 
 namespace cooperative_groups {
 
-class coalesced_group {
+class coalesced_group : public thread_group {
  public:
-  UNWEAVE_DEVICE explicit coalesced_group(unsigned lanes) : lanes_(lanes) {}
-  template <unsigned Size>
-  UNWEAVE_DEVICE coalesced_group(const thread_block_tile<Size>&) : lanes_(__uw::tileMask(Size)) {}
+  UNWEAVE_DEVICE explicit coalesced_group(unsigned lanes) : thread_group(__Lanes, lanes) {}
+  template <unsigned Size, class Parent>
+  UNWEAVE_DEVICE coalesced_group(const thread_block_tile<Size, Parent>&) : coalesced_group(__uw::tileMask(Size)) {}
 
-  UNWEAVE_DEVICE void sync() const { __syncwarp(lanes_); }
-  UNWEAVE_DEVICE unsigned thread_rank() const { return rankOf(__uw::rankInBlock() % warpSize); }
+  UNWEAVE_DEVICE unsigned thread_rank() const { return __uw::rankAmong(lanes_); }
   UNWEAVE_DEVICE unsigned num_threads() const { return __popc(lanes_); }
   UNWEAVE_DEVICE unsigned size() const { return num_threads(); }
 
   template <class T>
   UNWEAVE_DEVICE T shfl(T value, unsigned rank) const {
-    return fromLane(value, laneOf(rank % size()));
+    int lane = __ffs(__uw::withoutFirst(lanes_, rank % size())) - 1;
+    return __uw::mapScalars(value, [&](auto scalar) { return __shfl_sync(lanes_, scalar, lane); });
   }
   template <class T>
   UNWEAVE_DEVICE T shfl_up(T value, unsigned distance) const {
@@ -28,7 +28,7 @@ class coalesced_group {
   }
 
   UNWEAVE_DEVICE int any(int predicate) const { return __any_sync(lanes_, predicate); }
-  UNWEAVE_DEVICE int all(int predicate) const { return __all_sync(lanes_, predicate); }
+  UNWEAVE_DEVICE int all(int predicate) const { return __ballot_sync(lanes_, predicate) == lanes_; }
   UNWEAVE_DEVICE unsigned ballot(int predicate) const { return ranksOf(__ballot_sync(lanes_, predicate)); }
   template <class T>
   UNWEAVE_DEVICE unsigned match_any(T value) const {
@@ -39,37 +39,14 @@ class coalesced_group {
   UNWEAVE_DEVICE coalesced_group __withLabel(Label label) const {
     return coalesced_group(__match_any_sync(lanes_, label));
   }
-
-  /// Combines the values of the first `count` threads, or gives this thread's own if that is 0.
-  template <class T, class Combine>
-  UNWEAVE_DEVICE T __combine(T value, Combine combine, unsigned count) const {
-    T result = value;
-    unsigned rank = 0;
-    for (unsigned lanes = lanes_; lanes; lanes &= lanes - 1, ++rank) {
-      T other = fromLane(value, __ffs(lanes) - 1);
-      if (rank < count) result = rank == 0 ? other : T(combine(result, other));
-    }
-    return result;
-  }
+  UNWEAVE_DEVICE coalesced_group __part(unsigned size) const { return coalesced_group(lanesOfTile(size)); }
 
  private:
-  template <class T>
-  UNWEAVE_DEVICE T fromLane(T value, int lane) const {
-    return __uw::shuffleScalars(value, [&](auto scalar) { return __shfl_sync(lanes_, scalar, lane); });
-  }
-  UNWEAVE_DEVICE unsigned rankOf(unsigned lane) const { return __popc(lanes_ & ((1u << lane) - 1)); }
-  UNWEAVE_DEVICE int laneOf(unsigned rank) const {
-    unsigned lanes = lanes_;
-    while (rank--) lanes &= lanes - 1;
-    return __ffs(lanes) - 1;
-  }
   UNWEAVE_DEVICE unsigned ranksOf(unsigned lanes) const {
     unsigned ranks = 0;
-    for (; lanes; lanes &= lanes - 1) ranks |= 1u << rankOf(__ffs(lanes) - 1);
+    for (; lanes; lanes &= lanes - 1) ranks |= 1u << __uw::rankAmong(lanes_, __ffs(lanes) - 1);
     return ranks;
   }
-
-  unsigned lanes_;
 };
 
 UNWEAVE_DEVICE coalesced_group coalesced_threads() { return coalesced_group(__activemask()); }
@@ -81,22 +58,16 @@ UNWEAVE_DEVICE coalesced_group labeled_partition(const coalesced_group& parent, 
 UNWEAVE_DEVICE coalesced_group binary_partition(const coalesced_group& parent, bool side) {
   return parent.__withLabel(side);
 }
-UNWEAVE_DEVICE coalesced_group tiled_partition(const coalesced_group& parent, unsigned size) {
-  return parent.__withLabel(parent.thread_rank() / size);
+template <class Group, char (*)[__is_same(Group, coalesced_group) ? 1 : -1] = nullptr>
+UNWEAVE_DEVICE coalesced_group tiled_partition(const Group& parent, unsigned size) {
+  return parent.__part(size);
 }
 
+/// The order of the operands is NVIDIA's, which depends on whether the group is a whole warp.
 template <class T, class Combine>
 UNWEAVE_DEVICE T reduce(const coalesced_group& group, T value, Combine combine) {
-  return group.__combine(value, combine, warpSize);
-}
-template <class T, class Combine = plus<T>>
-UNWEAVE_DEVICE T inclusive_scan(const coalesced_group& group, T value, Combine combine = {}) {
-  return group.__combine(value, combine, group.thread_rank() + 1);
-}
-template <class T, class Combine = plus<T>>
-UNWEAVE_DEVICE T exclusive_scan(const coalesced_group& group, T value, Combine combine = {}) {
-  T earlier = group.__combine(value, combine, group.thread_rank());
-  return group.thread_rank() == 0 ? T{} : earlier;
+  if (group.size() == warpSize) return reduce(__tile<warpSize>(), value, combine);
+  return group.shfl(inclusive_scan(group, value, combine), group.size() - 1);
 }
 
 template <class Group, class Function, class... Arguments>

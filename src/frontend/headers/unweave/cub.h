@@ -1,5 +1,5 @@
 // Stands in for every header of CUB, with its collectives for warps and blocks. Each synchronises as CUB's does, and
-// keeps its operands in order. The choice of algorithm is ignored.
+// keeps its operands in order. The choice of algorithm decides only the barriers and the size of the storage.
 #pragma once
 
 #include <cuda_bf16.h>

@@ -11,34 +11,61 @@
 #include <type_traits>
 #include <utility>
 
+#include "half/limits.h"
+
+struct __half;
+struct __nv_bfloat16;
+
+namespace __uw {
+
+#define UNWEAVE_LOAD(T, type)                                       \
+  UNWEAVE_BUILTIN T __uw_load_##type##_volatile_block(const void*); \
+  UNWEAVE_DEVICE T loadInBlock(const T* address) { return __uw_load_##type##_volatile_block(address); }
+UNWEAVE_LOAD(int, i32)
+UNWEAVE_LOAD(long, i64)
+UNWEAVE_LOAD(float, f32)
+UNWEAVE_LOAD(double, f64)
+#undef UNWEAVE_LOAD
+
+}  // namespace __uw
+
 namespace cuda {
 
 namespace std {
 using namespace ::std;
-}
+
+template <class T>
+struct numeric_limits : ::std::numeric_limits<T> {};
+template <class T>
+struct numeric_limits<const T> : numeric_limits<T> {};
+template <>
+struct numeric_limits<__half> : __uw::Float16Limits<__half> {};
+template <>
+struct numeric_limits<__nv_bfloat16> : __uw::BFloat16Limits<__nv_bfloat16> {};
+}  // namespace std
 
 template <class A, class B = A>
 UNWEAVE_ANYWHERE constexpr ::std::common_type_t<A, B> ceil_div(A a, B b) {
   return a / b + (a % b != 0);
 }
 
-template <class T = void>
-struct maximum {
-  template <class A, class B>
-  UNWEAVE_ANYWHERE constexpr ::std::common_type_t<A, B> operator()(A a, B b) const {
-    return a < b ? b : a;
-  }
-};
+#define UNWEAVE_CHOICE(name, chosen)                                                   \
+  template <class T = void>                                                            \
+  struct name {                                                                        \
+    UNWEAVE_ANYWHERE constexpr T operator()(T a, T b) const { return chosen; }         \
+  };                                                                                   \
+  template <>                                                                          \
+  struct name<void> {                                                                  \
+    template <class A, class B>                                                        \
+    UNWEAVE_ANYWHERE constexpr ::std::common_type_t<A, B> operator()(A a, B b) const { \
+      return chosen;                                                                   \
+    }                                                                                  \
+  };
+UNWEAVE_CHOICE(maximum, a < b ? b : a)
+UNWEAVE_CHOICE(minimum, a < b ? a : b)
+#undef UNWEAVE_CHOICE
 
-template <class T = void>
-struct minimum {
-  template <class A, class B>
-  UNWEAVE_ANYWHERE constexpr ::std::common_type_t<A, B> operator()(A a, B b) const {
-    return b < a ? b : a;
-  }
-};
-
-enum thread_scope { thread_scope_system, thread_scope_device, thread_scope_block, thread_scope_thread };
+enum thread_scope { thread_scope_system, thread_scope_device, thread_scope_block, thread_scope_thread = 10 };
 enum memory_order {
   memory_order_relaxed,
   memory_order_consume,
@@ -48,14 +75,17 @@ enum memory_order {
   memory_order_seq_cst
 };
 
-template <class T, thread_scope = thread_scope_system>
+template <class T, thread_scope Scope = thread_scope_system>
 class atomic_ref {
+  static constexpr bool IsForBlock = Scope >= thread_scope_block;
+
  public:
   UNWEAVE_DEVICE explicit atomic_ref(T& value) : address_(&value) {}
 
-#define UNWEAVE_ORDERED(Result, name, operation)                                         \
-  UNWEAVE_DEVICE Result name(T value, memory_order order = memory_order_seq_cst) const { \
-    return Result(ordered(order, [&] { return operation(address_, value); }));           \
+#define UNWEAVE_ORDERED(Result, name, operation)                                                                       \
+  UNWEAVE_DEVICE Result name(T value, memory_order order = memory_order_seq_cst) const {                               \
+    return Result(                                                                                                     \
+        ordered(order, [&] { return IsForBlock ? operation##_block(address_, value) : operation(address_, value); })); \
   }
   UNWEAVE_ORDERED(void, store, atomicExch)
   UNWEAVE_ORDERED(T, exchange, atomicExch)
@@ -70,15 +100,25 @@ class atomic_ref {
     return fetch_add(T(0) - value, order);
   }
   UNWEAVE_DEVICE T load(memory_order order = memory_order_seq_cst) const {
-    return ordered(order, [&] { return *static_cast<volatile T*>(address_); });
+    return ordered(order, [&]() -> T {
+      using Word =
+          ::std::conditional_t<::std::is_floating_point_v<T>, T, ::std::conditional_t<sizeof(T) == 4, int, long>>;
+      if constexpr (IsForBlock && ::std::is_arithmetic_v<T> && sizeof(T) >= 4)
+        return __uw::loadInBlock(reinterpret_cast<const Word*>(address_));
+      else
+        return *static_cast<volatile T*>(address_);
+    });
   }
 
  private:
   template <class Access>
   static UNWEAVE_DEVICE T ordered(memory_order order, Access access) {
-    if (order != memory_order_relaxed) __threadfence();
+    auto fence = [&] {
+      if (order != memory_order_relaxed) IsForBlock ? __threadfence_block() : __threadfence();
+    };
+    fence();
     T result = access();
-    if (order != memory_order_relaxed) __threadfence();
+    fence();
     return result;
   }
 

@@ -15,20 +15,28 @@
 // Defines an overload for the current type, and for float also the name that ends in f.
 #define UNWEAVE_FUNCTION(Result, name, parameters, ...) \
   UNWEAVE_MATH Result name parameters __VA_ARGS__ UNWEAVE_IF_FLOAT(UNWEAVE_MATH Result name##f parameters __VA_ARGS__)
+// The same for a function that CUDA does not overload, so that its plain name computes in double.
+#define UNWEAVE_PLAIN(Result, name, parameters, ...) \
+  UNWEAVE_MATH Result UNWEAVE_SUFFIXED(name)         \
+  parameters __VA_ARGS__
 
 #define __Real float
+#define UNWEAVE_SUFFIXED(name) name##f
 #define UNWEAVE_TYPED(mnemonic) __uw_##mnemonic##_f32
 #define UNWEAVE_IF_FLOAT(...) __VA_ARGS__
 #include "math/functions.h"
 #undef __Real
+#undef UNWEAVE_SUFFIXED
 #undef UNWEAVE_TYPED
 #undef UNWEAVE_IF_FLOAT
 
 #define __Real double
+#define UNWEAVE_SUFFIXED(name) name
 #define UNWEAVE_TYPED(mnemonic) __uw_##mnemonic##_f64
 #define UNWEAVE_IF_FLOAT(...)
 #include "math/functions.h"
 #undef __Real
+#undef UNWEAVE_SUFFIXED
 #undef UNWEAVE_TYPED
 #undef UNWEAVE_IF_FLOAT
 
@@ -36,5 +44,6 @@
 #include "math/overloads.h"
 
 #undef UNWEAVE_FUNCTION
+#undef UNWEAVE_PLAIN
 #undef UNWEAVE_OPERATION
 #undef UNWEAVE_MATH

@@ -2,16 +2,17 @@
 // out.
 #pragma once
 
-#include <tuple>
+#include <cuda/std/tuple>
 
 #include "cuda_std.h"
 
 namespace thrust {
 
 using ::cuda::maximum, ::cuda::minimum;
+using ::cuda::std::make_tuple, ::cuda::std::tie, ::cuda::std::tuple;
 using ::std::divides, ::std::minus, ::std::multiplies, ::std::negate, ::std::plus;
 using ::std::equal_to, ::std::greater, ::std::greater_equal, ::std::less, ::std::less_equal, ::std::not_equal_to;
-using ::std::get, ::std::make_pair, ::std::make_tuple, ::std::pair, ::std::tie, ::std::tuple;
+using ::std::get, ::std::make_pair, ::std::pair;
 using ::std::max, ::std::min, ::std::swap;
 
 }  // namespace thrust

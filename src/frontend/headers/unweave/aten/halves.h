@@ -7,6 +7,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "../half/limits.h"
+
 #define UNWEAVE_MIXED(Half, symbol, Other, Result, Through)                                       \
   UNWEAVE_ANYWHERE Result operator symbol(Half a, Other b) { return float(a) symbol Through(b); } \
   UNWEAVE_ANYWHERE Result operator symbol(Other a, Half b) { return Through(a) symbol float(b); }
@@ -68,24 +70,10 @@ UNWEAVE_HALF(BFloat16, __bf16, __nv_bfloat16)
 #undef UNWEAVE_COMPARISON
 #undef UNWEAVE_HALF
 
-#define UNWEAVE_LIMITS(Half, precision, largest, smallestNormal, smallest, gap) \
-  template <>                                                                   \
-  struct std::numeric_limits<Half> {                                            \
-    static constexpr bool is_specialized = true, is_signed = true;              \
-    static constexpr bool is_integer = false, is_exact = false;                 \
-    static constexpr bool has_infinity = true, has_quiet_NaN = true;            \
-    static constexpr int digits = precision, radix = 2;                         \
-    static constexpr Half max() { return largest; }                             \
-    static constexpr Half lowest() { return -largest; }                         \
-    static constexpr Half min() { return smallestNormal; }                      \
-    static constexpr Half denorm_min() { return smallest; }                     \
-    static constexpr Half epsilon() { return gap; }                             \
-    static constexpr Half infinity() { return __builtin_inff(); }               \
-    static constexpr Half quiet_NaN() { return __builtin_nanf(""); }            \
-  };
-UNWEAVE_LIMITS(c10::Half, 11, 0x1.ffcp15f, 0x1p-14f, 0x1p-24f, 0x1p-10f)
-UNWEAVE_LIMITS(c10::BFloat16, 8, 0x1.fep127f, 0x1p-126f, 0x1p-133f, 0x1p-7f)
-#undef UNWEAVE_LIMITS
+template <>
+struct std::numeric_limits<c10::Half> : __uw::Float16Limits<c10::Half> {};
+template <>
+struct std::numeric_limits<c10::BFloat16> : __uw::BFloat16Limits<c10::BFloat16> {};
 
 namespace at {
 

@@ -4,22 +4,22 @@
 
 namespace __uw {
 
-/// Room for `N` values that can be __shared__, or in a union, whatever constructors they have.
-template <class T, int N>
-struct Slots {
-  UNWEAVE_DEVICE T& operator[](int i) { return reinterpret_cast<T*>(values)[i]; }
-
-  alignas(T) std::conditional_t<std::is_trivially_default_constructible_v<T>, T, char[sizeof(T)]> values[N];
-};
+/// CUB numbers threads by the shape that a collective is declared with, so each row of a block may have its own.
+template <int X, int Y, int Z>
+UNWEAVE_DEVICE int rankIn() {
+  return threadIdx.x + (Y == 1 ? 0 : X * threadIdx.y) + (Z == 1 ? 0 : X * Y * threadIdx.z);
+}
 
 /// A thread's warp, in a block whose last warp may not be full.
 template <int Threads>
-struct WarpOfBlock : Lanes<warpSize> {
-  static constexpr int Count = (Threads + warpSize - 1) / warpSize;
+struct WarpOfBlock : Lanes<(Threads < warpSize ? Threads : warpSize)> {
+  static constexpr int Count = warpsOf(Threads);
 
-  UNWEAVE_DEVICE WarpOfBlock() { mask = 0xffffffff >> (warpSize - size); }
+  UNWEAVE_DEVICE explicit WarpOfBlock(int rank) : index(Count == 1 ? 0 : unsigned(rank) / warpSize) {
+    if (Count > 1) this->mask = 0xffffffff >> (warpSize - size);
+  }
 
-  int index = Count == 1 ? 0 : rankInBlock() / warpSize;
+  int index;
   int size = Threads % warpSize != 0 && index == Count - 1 ? Threads % warpSize : warpSize;
 };
 
@@ -31,13 +31,6 @@ UNWEAVE_DEVICE T fold(const T (&items)[N], Combine combine) {
   return result;
 }
 
-/// What a collective uses if it is given no storage.
-template <class Collective>
-UNWEAVE_DEVICE typename Collective::TempStorage& privateStorage() {
-  __shared__ typename Collective::TempStorage storage;
-  return storage;
-}
-
 }  // namespace __uw
 
 namespace cub {
@@ -45,25 +38,29 @@ namespace cub {
 enum BlockReduceAlgorithm { BLOCK_REDUCE_RAKING_COMMUTATIVE_ONLY, BLOCK_REDUCE_RAKING, BLOCK_REDUCE_WARP_REDUCTIONS };
 enum BlockScanAlgorithm { BLOCK_SCAN_RAKING, BLOCK_SCAN_RAKING_MEMOIZE, BLOCK_SCAN_WARP_SCANS };
 
-/// Only the first thread gets the result.
-template <class T, int X, BlockReduceAlgorithm = BLOCK_REDUCE_WARP_REDUCTIONS, int Y = 1, int Z = 1, int = 0>
+template <class T, int X, BlockReduceAlgorithm Algorithm = BLOCK_REDUCE_WARP_REDUCTIONS, int Y = 1, int Z = 1, int = 0>
 class BlockReduce {
   static constexpr int Threads = X * Y * Z;
+  static constexpr bool Rakes = Algorithm != BLOCK_REDUCE_WARP_REDUCTIONS;
+  static constexpr __uw::Room Room =
+      Rakes ? __uw::reduceByRakingRoom(__uw::roomFor<T>(), Threads, Algorithm != BLOCK_REDUCE_RAKING)
+            : __uw::reduceByWarpsRoom(__uw::roomFor<T>(), Threads);
   using Warp = __uw::WarpOfBlock<Threads>;
 
  public:
-  struct TempStorage : __uw::Slots<T, Warp::Count> {};
+  struct TempStorage : __uw::Slots<T, Warp::Count, Room.size, Room.align> {};
   UNWEAVE_DEVICE BlockReduce(TempStorage& storage = __uw::privateStorage<BlockReduce>()) : totals_(storage) {}
 
   template <class Combine>
   UNWEAVE_DEVICE T Reduce(T input, Combine combine, int count = Threads) {
-    Warp warp;
+    int rank = __uw::rankIn<X, Y, Z>();
+    Warp warp(rank);
     T result = warp.reduce(input, combine, min(count - warp.index * warpSize, warp.size));
-    if (warp.rank() == 0) totals_[warp.index] = result;
-    __syncthreads();
-    if (__uw::rankInBlock() != 0) return result;
-    for (int i = 1; i < Warp::Count && i * warpSize < count; ++i) result = combine(result, totals_[i]);
-    return result;
+    if (Warp::Count > 1 && warp.rank() == 0) totals_[warp.index] = result;
+    if (Warp::Count > 1 || !Rakes) __syncthreads();
+    if (rank == 0)
+      for (int i = 1; i < Warp::Count && i * warpSize < count; ++i) result = combine(result, totals_[i]);
+    return __uw::definedIf(result, rank == 0, "cub::BlockReduce gives its result only to the first thread");
   }
   template <int N, class Combine>
   UNWEAVE_DEVICE T Reduce(T (&inputs)[N], Combine combine) {
@@ -82,12 +79,16 @@ class BlockReduce {
 
 /// Each scan takes one item or an array of them from every thread. Its last argument may be a T, which receives the
 /// block's total, or a function that the first warp calls with that total to get what precedes the block.
-template <class T, int X, BlockScanAlgorithm = BLOCK_SCAN_RAKING, int Y = 1, int Z = 1, int = 0>
+template <class T, int X, BlockScanAlgorithm Algorithm = BLOCK_SCAN_RAKING, int Y = 1, int Z = 1, int = 0>
 class BlockScan {
-  using Warp = __uw::WarpOfBlock<X * Y * Z>;
+  static constexpr int Threads = X * Y * Z;
+  static constexpr bool Rakes = Algorithm != BLOCK_SCAN_WARP_SCANS || Threads % warpSize != 0;
+  static constexpr __uw::Room Room =
+      Rakes ? __uw::scanByRakingRoom(__uw::roomFor<T>(), Threads) : __uw::scanByWarpsRoom(__uw::roomFor<T>(), Threads);
+  using Warp = __uw::WarpOfBlock<Threads>;
 
  public:
-  struct TempStorage : __uw::Slots<T, Warp::Count + 1> {};
+  struct TempStorage : __uw::Slots<T, Warp::Count + 1, Room.size, Room.align> {};
   UNWEAVE_DEVICE BlockScan(TempStorage& storage = __uw::privateStorage<BlockScan>()) : totals_(storage) {}
 
   template <class Input, class Output, class Combine, class... Last, class = __uw::IfCombines<Combine, T>>
@@ -137,38 +138,49 @@ class BlockScan {
 
   template <bool IsInclusive, int N, class Combine, class... Last>
   UNWEAVE_DEVICE void scan(const T (&inputs)[N], T (&outputs)[N], Partial prefix, Combine combine, Last&... last) {
-    Warp warp;
+    constexpr bool HasCallback = (... || !std::is_same_v<Last, T>);
+    Warp warp(__uw::rankIn<X, Y, Z>());
     T inclusive = warp.scan(__uw::fold(inputs, combine), combine);
     T exclusive = warp.up(inclusive, 1);
-    if (warp.rank() == warp.size - 1) totals_[warp.index] = inclusive;
-    __syncthreads();
-    (share(last, prefix, combine), ...);
-    for (int i = 0; i < warp.index; ++i) prefix.append(totals_[i], combine);
-    if (warp.rank() != 0) prefix.append(exclusive, combine);
+
+    if (Warp::Count > 1 && warp.rank() == warp.size - 1) totals_[warp.index] = inclusive;
+    if (Warp::Count > 1 || !Rakes) __syncthreads();
+    Partial earlier;
+    for (int i = 0; i < warp.index; ++i) earlier.append(totals_[i], combine);
+    if (warp.rank() != 0) earlier.append(exclusive, combine);
+    (share(last, warp, inclusive, prefix, combine), ...);
+    if (Rakes ? Warp::Count > 1 : HasCallback) __syncthreads();
+    if (HasCallback && Warp::Count > 1) prefix = {totals_[Warp::Count], true};
+    // CUB asks for a barrier before the storage is used again, also where its algorithm would do without.
+    if (Warp::Count > 1 && __uw_is_checking()) __uw::touch(totals_[0]);
+
+    if (earlier.exists) prefix.append(earlier.value, combine);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      T before = prefix.value;
+      Partial before = prefix;
       prefix.append(inputs[i], combine);
-      outputs[i] = IsInclusive ? prefix.value : before;
+      outputs[i] = IsInclusive ? prefix.value
+                               : __uw::definedIf(before.value, before.exists,
+                                                 "an exclusive scan without an initial value has no first item");
     }
   }
 
   template <class Combine>
-  UNWEAVE_DEVICE void share(T& total, Partial&, Combine combine) {
-    total = totals_[0];
+  UNWEAVE_DEVICE void share(T& total, const Warp& warp, T inclusive, Partial&, Combine combine) {
+    total = Warp::Count == 1 ? warp.from(inclusive, Threads - 1) : totals_[0];
     for (int i = 1; i < Warp::Count; ++i) total = combine(total, totals_[i]);
   }
 
   template <class Callback, class Combine>
-  UNWEAVE_DEVICE void share(Callback& callback, Partial& prefix, Combine combine) {
-    if (__uw::rankInBlock() < warpSize) {
-      T total;
-      share(total, prefix, combine);
-      T preceding = callback(total);
-      if (__uw::rankInBlock() == 0) totals_[Warp::Count] = preceding;
-    }
-    __syncthreads();
-    prefix = {totals_[Warp::Count], true};
+  UNWEAVE_DEVICE void share(Callback& callback, const Warp& warp, T inclusive, Partial& prefix, Combine combine) {
+    if (warp.index != 0) return;
+    T total;
+    share(total, warp, inclusive, prefix, combine);
+    T preceding = callback(total);
+    if (Warp::Count == 1)
+      prefix = {warp.from(preceding, 0), true};
+    else if (warp.rank() == 0)
+      totals_[Warp::Count] = preceding;
   }
 
   TempStorage& totals_;

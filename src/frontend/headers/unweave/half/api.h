@@ -20,6 +20,11 @@ struct __Half {
 
   UNWEAVE_ANYWHERE operator float() const { return __x; }
   UNWEAVE_ANYWHERE operator float() const volatile { return __x; }
+  template <class T, char (*)[__is_integral(T) && !__is_same(T, bool) ? 1 : -1] = nullptr,
+            char (*)[sizeof(T) < 4 ? 1 : -1] = nullptr>
+  UNWEAVE_ANYWHERE operator T() const {
+    return __uw::toInteger<T>(__x);
+  }
   UNWEAVE_ANYWHERE operator UNWEAVE_RAW(_raw)() const { return {__builtin_bit_cast(unsigned short, __x)}; }
   template <class = void>
   UNWEAVE_ANYWHERE void operator=(__Half other) volatile {

@@ -31,7 +31,25 @@ UNWEAVE_ANYWHERE float roundToward(float x, float direction) {
 
 template <class Integer>
 UNWEAVE_ANYWHERE float fromInteger(Integer x) {
-  return sizeof x <= 2 ? float(x) : roundToOdd(x);
+  if constexpr (sizeof x == 8) {
+    // What a double has no room for is first rounded to odd as well.
+    auto exact = +x;
+    decltype(exact) odd = (exact | ((exact & 0x7ff) + 0x7ff)) & ~0x7ffl;
+    return roundToOdd(fabs(double(exact)) < 0x1p53 ? exact : odd);
+  } else {
+    return sizeof x <= 2 ? float(x) : roundToOdd(x);
+  }
+}
+
+/// As a GPU converts a half: it saturates even to 8 or 16 bits, where a cast of a float wraps around.
+template <class Integer>
+UNWEAVE_ANYWHERE Integer toInteger(float x) {
+  if constexpr (sizeof(Integer) < 4) {
+    constexpr int count = 1 << 8 * sizeof(Integer), least = Integer(-1) < 0 ? -count / 2 : 0;
+    return min(max(int(x), least), least + count - 1);
+  } else {
+    return sizeof(Integer) == 8 && x != x ? Integer(1ull << 63) : Integer(x);
+  }
 }
 
 }  // namespace __uw

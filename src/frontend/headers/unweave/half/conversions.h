@@ -11,8 +11,8 @@ UNWEAVE_DEFINE(__Half, __float2, _ru, (float x), __uw::roundToward<__Storage>(x,
 UNWEAVE_DEFINE(__Half, __float2, _rd, (float x), __uw::roundToward<__Storage>(x, -1))
 UNWEAVE_DEFINE(__Half, __float2, _rz, (float x), __uw::roundToward<__Storage>(x, -x))
 
-#define UNWEAVE_ROUNDED(name, Integer, mode, toWhole)                \
-  UNWEAVE_DEFINE(Integer, __, 2##name##mode, (__Half a), toWhole(a)) \
+#define UNWEAVE_ROUNDED(name, Integer, mode, toWhole)                                          \
+  UNWEAVE_DEFINE(Integer, __, 2##name##mode, (__Half a), __uw::toInteger<Integer>(toWhole(a))) \
   UNWEAVE_DEFINE(__Half, __##name##2, mode, (Integer x), UNWEAVE_NAMED(__float2, mode)(__uw::fromInteger(x)))
 #define UNWEAVE_INTEGER(name, Integer)        \
   UNWEAVE_ROUNDED(name, Integer, _rn, rintf)  \
@@ -25,8 +25,8 @@ UNWEAVE_INTEGER(int, int)
 UNWEAVE_INTEGER(uint, unsigned)
 UNWEAVE_INTEGER(ll, long long)
 UNWEAVE_INTEGER(ull, unsigned long long)
-UNWEAVE_DEFINE(signed char, __, 2char_rz, (__Half a), float(a))
-UNWEAVE_DEFINE(unsigned char, __, 2uchar_rz, (__Half a), float(a))
+UNWEAVE_DEFINE(signed char, __, 2char_rz, (__Half a), __uw::toInteger<signed char>(a))
+UNWEAVE_DEFINE(unsigned char, __, 2uchar_rz, (__Half a), __uw::toInteger<unsigned char>(a))
 
 UNWEAVE_DEFINE(short, __, _as_short, (__Half a), __builtin_bit_cast(short, a.__x))
 UNWEAVE_DEFINE(unsigned short, __, _as_ushort, (__Half a), __builtin_bit_cast(unsigned short, a.__x))

@@ -76,11 +76,10 @@ UNWEAVE_OPERATION __Real UNWEAVE_TYPED(yn)(__Real, __Real);
 
 UNWEAVE_FUNCTION(__Real, fma, (__Real x, __Real y, __Real z), { return UNWEAVE_TYPED(fma)(x, y, z); })
 UNWEAVE_FUNCTION(__Real, fdim, (__Real x, __Real y), { return x <= y ? 0 : x - y; })
-UNWEAVE_FUNCTION(__Real, fdivide, (__Real x, __Real y), { return x / y; })
+UNWEAVE_PLAIN(__Real, fdivide, (__Real x, __Real y), { return x / y; })
 UNWEAVE_MATH __Real abs(__Real x) { return fabs(x); }
 UNWEAVE_MATH __Real min(__Real x, __Real y) { return fmin(x, y); }
 UNWEAVE_MATH __Real max(__Real x, __Real y) { return fmax(x, y); }
-UNWEAVE_MATH __Real pow(__Real x, int n) { return pow(x, __Real(n)); }
 
 UNWEAVE_FUNCTION(bool, isnan, (__Real x), { return x != x; })
 UNWEAVE_FUNCTION(bool, isinf, (__Real x), { return fabs(x) == INFINITY; })
@@ -191,12 +190,11 @@ class UNWEAVE_TYPED(Length) {
 
 #define __Length __uw::UNWEAVE_TYPED(Length)
 UNWEAVE_MATH __Real hypot(__Real x, __Real y, __Real z) { return __Length(x, y, z).value(); }
-UNWEAVE_FUNCTION(__Real, norm3d, (__Real x, __Real y, __Real z), { return __Length(x, y, z).value(); })
-UNWEAVE_FUNCTION(__Real, norm4d, (__Real x, __Real y, __Real z, __Real w), { return __Length(x, y, z, w).value(); })
+UNWEAVE_PLAIN(__Real, norm3d, (__Real x, __Real y, __Real z), { return __Length(x, y, z).value(); })
+UNWEAVE_PLAIN(__Real, norm4d, (__Real x, __Real y, __Real z, __Real w), { return __Length(x, y, z, w).value(); })
 UNWEAVE_FUNCTION(__Real, norm, (int count, const __Real* x), { return __Length(count, x).value(); })
-UNWEAVE_FUNCTION(__Real, rhypot, (__Real x, __Real y), { return __Length(x, y).reciprocal(); })
-UNWEAVE_FUNCTION(__Real, rnorm3d, (__Real x, __Real y, __Real z), { return __Length(x, y, z).reciprocal(); })
-UNWEAVE_FUNCTION(__Real, rnorm4d, (__Real x, __Real y, __Real z, __Real w),
-                 { return __Length(x, y, z, w).reciprocal(); })
+UNWEAVE_PLAIN(__Real, rhypot, (__Real x, __Real y), { return __Length(x, y).reciprocal(); })
+UNWEAVE_PLAIN(__Real, rnorm3d, (__Real x, __Real y, __Real z), { return __Length(x, y, z).reciprocal(); })
+UNWEAVE_PLAIN(__Real, rnorm4d, (__Real x, __Real y, __Real z, __Real w), { return __Length(x, y, z, w).reciprocal(); })
 UNWEAVE_FUNCTION(__Real, rnorm, (int count, const __Real* x), { return __Length(count, x).reciprocal(); })
 #undef __Length

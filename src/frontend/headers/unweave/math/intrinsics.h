@@ -21,7 +21,8 @@ UNWEAVE_OPERATION float __uw_fdiv_f32_approx(float, float);
 UNWEAVE_MATH float __powf(float x, float y) { return __uw_pow_f32_approx(x, y); }
 UNWEAVE_MATH float __fdividef(float x, float y) { return __uw_fdiv_f32_approx(x, y); }
 UNWEAVE_MATH void __sincosf(float x, float* sine, float* cosine) { *sine = __sinf(x), *cosine = __cosf(x); }
-UNWEAVE_MATH float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
+// The sum makes a zero positive.
+UNWEAVE_MATH float __saturatef(float x) { return fminf(fmaxf(x, 0), 1) + 0.0f; }
 
 UNWEAVE_MATH float __fadd_rn(float x, float y) { return __uw_fadd_f32(x, y); }
 UNWEAVE_MATH float __fsub_rn(float x, float y) { return __uw_fsub_f32(x, y); }
@@ -78,7 +79,7 @@ UNWEAVE_DIRECTED(rz)
 
 UNWEAVE_MATH float __double2float_rn(double x) { return float(x); }
 
-// Conversions to an integer saturate, and take a NaN to 0.
+// Conversions to an integer saturate, and take a NaN where a cast does.
 #define UNWEAVE_CONVERSIONS(Float, name, Integer)                            \
   UNWEAVE_MATH Integer __##Float##2##name##_rn(Float x) { return rint(x); }  \
   UNWEAVE_MATH Integer __##Float##2##name##_ru(Float x) { return ceil(x); }  \
