@@ -11,10 +11,13 @@ using Status = int;  ///< Zero for success.
 using Handle = void*;
 using Address = uint64_t;
 
-constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76, kMostSharedBytes = 97;  // of a device
-constexpr int kStaticSharedBytes = 1, kDynamicSharedBytes = 8;                      // of a function
-constexpr int kReleaseThreshold = 4;                                                // of a pool
+constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76, kMostSharedBytes = 97, kHasPools = 115;  // of a device
+constexpr int kStaticSharedBytes = 1, kDynamicSharedBytes = 8;                                       // of a function
+constexpr int kReleaseThreshold = 4;                                                                 // of a pool
 constexpr unsigned kEventWithoutTiming = 2;
+constexpr int kRelaxedCapture = 2;
+constexpr Status kImplicitCapture = 906;  // of the driver
+constexpr Status kMissingBuiltins = 7;    // of NVRTC
 
 struct PoolProperties {
   int allocationType = 1;  // pinned
@@ -38,6 +41,8 @@ struct PoolProperties {
   FUNCTION(cuCtxPushCurrent, "_v2", Handle)                                                                          \
   FUNCTION(cuCtxPopCurrent, "_v2", Handle*)                                                                          \
   FUNCTION(cuMemGetInfo, "_v2", size_t*, size_t*)                                                                    \
+  FUNCTION(cuMemAlloc, "_v2", Address*, size_t)                                                                      \
+  FUNCTION(cuMemFree, "_v2", Address)                                                                                \
   FUNCTION(cuMemPoolCreate, "", Handle*, const PoolProperties*)                                                      \
   FUNCTION(cuMemPoolSetAttribute, "", Handle, int, void*)                                                            \
   FUNCTION(cuMemAllocFromPoolAsync, "", Address*, size_t, Handle, Handle)                                            \
@@ -48,6 +53,8 @@ struct PoolProperties {
   FUNCTION(cuMemcpyDtoHAsync, "_v2", void*, Address, size_t, Handle)                                                 \
   FUNCTION(cuStreamSynchronize, "", Handle)                                                                          \
   FUNCTION(cuStreamWaitEvent, "", Handle, Handle, unsigned)                                                          \
+  FUNCTION(cuStreamIsCapturing, "", Handle, int*)                                                                    \
+  FUNCTION(cuThreadExchangeStreamCaptureMode, "", int*)                                                              \
   FUNCTION(cuEventCreate, "", Handle*, unsigned)                                                                     \
   FUNCTION(cuEventRecord, "", Handle, Handle)                                                                        \
   FUNCTION(cuEventDestroy, "_v2", Handle)                                                                            \
@@ -76,16 +83,17 @@ struct PoolProperties {
 /// An entry point that checks what it returns. `Library::fail` throws.
 template <class Library, class... Parameters>
 struct Function {
+  const Library* library;
   const char* name;
   Status (*unchecked)(Parameters...);
 
   void operator()(Parameters... arguments) const {
-    if (Status status = unchecked(arguments...)) Library::get().fail(name, status);
+    if (Status status = unchecked(arguments...)) library->fail(name, status);
   }
 };
 
-/// Declares a member of the class Self, which has a SharedLibrary `library`.
+/// Declares a member of the class Self, which has a SharedLibrary `library` and must never move.
 #define UNWEAVE_LOAD_FUNCTION(name, suffix, ...) \
-  api::Function<Self, __VA_ARGS__> name{#name, library.find<api::Status(__VA_ARGS__)>(#name suffix)};
+  api::Function<Self, __VA_ARGS__> name{this, #name, library.find<api::Status(__VA_ARGS__)>(#name suffix)};
 
 }  // namespace unweave::cuda::api

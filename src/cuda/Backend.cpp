@@ -2,29 +2,34 @@
 
 #include <fmt/core.h>
 
-#include "cuda/Gpu.h"
+#include <mutex>
+#include <set>
+
 #include "cuda/Nvrtc.h"
+#include "cuda/Stream.h"
 
 namespace unweave::cuda {
-namespace {
-
-/// DLPack's name for the default stream, which the driver also knows as 0.
-constexpr uintptr_t kLegacyStream = 1;
-
-}  // namespace
 
 void requireDriver() { Driver::get(); }
 
 runtime::DevicePtr streamOn(int ordinal, uintptr_t stream) {
-  return std::make_shared<Stream>(Gpu::get(ordinal), stream == kLegacyStream ? 0 : stream);
+  return std::make_shared<Stream>(Gpu::get(ordinal), stream);
+}
+
+// The default stream waits for the own stream of every thread.
+uintptr_t streamOfAnyThread(uintptr_t stream) { return stream == kPerThreadStream ? kLegacyStream : stream; }
+
+void keepForGraphs(std::shared_ptr<const void> resource) {
+  static std::mutex mutex;
+  static auto* kept = new std::set<std::shared_ptr<const void>>;
+  std::scoped_lock lock(mutex);
+  kept->insert(std::move(resource));
 }
 
 std::string describeTarget() {
   const Gpu& gpu = Gpu::get(0);
-  int version = 0;
-  gpu.driver.cuDriverGetVersion(&version);
-  return fmt::format("{}, sm_{}, driver for CUDA {}.{}, NVRTC {}", gpu.model, gpu.architecture, version / 1000,
-                     version % 1000 / 10, nvrtcVersion());
+  return fmt::format("{}, sm_{}, driver for CUDA {}, NVRTC {}", gpu.model, gpu.architecture,
+                     gpu.driver.version().text(), probeNvrtc(gpu));
 }
 
 }  // namespace unweave::cuda

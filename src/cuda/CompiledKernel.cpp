@@ -3,10 +3,12 @@
 #include <map>
 #include <mutex>
 
+#include "cuda/AtomicOrder.h"
 #include "cuda/Backend.h"
 #include "cuda/Failures.h"
-#include "cuda/Gpu.h"
 #include "cuda/Nvrtc.h"
+#include "cuda/Stream.h"
+#include "runtime/Determinism.h"
 
 namespace unweave::cuda {
 namespace {
@@ -17,17 +19,14 @@ constexpr size_t kDefaultSharedBytes = 48 * 1024;
 /// A kernel's machine code on one GPU.
 class LoadedKernel {
  public:
-  LoadedKernel(const Gpu& gpu, const KernelSource& source) : gpu_(gpu) {
-    std::string image = compileWithNvrtc(source, gpu.architecture);
+  LoadedKernel(const Gpu& gpu, const KernelSource& source)
+      : gpu_(gpu), module_(gpu.loadModule(compileWithNvrtc(source, gpu))) {
     Gpu::Current driver(gpu);
-    api::Handle module = nullptr;
-    driver->cuModuleLoadData(&module, image.c_str());
-    module_ = {module, [&gpu](api::Handle loaded) {
-                 gpu.quietly([&](const Driver& api) { api.cuModuleUnload.unchecked(loaded); });
-               }};
-    driver->cuModuleGetFunction(&function_, module, source.name.c_str());
+    driver->cuModuleGetFunction(&function_, module_.get(), source.name.c_str());
     driver->cuFuncGetAttribute(&staticSharedBytes_, api::kStaticSharedBytes, function_);
   }
+
+  const std::shared_ptr<void>& module() const { return module_; }
 
   /// The kernel, allowed to use this much dynamic shared memory.
   api::Handle functionFor(size_t dynamicBytes, const std::string& name) {
@@ -51,14 +50,37 @@ class LoadedKernel {
   size_t allowedSharedBytes_ = kDefaultSharedBytes;
 };
 
+std::optional<ir::Diagnostic> objectionToDeterminism(const ir::Function& kernel) {
+  const ir::Op* atomic = findOrderDependentAtomic(kernel);
+  if (!atomic) return std::nullopt;
+  return ir::Diagnostic{
+      atomic->location ? atomic->location : kernel.location,
+      fmt::format("'{}' cannot be deterministic on a GPU: {}", kernel.name,
+                  atomic->hasFlag(ir::flag::Gradient) ? "the gradient of this access is summed by atomics, in any order"
+                                                      : "the order of its atomics can change the result"),
+      "turn deterministic mode off for this call, or run it on the CPU"};
+}
+
+bool isOneThread(const runtime::LaunchRecord& record) {
+  constexpr std::array<uint32_t, 3> kOne = {1, 1, 1};
+  return record.grid == kOne && record.block == kOne;
+}
+
 class CompiledKernel final : public runtime::Executable {
  public:
   explicit CompiledKernel(ir::Function& kernel)
-      : name_(kernel.name), failures_(reportFailures(kernel)), source_(printForJit(kernel)) {}
+      : name_(kernel.name),
+        nondeterminism_(objectionToDeterminism(kernel)),
+        failures_(reportFailures(kernel)),
+        source_(printForJit(kernel)) {}
 
   void launch(const runtime::LaunchRecord& record) const override {
     const auto& stream = dynamic_cast<const Stream&>(*record.device);
+    if (nondeterminism_ && runtime::isDeterministic() && !isOneThread(record))
+      throw ir::Error(ir::ErrorKind::Launch, *nondeterminism_);
     if (failures_.empty()) return enqueue(stream, record, nullptr);
+    stream.refuseCapture("the host waits to see whether the kernel fails here", "make the call outside the graph",
+                         failures_.front().location);
     std::shared_ptr<std::byte> report = stream.allocate(sizeof(FailureReport));
     stream.zero(report.get(), sizeof(FailureReport));
     enqueue(stream, record, report.get());
@@ -67,7 +89,7 @@ class CompiledKernel final : public runtime::Executable {
 
  private:
   void enqueue(const Stream& stream, const runtime::LaunchRecord& record, std::byte* report) const {
-    api::Handle function = functionFor(stream.gpu(), record.sharedBytes);
+    api::Handle function = functionFor(stream, record.sharedBytes);
     // The driver reads as many bytes as each parameter has, and the low ones come first.
     std::vector<void*> parameters;
     parameters.reserve(record.arguments.size() + 1);
@@ -80,12 +102,15 @@ class CompiledKernel final : public runtime::Executable {
                          stream.handle(), parameters.data(), nullptr);
   }
 
-  api::Handle functionFor(const Gpu& gpu, size_t sharedBytes) const {
+  api::Handle functionFor(const Stream& stream, size_t sharedBytes) const {
     std::scoped_lock lock(mutex_);
-    return loaded_.try_emplace(&gpu, gpu, source_).first->second.functionFor(sharedBytes, name_);
+    LoadedKernel& loaded = loaded_.try_emplace(&stream.gpu(), stream.gpu(), source_).first->second;
+    if (stream.isCapturing()) keepForGraphs(loaded.module());
+    return loaded.functionFor(sharedBytes, name_);
   }
 
   std::string name_;
+  std::optional<ir::Diagnostic> nondeterminism_;  ///< Found before the atomics that report failures are added.
   std::vector<ir::Diagnostic> failures_;
   KernelSource source_;
   mutable std::mutex mutex_;

@@ -53,6 +53,12 @@ bool isMisaligned(const Op& access) {
   return access.attributes.align != 0 && access.attributes.align < byteSize(analysis::accessedType(access));
 }
 
+/// A half is a class, whose members mostly cannot be used through `volatile`. Its bits can.
+CType typeInMemory(const Op& access) {
+  Type type = analysis::accessedType(access);
+  return CType::of(isHalf(type) && access.hasFlag(flag::Volatile) ? Type::I16 : type);
+}
+
 /// The length modifier and the letter of each conversion in a format.
 std::vector<std::string_view> conversionsIn(std::string_view format) {
   std::vector<std::string_view> conversions;
@@ -99,7 +105,8 @@ Code Expressions::load(const Op& op) {
   CType type = CType::of(op.result()->type());
   if (op.numResults() > 1) return place(op, Element::vector(type.type, op.numResults()));
   if (isMisaligned(op)) return helper("load_unaligned", {of(op.operand(0))}, type, true);
-  return place(op, Element::of(type));
+  Code stored = place(op, Element::of(typeInMemory(op)));
+  return stored.type.type == type.type ? stored : cast(stored, type);
 }
 
 Code Expressions::store(const Op& op) {
@@ -111,8 +118,9 @@ Code Expressions::store(const Op& op) {
     return {place(op, vector).text + " = " +
             call(isHalf(type) ? vector->name : "make_" + vector->name, lanes, {}).text};
   }
-  if (!isMisaligned(op)) return {assignment(place(op, Element::of(CType::of(type))), of(op.operand(1)))};
   Code value = of(op.operand(1));
+  if (CType stored = typeInMemory(op); !isMisaligned(op))
+    return {assignment(place(op, Element::of(stored)), stored.type == type ? value : cast(value, stored))};
   return call(helpers_.use("store_unaligned") + "<" + value.type.spelling() + ">",
               {assignable(of(op.operand(0)), CType::of(Type::Ptr)), value}, {});
 }

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 #include <map>
 #include <mutex>
@@ -10,16 +9,19 @@
 namespace unweave::cuda {
 namespace {
 
-constexpr std::array kDriverFiles = {"libcuda.so.1"};
 /// The pool holds on to this share of the GPU's memory at most, since other allocators cannot take it back.
 constexpr size_t kPooledFraction = 8;
 
-api::Address addressOf(const std::byte* data) { return reinterpret_cast<api::Address>(data); }
-
-Driver loadDriver() {
-  Driver driver{SharedLibrary("the NVIDIA driver", "UNWEAVE_CUDA_DRIVER", kDriverFiles,
-                              "use the backend 'cpu', or install a driver for CUDA 12 or later")};
-  if (api::Status status = driver.cuInit.unchecked(0)) driver.fail("cuInit", status);
+std::unique_ptr<const Driver> loadDriver() {
+  std::string problem;
+  auto library = SharedLibrary::open(fileNamedBy("UNWEAVE_CUDA_DRIVER").value_or("libcuda.so.1"), problem);
+  if (!library) {
+    launchError(
+        "the backend 'cuda' needs the NVIDIA driver, which cannot be loaded: " + problem,
+        "use the backend 'cpu', or install a driver for CUDA 12 or later, or set UNWEAVE_CUDA_DRIVER to its path");
+  }
+  std::unique_ptr<const Driver> driver(new Driver{*library});
+  driver->cuInit(0);
   return driver;
 }
 
@@ -41,6 +43,7 @@ Gpu open(int ordinal) {
           .mostSharedBytes = attribute(api::kMostSharedBytes),
           .device = device};
   driver.cuDevicePrimaryCtxRetain(&gpu.context, device);
+  if (!attribute(api::kHasPools)) return gpu;
 
   Gpu::Current current(gpu);
   size_t kept = 0;
@@ -56,7 +59,7 @@ Gpu open(int ordinal) {
 
 // Neither this nor a Gpu is ever destroyed, because arrays may be released while the process ends.
 const Driver& Driver::get() {
-  static const auto* driver = new Driver(loadDriver());
+  static const Driver* driver = loadDriver().release();
   return *driver;
 }
 
@@ -67,6 +70,12 @@ void Driver::fail(const char* function, Status status) const {
   launchError(fmt::format("the CUDA driver's {} failed with {}: {}", function, name, meaning));
 }
 
+Version Driver::version() const {
+  int number = 0;
+  cuDriverGetVersion(&number);
+  return {number / 1000, number % 1000 / 10};
+}
+
 const Gpu& Gpu::get(int ordinal) {
   static std::mutex mutex;
   static auto* gpus = new std::map<int, Gpu>;
@@ -75,63 +84,22 @@ const Gpu& Gpu::get(int ordinal) {
   return (found != gpus->end() ? found : gpus->emplace(ordinal, open(ordinal)).first)->second;
 }
 
-Gpu::Current::Current(const Gpu& gpu) : driver_(gpu.driver) { driver_.cuCtxPushCurrent(gpu.context); }
+Gpu::Current::Current(const Gpu& gpu) : driver_(gpu.driver) {
+  driver_.cuCtxPushCurrent(gpu.context);
+  driver_.cuThreadExchangeStreamCaptureMode.unchecked(&captureMode_);
+}
 
 Gpu::Current::~Current() {
+  driver_.cuThreadExchangeStreamCaptureMode.unchecked(&captureMode_);
   api::Handle popped = nullptr;
   driver_.cuCtxPopCurrent.unchecked(&popped);
 }
 
-Stream::Stream(const Gpu& gpu, uintptr_t handle) : gpu_(gpu), handle_(reinterpret_cast<api::Handle>(handle)) {}
-
-std::shared_ptr<std::byte> Stream::allocate(size_t bytes) const {
-  api::Address address = 0;
-  Gpu::Current(gpu_)->cuMemAllocFromPoolAsync(&address, std::max<size_t>(bytes, 1), gpu_.pool, handle_);
-  return {reinterpret_cast<std::byte*>(address), [&gpu = gpu_, stream = handle_](const std::byte* data) {
-            gpu.quietly([&](const Driver& driver) { driver.cuMemFreeAsync.unchecked(addressOf(data), stream); });
-          }};
-}
-
-void Stream::fill(std::byte* data, uint8_t value, size_t bytes) const {
-  if (bytes != 0) Gpu::Current(gpu_)->cuMemsetD8Async(addressOf(data), value, bytes, handle_);
-}
-
-void Stream::copy(std::byte* to, const std::byte* from, size_t bytes) const {
-  if (bytes != 0) Gpu::Current(gpu_)->cuMemcpyDtoDAsync(addressOf(to), addressOf(from), bytes, handle_);
-}
-
-// The driver has taken a copy of pageable memory by the time that it returns.
-void Stream::write(std::byte* to, const void* fromHost, size_t bytes) const {
-  if (bytes != 0) Gpu::Current(gpu_)->cuMemcpyHtoDAsync(addressOf(to), fromHost, bytes, handle_);
-}
-
-void Stream::read(void* toHost, const std::byte* from, size_t bytes) const {
-  if (bytes == 0) return;
-  Gpu::Current driver(gpu_);
-  driver->cuMemcpyDtoHAsync(toHost, addressOf(from), bytes, handle_);
-  driver->cuStreamSynchronize(handle_);
-}
-
-size_t Stream::freeMemory() const {
-  size_t free = 0, total = 0;
-  Gpu::Current(gpu_)->cuMemGetInfo(&free, &total);
-  return free;
-}
-
-std::optional<int> Stream::attribute(int which) const {
-  int value = 0;
-  return gpu_.driver.cuDeviceGetAttribute.unchecked(&value, which, gpu_.device) == 0 ? std::optional(value)
-                                                                                     : std::nullopt;
-}
-
-void Stream::follow(const Device& other) const {
-  api::Handle earlier = dynamic_cast<const Stream&>(other).handle_, created = nullptr;
-  if (earlier == handle_) return;
-  Gpu::Current driver(gpu_);
-  driver->cuEventCreate(&created, api::kEventWithoutTiming);
-  std::unique_ptr<void, api::Status (*)(api::Handle)> event(created, driver->cuEventDestroy.unchecked);
-  driver->cuEventRecord(event.get(), earlier);
-  driver->cuStreamWaitEvent(handle_, event.get(), 0);
+std::shared_ptr<void> Gpu::loadModule(const std::string& image) const {
+  api::Handle module = nullptr;
+  Current(*this)->cuModuleLoadData(&module, image.c_str());
+  return {module,
+          [this](api::Handle loaded) { quietly([&](const Driver& api) { api.cuModuleUnload.unchecked(loaded); }); }};
 }
 
 }  // namespace unweave::cuda

@@ -1,10 +1,19 @@
 #pragma once
 
+#include <memory>
+
 #include "cuda/Api.h"
 #include "cuda/SharedLibrary.h"
-#include "runtime/Device.h"
 
 namespace unweave::cuda {
+
+/// Of CUDA.
+struct Version {
+  int major = 0, minor = 0;
+
+  std::string text() const { return std::to_string(major) + "." + std::to_string(minor); }
+  auto operator<=>(const Version&) const = default;
+};
 
 /// Every failure is a launch error that has the driver's name for it.
 struct Driver {
@@ -17,6 +26,7 @@ struct Driver {
   /// Loads and initialises the driver at the first call that can.
   static const Driver& get();
   [[noreturn]] void fail(const char* function, Status status) const;
+  Version version() const;
 
   SharedLibrary library;
   UNWEAVE_DRIVER_FUNCTIONS(UNWEAVE_LOAD_FUNCTION)
@@ -26,7 +36,9 @@ struct Driver {
 struct Gpu {
   static const Gpu& get(int ordinal);
 
-  /// Makes the context current for a while, and then the caller's again.
+  /// Makes the context current for a while, and then the caller's again. Meanwhile the thread's capture mode is
+  /// relaxed. Otherwise loading a kernel, or using a stream that no graph is captured from, would spoil any capture
+  /// under way.
   class Current {
    public:
     explicit Current(const Gpu& gpu);
@@ -37,16 +49,21 @@ struct Gpu {
 
    private:
     const Driver& driver_;
+    int captureMode_ = api::kRelaxedCapture;
   };
 
   /// Calls `release` with the context current, ignoring errors: the driver may already have shut down.
   template <class Release>
   void quietly(Release&& release) const noexcept {
-    if (driver.cuCtxPushCurrent.unchecked(context) != 0) return;
-    release(driver);
-    api::Handle popped = nullptr;
-    driver.cuCtxPopCurrent.unchecked(&popped);
+    try {
+      Current current(*this);
+      release(driver);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    }
   }
+
+  /// Loads what NVRTC made, until the result is dropped.
+  std::shared_ptr<void> loadModule(const std::string& image) const;
 
   const Driver& driver;
   std::string name;      ///< Such as "cuda:0".
@@ -55,31 +72,7 @@ struct Gpu {
   int mostSharedBytes = 0;
   int device = 0;
   api::Handle context = nullptr;
-  api::Handle pool = nullptr;
-};
-
-/// A stream of the caller's, which must outlive what is allocated on it.
-class Stream final : public runtime::Device {
- public:
-  Stream(const Gpu& gpu, uintptr_t handle);
-
-  const Gpu& gpu() const { return gpu_; }
-  api::Handle handle() const { return handle_; }
-
-  const std::string& name() const override { return gpu_.name; }
-  uintptr_t stream() const override { return reinterpret_cast<uintptr_t>(handle_); }
-  std::shared_ptr<std::byte> allocate(size_t bytes) const override;
-  void fill(std::byte* data, uint8_t value, size_t bytes) const override;
-  void copy(std::byte* to, const std::byte* from, size_t bytes) const override;
-  void write(std::byte* to, const void* fromHost, size_t bytes) const override;
-  void read(void* toHost, const std::byte* from, size_t bytes) const override;
-  void follow(const Device& other) const override;
-  size_t freeMemory() const override;
-  std::optional<int> attribute(int which) const override;
-
- private:
-  const Gpu& gpu_;
-  api::Handle handle_;
+  api::Handle pool = nullptr;  ///< Null if the GPU has no memory pools.
 };
 
 }  // namespace unweave::cuda

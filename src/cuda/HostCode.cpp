@@ -35,6 +35,17 @@ bool readsBack(const Op& op) {
   return op.hasFlag(flag::OnHost) ? op.is(Opcode::Copy) : op.is(Opcode::Load) && !analysis::launchAround(op);
 }
 
+/// No pointer leads both to the host's memory and to the device's.
+bool isOnHost(const analysis::PointsTo& address) {
+  const Op* allocation = address.targets.empty() ? nullptr : address.targets[0].object->definedBy(Opcode::Alloc);
+  return allocation && allocation->hasFlag(flag::OnHost);
+}
+
+bool mayShareObject(const analysis::PointsTo& a, const analysis::PointsTo& b) {
+  return a.isUnknown || b.isUnknown ||
+         std::ranges::any_of(a.targets, [&](const analysis::Target& target) { return b.contains(target.object); });
+}
+
 Code declareAttribute(int64_t number, Names& names, Helpers& helpers, Writer& out) {
   const auto* known = std::ranges::find(kAttributes, number, [](const auto& entry) { return entry.first; });
   bool isKnown = known != std::end(kAttributes);
@@ -134,15 +145,12 @@ class HostWriter {
   }
 
   bool writeSpecial(const Op& op) {
-    bool isOnHost = op.hasFlag(flag::OnHost);
-    if (isOnHost && (op.is(Opcode::Load) || op.is(Opcode::Store))) return false;
+    if (op.hasFlag(flag::OnHost) && (op.is(Opcode::Load) || op.is(Opcode::Store))) return false;
     switch (op.opcode()) {
       case Opcode::Launch: writeLaunch(op); break;
       case Opcode::Alloc: writeAllocation(op); break;
       case Opcode::Free: out_.line(fmt::format("{}.release({});", launcher_.scratch, text(op, 0)), op.location); break;
-      case Opcode::Copy:
-        queue(op, isOnHost ? "read_back" : "copy_async", {target(op), text(op, 1), text(op, 2)});
-        break;
+      case Opcode::Copy: writeCopy(op); break;
       case Opcode::Fill: writeFill(op, target(op), text(op, 1), text(op, 2)); break;
       case Opcode::Load: writeLoad(op); break;
       case Opcode::Store: writeStore(op); break;
@@ -169,6 +177,19 @@ class HostWriter {
                                   op.hasFlag(flag::OnHost) ? "_on_host" : "", name, bytes)));
     if (op.hasFlag(flag::Zeroed)) writeFill(op, name, "0", bytes);
     expressions_.bind(op.result(), {name, type});
+  }
+
+  void writeCopy(const Op& op) {
+    const analysis::PointsTo &to = expressions_.origins().of(op.operand(0)),
+                             &from = expressions_.origins().of(op.operand(1));
+    std::vector<std::string> arguments = {target(op), text(op, 1), text(op, 2)};
+    if (isOnHost(to) && isOnHost(from)) return out_.line(fmt::format("memmove({});", joined(arguments)), op.location);
+    queue(op,
+          isOnHost(to)               ? "read_back"
+          : isOnHost(from)           ? "upload_async"
+          : mayShareObject(to, from) ? "move_async"
+                                     : "copy_async",
+          arguments);
   }
 
   void writeFill(const Op& op, const std::string& to, const std::string& value, const std::string& bytes) {

@@ -126,6 +126,31 @@ inline cudaError_t copy_async(void* to, const void* from, size_t bytes, cudaStre
   return bytes == 0 ? cudaSuccess : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
 }
 )"},
+    {"move_async", R"(
+// As memmove. CUDA copies only between ranges that are apart.
+inline cudaError_t move_async(void* to, const void* from, size_t bytes, cudaStream_t stream) {
+  const size_t target = size_t(to), source = size_t(from);
+  if (bytes == 0 || target == source) return cudaSuccess;
+  if ((target < source ? source - target : target - source) >= bytes)
+    return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+  void* aside = nullptr;
+  if (cudaError_t error = cudaMallocAsync(&aside, bytes, stream)) return error;
+  cudaError_t error = cudaMemcpyAsync(aside, from, bytes, cudaMemcpyDefault, stream);
+  if (!error) error = cudaMemcpyAsync(to, aside, bytes, cudaMemcpyDefault, stream);
+  const cudaError_t freed = cudaFreeAsync(aside, stream);
+  return error ? error : freed;
+}
+)"},
+    {"upload_async", R"(
+// Copies from the host. A CUDA graph would read the bytes at each replay, when they are gone.
+inline cudaError_t upload_async(void* to, const void* from, size_t bytes, cudaStream_t stream) {
+  if (bytes == 0) return cudaSuccess;
+  cudaStreamCaptureStatus status;
+  if (cudaError_t error = cudaStreamIsCapturing(stream, &status)) return error;
+  if (status != cudaStreamCaptureStatusNone) return cudaErrorStreamCaptureUnsupported;
+  return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+}
+)"},
     {"read_back", R"(
 // Copies to the host, and waits for that.
 inline cudaError_t read_back(void* to, const void* from, size_t bytes, cudaStream_t stream) {

@@ -17,6 +17,22 @@ using namespace ir;
 namespace {
 
 constexpr int64_t kSharedAlignment = 16;
+constexpr int64_t kMostLocalBytes = 512 << 10;
+
+/// ptxas accepts a larger frame, and then no launch succeeds.
+void checkLocalMemory(const Function& kernel) {
+  std::vector<Op*> arrays = collect(kernel.body(), Opcode::Local);
+  auto bytesOf = [](const Op* array) { return array->operand(0)->asInteger(); };
+  int64_t total = 0;
+  for (const Op* array : arrays) total += bytesOf(array);
+  if (total <= kMostLocalBytes) return;
+  const Op* largest = std::ranges::max(arrays, {}, bytesOf);
+  refuse(largest->location ? largest->location : kernel.location,
+         fmt::format("'{}' needs {} bytes of local memory for each thread, with the derivatives and checkpoints of its "
+                     "arrays, and a GPU allows {}",
+                     kernel.name, total, kMostLocalBytes),
+         "use smaller local arrays, or pass the largest in as a buffer");
+}
 
 class KernelWriter {
  public:
@@ -162,6 +178,7 @@ class KernelWriter {
 
 std::map<size_t, CType> writeKernel(Function& kernel, const KernelHead& head, Names names, Helpers& helpers,
                                     Writer& out) {
+  checkLocalMemory(kernel);
   convertToPrintForm(kernel);
   return KernelWriter(kernel, head, std::move(names), helpers, out).write();
 }

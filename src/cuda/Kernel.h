@@ -19,7 +19,8 @@ struct KernelHead {
 };
 
 /// Writes a kernel that has been lowered for the GPU, and leaves it in print form. `names` are those of the file.
-/// Returns the type of each parameter that is passed at the launch, by its index.
+/// Returns the type of each parameter that is passed at the launch, by its index. Refuses a kernel whose local arrays
+/// no GPU can hold.
 std::map<size_t, CType> writeKernel(ir::Function& kernel, const KernelHead& head, Names names, Helpers& helpers,
                                     Writer& out);
 

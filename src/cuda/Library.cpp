@@ -150,7 +150,7 @@ __device__ T swap_in(T* address, T value, bool exclusive) {
 constexpr std::string_view kReserved =
     " this new delete class template operator int long short char float double bool void signed unsigned const auto if"
     " else for while do return break default switch case true false nullptr and or not xor std size_t dim3 Digit"
-    " threadIdx blockIdx blockDim gridDim warpSize min max printf fprintf stderr assert memcpy memset error ";
+    " threadIdx blockIdx blockDim gridDim warpSize min max printf fprintf stderr assert memcpy memmove memset error ";
 
 /// Besides the library.
 constexpr Opcode kCalls[] = {Opcode::Fma,   Opcode::FAbs, Opcode::FMin, Opcode::FMax,  Opcode::CopySign, Opcode::Sqrt,

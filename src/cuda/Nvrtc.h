@@ -1,15 +1,18 @@
+// NVRTC is chosen for each GPU, since its code needs a driver of its own major version or a later one, and each major
+// version drops old architectures. If none fits, that is a launch error which says why of each one that was found.
 #pragma once
 
 #include <string>
 
+#include "cuda/Gpu.h"
 #include "cuda/KernelSource.h"
 
 namespace unweave::cuda {
 
-/// An image for the driver: machine code for the architecture (90 for sm_90), or PTX if NVRTC is older than that.
-std::string compileWithNvrtc(const KernelSource& source, int architecture);
+/// An image for the driver: machine code for the GPU, or PTX if every NVRTC is older than the GPU.
+std::string compileWithNvrtc(const KernelSource& source, const Gpu& gpu);
 
-/// Such as "13.0". Throws a launch error if NVRTC cannot be loaded.
-std::string nvrtcVersion();
+/// Compiles and loads an empty kernel, whatever the disk cache holds. Returns NVRTC's version, such as "13.0".
+std::string probeNvrtc(const Gpu& gpu);
 
 }  // namespace unweave::cuda

@@ -2,33 +2,36 @@
 
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <link.h>
 
 #include <cstdlib>
 
-#include "ir/Diagnostic.h"
-
 namespace unweave::cuda {
 
-SharedLibrary::SharedLibrary(std::string description, const char* variable, std::span<const char* const> files,
-                             std::string remedy)
-    : description_(std::move(description)), remedy_(fmt::format("{}, or set {} to its path", remedy, variable)) {
-  const char* chosen = std::getenv(variable);
-  std::string problem;
-  for (const char* file : chosen && *chosen ? std::span<const char* const>(&chosen, 1) : files) {
-    handle_ = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-    if (handle_) return;
-    if (problem.empty()) problem = dlerror();
-  }
-  launchError(fmt::format("the backend 'cuda' needs {}, which cannot be loaded: {}", description_, problem), remedy_);
+std::optional<SharedLibrary> SharedLibrary::open(const std::string& file, std::string& problem) {
+  if (void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) return SharedLibrary(handle);
+  problem = dlerror();
+  return std::nullopt;
+}
+
+std::filesystem::path SharedLibrary::path() const {
+  const link_map* map = nullptr;
+  return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : "";
 }
 
 void* SharedLibrary::addressOf(const char* name) const {
   void* address = dlsym(handle_, name);
-  if (!address) launchError(fmt::format("{} is too old: it has no {}", description_, name), remedy_);
+  if (!address) launchError(fmt::format("{} is too old: it has no {}", path().string(), name), "use CUDA 12 or later");
   return address;
 }
 
-void launchError(const std::string& cause, const std::string& remedy) {
+std::optional<std::string> fileNamedBy(const char* variable) {
+  const char* file = std::getenv(variable);
+  return file && *file ? std::optional<std::string>(file) : std::nullopt;
+}
+
+void launchError(const std::string& cause, const std::string& remedy, ir::Location location) {
+  if (location) throw ir::Error(ir::ErrorKind::Launch, ir::Diagnostic{location, cause, remedy});
   throw ir::Error(ir::ErrorKind::Launch, remedy.empty() ? cause : cause + "\nhelp: " + remedy);
 }
 

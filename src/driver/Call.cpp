@@ -36,6 +36,7 @@ Call::Call(std::shared_ptr<const CompiledEntry> entry, const std::optional<Launc
   std::vector<const Value*> values = entry_->signature().match(arguments);
   for (size_t i = 0; i < values.size(); ++i) bind(entry_->signature().parameters()[i], *values[i]);
   device_ = placement_.open(backend());
+  if (shape) checkSharedMemory(entry_->name(), entry_->staticSharedBytes(), shape->sharedBytes, *device_);
   bindGlobals();
   findAliases();
   chooseLayouts();
@@ -63,7 +64,6 @@ Call::Call(std::shared_ptr<const CompiledEntry> entry, const Assumptions& assump
 
 void Call::bindShape(const LaunchShape& shape) {
   checkShape(entry_->name(), shape);
-  checkSharedMemory(entry_->name(), entry_->staticSharedBytes(), shape.sharedBytes);
   for (unsigned axis = 0; axis < 3; ++axis) {
     arguments_[ir::launch_operand::Grid + axis].bits = shape.grid[axis];
     arguments_[ir::launch_operand::Block + axis].bits = shape.block[axis];

@@ -15,8 +15,7 @@ using driver::launcherFor;
 using driver::withPublicErrors;
 
 void awaitOnStream(const Array& array, uintptr_t stream) {
-  withPublicErrors(
-      [&] { driver::openStream(array.device, stream)->follow(*driver::openStream(array.device, array.stream)); });
+  withPublicErrors([&] { driver::awaitOnStream(array, stream); });
 }
 
 Record Pullback::operator()(const Record& cotangents) const {

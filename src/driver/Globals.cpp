@@ -1,7 +1,12 @@
 #include "driver/Globals.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstring>
+
+#include "cuda/Backend.h"
+#include "driver/Errors.h"
 
 namespace unweave::driver {
 namespace {
@@ -18,6 +23,7 @@ std::vector<std::byte*> Globals::place(std::span<const frontend::Global> globals
   if (globals.empty()) return {};
   std::scoped_lock lock(mutex_);
   define(globals);
+  if (device->isCapturing()) return placeForGraph(globals, *device);
   std::vector<std::byte*> addresses;
   for (const frontend::Global& global : globals) {
     Variable& variable = variables_.at(global.symbol);
@@ -32,6 +38,29 @@ std::vector<std::byte*> Globals::place(std::span<const frontend::Global> globals
   for (const frontend::Global& global : globals) {
     Variable& variable = variables_.at(global.symbol);
     update(variable, variable.copies.at(device->name()));
+  }
+  return addresses;
+}
+
+/// A replay would neither fetch a variable's latest value nor say that it wrote one, so a graph gets only constants.
+std::vector<std::byte*> Globals::placeForGraph(std::span<const frontend::Global> globals,
+                                               const runtime::Device& device) const {
+  std::vector<std::byte*> addresses;
+  for (const frontend::Global& global : globals) {
+    if (!isImmutable(global)) {
+      launchError(
+          fmt::format("a CUDA graph cannot hold this call, because it uses the variable '{}'", global.type.name),
+          "declare the variable const, or pass it as an argument");
+    }
+    const std::map<std::string, Copy>& copies = variables_.at(global.symbol).copies;
+    auto copy = copies.find(device.name());
+    if (copy == copies.end() || !copy->second.isCurrent) {
+      launchError("a CUDA graph cannot hold this call, because its constants are not on the GPU yet",
+                  "make the call once before the capture");
+    }
+    device.follow(*copy->second.device);
+    cuda::keepForGraphs(copy->second.memory);
+    addresses.push_back(copy->second.memory.get());
   }
   return addresses;
 }

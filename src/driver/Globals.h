@@ -35,6 +35,7 @@ class Globals {
   };
 
   void define(std::span<const frontend::Global> globals);
+  std::vector<std::byte*> placeForGraph(std::span<const frontend::Global> globals, const runtime::Device& device) const;
   void update(Variable& variable, Copy& copy) const;
   std::byte* translate(std::byte* address, const std::string& from, const std::string& to) const;
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "driver/Errors.h"
-#include "frontend/Limits.h"
 
 namespace unweave::driver {
 namespace {
@@ -15,7 +14,8 @@ using Extents = std::array<int64_t, 3>;
 constexpr Extents MaxGrid = {2'147'483'647, 65'535, 65'535};
 constexpr Extents MaxBlock = {1024, 1024, 64};
 constexpr int64_t MaxThreadsPerBlock = 1024;
-constexpr int64_t MaxSharedBytes = frontend::limit::SharedBytes;
+constexpr int64_t SharedBytesOfEveryDevice = 48 << 10;
+constexpr int MaxSharedMemoryPerBlockOptin = 97;  // a cudaDeviceAttr
 
 struct Launch {
   [[noreturn]] void refuse(const std::string& cause, const std::string& remedy = "") const {
@@ -48,10 +48,7 @@ void checkShape(std::string_view kernel, const LaunchShape& shape, ir::Location 
                               MaxThreadsPerBlock),
                   "use smaller blocks, and more of them");
   }
-  if (shape.sharedBytes < 0) {
-    launch.refuse(fmt::format("the size of shared memory is negative, {}, and must be from 0 to {}", shape.sharedBytes,
-                              MaxSharedBytes));
-  }
+  if (shape.sharedBytes < 0) launch.refuse(fmt::format("the size of shared memory is negative, {}", shape.sharedBytes));
 }
 
 void checkLaunchBounds(std::string_view kernel, const LaunchShape& shape, ir::LaunchLimits limits) {
@@ -72,12 +69,15 @@ LaunchShape withinLimits(LaunchShape shape) {
   return shape;
 }
 
-void checkSharedMemory(std::string_view kernel, int64_t staticBytes, int64_t dynamicBytes) {
-  if (dynamicBytes <= MaxSharedBytes - staticBytes) return;
+void checkSharedMemory(std::string_view kernel, int64_t staticBytes, int64_t dynamicBytes,
+                       const runtime::Device& device) {
+  if (dynamicBytes <= SharedBytesOfEveryDevice - staticBytes) return;
+  int64_t most = device.attribute(MaxSharedMemoryPerBlockOptin).value_or(SharedBytesOfEveryDevice);
+  if (dynamicBytes <= most - staticBytes) return;
   launchError(
       fmt::format("cannot launch '{}': it asks for {} static and {} dynamic bytes of shared memory, and the "
-                  "limit is {} in all",
-                  kernel, staticBytes, dynamicBytes, MaxSharedBytes));
+                  "limit is {} in all, on {}",
+                  kernel, staticBytes, dynamicBytes, most, device.isHost() ? "the CPU" : device.name()));
 }
 
 }  // namespace unweave::driver

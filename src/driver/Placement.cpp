@@ -68,4 +68,8 @@ runtime::DevicePtr openStream(const std::string& device, uintptr_t stream) {
   return cuda::streamOn(*ordinal, stream);
 }
 
+void awaitOnStream(const Array& array, uintptr_t stream) {
+  openStream(array.device, stream)->follow(*openStream(array.device, cuda::streamOfAnyThread(array.stream)));
+}
+
 }  // namespace unweave::driver

@@ -28,4 +28,7 @@ class Placement {
 /// A stream of a device such as "cuda:0".
 runtime::DevicePtr openStream(const std::string& device, uintptr_t stream);
 
+/// Puts later work on `stream` behind that on the array's own, whichever thread made the array.
+void awaitOnStream(const Array& array, uintptr_t stream);
+
 }  // namespace unweave::driver

@@ -19,11 +19,14 @@ class Device {
   /// The CUDA stream, if it is one.
   virtual uintptr_t stream() const { return 0; }
   bool isHost() const { return name().empty(); }
+  /// Whether work is being recorded in a CUDA graph, which may run it later any number of times.
+  virtual bool isCapturing() const { return false; }
 
   /// Uninitialised, aligned to 256 bytes and never null. It is reused only after the work queued before its release.
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) const = 0;
   virtual void fill(std::byte* data, uint8_t value, size_t bytes) const = 0;
   void zero(std::byte* data, size_t bytes) const { fill(data, 0, bytes); }
+  /// The ranges may overlap.
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes) const = 0;
   virtual void write(std::byte* to, const void* fromHost, size_t bytes) const = 0;
   virtual void read(void* toHost, const std::byte* from, size_t bytes) const = 0;

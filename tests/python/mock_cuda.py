@@ -2,7 +2,7 @@
 
 A small shared library forwards each entry point to a method of `Mock`. Device memory is host memory. Work is queued on
 its stream and done only when something waits for it, so a missing dependency shows as a wrong value. Kernels are
-compiled for the emulator.
+compiled for the emulator. What the driver's documentation forbids is recorded as a fault, and fails.
 """
 
 import collections
@@ -12,6 +12,7 @@ import functools
 import itertools
 import re
 import subprocess
+import threading
 from ctypes import c_char_p, c_int, c_uint64, c_void_p
 from pathlib import Path
 from types import SimpleNamespace
@@ -51,10 +52,14 @@ ERROR_NAMES = {
     INVALID_DEVICE: c_char_p(b"CUDA_ERROR_INVALID_DEVICE"),
     ILLEGAL_ADDRESS: c_char_p(b"CUDA_ERROR_ILLEGAL_ADDRESS"),
 }
-GPUS, POISON = 2, 0xFF
+GPUS, POISON = 5, 0xFF
+WITHOUT_POOLS, VOLTA, LARGE = 2, 3, 4  # the ordinals of those that differ; the last has an H100's shared memory
+LEGACY, PER_THREAD, RELAXED = 0, 2, 2
 SHARED_BYTES, STATIC_SHARED_BYTES = 99 * 1024, 128
 DEFAULT_DYNAMIC_BYTES, MOST_DYNAMIC_BYTES = 48 * 1024 - STATIC_SHARED_BYTES, SHARED_BYTES - STATIC_SHARED_BYTES
 NEEDS_CONTEXT = re.compile(r"cu(Mem|Stream|Event|Module|Func|Launch)")
+# Unless the thread's capture mode is relaxed, these spoil a capture on any stream but their own.
+SPOILS_CAPTURES = re.compile(r"cu(Mem(Alloc|Free|Pool|GetInfo)|StreamSynchronize|Module)")
 CONTEXT = 1000  # plus the ordinal
 
 
@@ -79,6 +84,10 @@ def put_text(address, text):
     ctypes.memmove(address, text + b"\0", len(text) + 1)
 
 
+def shared_bytes_of(ordinal):
+    return 227 * 1024 if ordinal == LARGE else SHARED_BYTES
+
+
 def low(word):
     return word & 0xFFFFFFFF
 
@@ -91,6 +100,7 @@ class Mock:
         self._queues, self._contexts = collections.defaultdict(collections.deque), []
         self._callback, self._handler = Handler(self._dispatch), c_void_p.in_dll(ctypes.CDLL(library), "handler")
         self._handler.value = ctypes.cast(self._callback, c_void_p).value
+        self._thread, self._capture_mode = threading.local(), 0
         self.allocations = {}
         self.reset()
 
@@ -102,17 +112,29 @@ class Mock:
         self.faults = []  # how the API was misused
         self.real_nvrtc = None
         self.architectures = [75, 80, 90]
+        self.nvrtc_version, self.driver_version = 12040, None  # by default the driver suits NVRTC, even the real one
+        self._captures, self._of_graphs = {}, set()
 
     def close(self):
         self._handler.value = None
 
     def finish(self, stream):
-        queue = self._queues[stream]
+        queue = self._queues[self._resolved(stream)]
         while queue:
             queue.popleft()()
 
+    @contextlib.contextmanager
+    def capture(self, stream):
+        """Yields a function that replays what is put on the stream meanwhile."""
+        graph = self._captures[stream] = []
+        try:
+            yield lambda: self._queues[stream].extend(graph)
+        finally:
+            del self._captures[stream]
+
     def is_balanced(self):
-        return not self._contexts and not any(getattr(it, "is_temporary", False) for it in self._objects.values())
+        has_temporaries = any(getattr(it, "is_temporary", False) for it in self._objects.values())
+        return not self._contexts and not self._capture_mode and not has_temporaries
 
     def _dispatch(self, name, words):
         name, words = name.decode(), list(words.contents)
@@ -123,6 +145,7 @@ class Mock:
             return getattr(self.real_nvrtc, name)(*map(c_uint64, words))
         try:
             assert self._contexts or not NEEDS_CONTEXT.match(name), "no context is current"
+            assert not self._captures or self._capture_mode == RELAXED or not SPOILS_CAPTURES.match(name), "capturing"
             method = getattr(self, name)
             return method(*words[: method.__code__.co_argcount - 1]) or 0
         except Exception as error:
@@ -136,13 +159,50 @@ class Mock:
 
     def _enqueue(self, stream, work):
         self.streams_used.add((self._contexts[-1] - CONTEXT, stream))
+        self._append(stream, work)
+
+    def _resolved(self, stream):
+        """Each thread has a stream of its own under one handle."""
+        return (
+            vars(self._thread).setdefault("stream", (PER_THREAD, next(self._handles)))
+            if stream == PER_THREAD
+            else stream
+        )
+
+    def _append(self, stream, work):
+        """The default stream and the threads' own wait for each other. The other streams here are non-blocking."""
+        if stream in self._captures:
+            return self._captures[stream].append(work)
+        stream, own = self._resolved(stream), [key for key in self._queues if isinstance(key, tuple)]
+        for earlier in own if stream == LEGACY else [LEGACY] if isinstance(stream, tuple) else []:
+            self._queues[stream].append(self._marker(earlier))
         self._queues[stream].append(work)
+
+    def _marker(self, stream):
+        """A function that does all the work that the stream holds now."""
+        queue, is_reached = self._queues[stream], []
+        queue.append(lambda: is_reached.append(True))
+
+        def wait():
+            while not is_reached:
+                queue.popleft()()
+
+        return wait
+
+    def _allocate(self, out, size):
+        assert size > 0
+        memory = np.full(size + 256, POISON, np.uint8)
+        address = -(-memory.ctypes.data // 256) * 256
+        self.allocations[address] = memory
+        self.kept.append(memory)
+        put(out, address)
+        return address
 
     def cuInit(self):
         pass
 
     def cuDriverGetVersion(self, out):
-        put(out, 12040, c_int)
+        put(out, self.driver_version or (99000 if self.real_nvrtc else self.nvrtc_version), c_int)
 
     def cuGetErrorName(self, status, out):
         if low(status) not in ERROR_NAMES:
@@ -157,8 +217,10 @@ class Mock:
     def cuDeviceGetName(self, out):
         put_text(out, b"Mock GPU")
 
-    def cuDeviceGetAttribute(self, out, which):
-        put(out, {75: 9, 76: 0, 97: SHARED_BYTES}[low(which)], c_int)
+    def cuDeviceGetAttribute(self, out, which, device):
+        device = low(device)
+        values = {75: 7 if device == VOLTA else 9, 76: 0, 97: shared_bytes_of(device), 115: device != WITHOUT_POOLS}
+        put(out, values[low(which)], c_int)
 
     def cuDeviceTotalMem(self, out):
         put(out, 2**34)
@@ -176,22 +238,37 @@ class Mock:
     def cuCtxPopCurrent(self, out):
         put(out, self._contexts.pop())
 
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        mode = c_int.from_address(mode)
+        mode.value, self._capture_mode = self._capture_mode, mode.value
+
+    def cuStreamIsCapturing(self, stream, out):
+        put(out, stream in self._captures, c_int)
+
+    def cuMemAlloc(self, out, size):
+        assert not self._captures
+        self._allocate(out, size)
+
+    def cuMemFree(self, address):
+        self.allocations.pop(address).fill(POISON)
+
     def cuMemPoolCreate(self, out):
+        assert self._contexts[-1] != CONTEXT + WITHOUT_POOLS
         self._create(out, context=self._contexts[-1])
 
     def cuMemPoolSetAttribute(self):
         pass
 
     def cuMemAllocFromPoolAsync(self, out, size, pool, stream):
-        assert size > 0 and self._objects[pool].context == self._contexts[-1]
-        memory = np.full(size + 256, POISON, np.uint8)
-        address = -(-memory.ctypes.data // 256) * 256
-        self.allocations[address] = memory
-        self.kept.append(memory)
+        assert self._objects[pool].context == self._contexts[-1]
+        address = self._allocate(out, size)
+        if stream in self._captures:
+            self._of_graphs.add(address)
         self._enqueue(stream, lambda: None)
-        put(out, address)
 
     def cuMemFreeAsync(self, address, stream):
+        assert self._contexts[-1] != CONTEXT + WITHOUT_POOLS
+        assert stream not in self._captures or address in self._of_graphs, "a graph frees what no graph allocated"
         memory = self.allocations.pop(address)
         self._enqueue(stream, lambda: memory.fill(POISON))
 
@@ -199,33 +276,34 @@ class Mock:
         self._enqueue(stream, lambda: ctypes.memset(address, byte & 0xFF, size))
 
     def cuMemcpyDtoDAsync(self, to, source, size, stream):
+        assert abs(to - source) >= size, "the ranges overlap"
         self._enqueue(stream, lambda: ctypes.memmove(to, source, size))
 
-    cuMemcpyDtoHAsync = cuMemcpyDtoDAsync
+    def cuMemcpyDtoHAsync(self, to, source, size, stream):
+        assert stream not in self._captures, "a replay would write to the host's memory"
+        self.cuMemcpyDtoDAsync(to, source, size, stream)
 
     def cuMemcpyHtoDAsync(self, to, source, size, stream):
+        assert stream not in self._captures, "a replay would read the host's memory"
         staged = ctypes.string_at(source, size)
         self._enqueue(stream, lambda: ctypes.memmove(to, staged, size))
 
     def cuStreamSynchronize(self, stream):
+        assert stream not in self._captures, "the stream is being captured"
+        self._append(stream, lambda: None)
         self.finish(stream)
 
     def cuEventCreate(self, out):
-        self._create(out, is_temporary=True, has_happened=False)
+        self._create(out, is_temporary=True)
 
     def cuEventRecord(self, handle, stream):
-        event = self._objects[handle]
-        event.stream = stream
-        self._queues[stream].append(lambda: setattr(event, "has_happened", True))
+        assert stream not in self._captures, "the event would draw another stream into the capture"
+        self._append(stream, lambda: None)
+        self._objects[handle].wait = self._marker(self._resolved(stream))
 
     def cuStreamWaitEvent(self, stream, handle):
-        event = self._objects[handle]
-
-        def wait():
-            while not event.has_happened:
-                self._queues[event.stream].popleft()()
-
-        self._queues[stream].append(wait)
+        assert stream not in self._captures, "a graph cannot wait for work outside it"
+        self._append(stream, self._objects[handle].wait)
 
     def cuEventDestroy(self, handle):
         del self._objects[handle]
@@ -233,7 +311,10 @@ class Mock:
     cuModuleUnload = cuEventDestroy
 
     def cuModuleLoadData(self, out, image):
-        self._create(out, image=ctypes.string_at(image), context=self._contexts[-1])
+        image = ctypes.string_at(image)
+        is_of_cuda_13 = image.startswith(b"\x7fELF") and image[8] > 7
+        assert not is_of_cuda_13 or (self.driver_version or 13000) >= 13000, "the driver is too old for this code"
+        self._create(out, image=image, context=self._contexts[-1])
 
     def cuModuleGetFunction(self, out, module, name):
         self._create(
@@ -244,7 +325,7 @@ class Mock:
         put(out, {1: STATIC_SHARED_BYTES}[low(which)], c_int)
 
     def cuFuncSetAttribute(self, function, which, value):
-        assert low(which) == 8 and low(value) <= MOST_DYNAMIC_BYTES
+        assert low(which) == 8 and low(value) + STATIC_SHARED_BYTES <= shared_bytes_of(self._contexts[-1] - CONTEXT)
         self._objects[function].shared_bytes = low(value)
 
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared_bytes, stream, parameters):
@@ -261,8 +342,8 @@ class Mock:
         self._enqueue(stream, lambda: emulated(text, kernel.name).launch(*grid, *block, shared_bytes, words))
 
     def nvrtcVersion(self, major, minor):
-        put(major, 12, c_int)
-        put(minor, 4, c_int)
+        put(major, self.nvrtc_version // 1000, c_int)
+        put(minor, self.nvrtc_version % 1000 // 10, c_int)
 
     def nvrtcGetNumSupportedArchs(self, out):
         put(out, len(self.architectures), c_int)
@@ -331,10 +412,24 @@ def array_library(name, mock):
     def current_stream():
         return SimpleNamespace(cuda_stream=library.stream, ptr=library.stream)
 
+    class Stream:
+        handles = itertools.count(100)
+
+        def __init__(self, non_blocking):
+            self.ptr = next(self.handles)
+
+        def __enter__(self):
+            self.outer, library.stream = library.stream, self.ptr
+
+        def __exit__(self, *_):
+            library.stream = self.outer
+
     library.Array, library.from_dlpack = Array, from_dlpack
+    library.asarray, library.asnumpy = lambda values: Array(values.copy()), Array.fetch
     library.cuda = SimpleNamespace(
         device=contextlib.nullcontext,
         Device=contextlib.nullcontext,
+        Stream=Stream,
         current_stream=current_stream,
         get_current_stream=current_stream,
     )

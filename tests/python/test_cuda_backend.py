@@ -1,9 +1,6 @@
 """The backend "cuda", against a mock of the driver whose kernels run on the emulator."""
 
 import ctypes
-import ctypes.util
-import gc
-import json
 import os
 import subprocess
 import sys
@@ -15,47 +12,14 @@ import pytest
 from conformance import run as conformance
 from emitted_cases import CASES
 from kernels import SOURCE, floats, raises, zeros
+from mock_fixtures import NVRTC, install, needs_nvrtc
 
 import unweave as uw
-from unweave._cli import main
+
+pytest_plugins = ["mock_fixtures"]
 
 WAITS = {"cuStreamSynchronize", "cuMemcpyDtoHAsync"}
 X = np.linspace(-1, 1, 50, dtype=np.float32)
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    library = mock_cuda.build_library(tmp_path_factory.mktemp("mock"))
-    mock = mock_cuda.Mock(library)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("UNWEAVE_CUDA_DRIVER", str(library))
-        patch.setenv("UNWEAVE_NVRTC", str(library))
-        yield mock
-    mock.close()
-
-
-@pytest.fixture
-def mock(installed):
-    """Every test also checks that nothing leaks and that the driver is not misused."""
-    installed.reset()
-    yield installed
-    gc.collect()
-    assert installed.faults == [] and installed.allocations == {} and installed.is_balanced()
-
-
-def install(name, mock, monkeypatch):
-    monkeypatch.setitem(sys.modules, name, mock_cuda.array_library(name, mock))
-    return sys.modules[name]
-
-
-@pytest.fixture
-def gpu(mock, monkeypatch):
-    return install("cupy", mock, monkeypatch)
-
-
-@pytest.fixture
-def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("UNWEAVE_CACHE_DIR", str(tmp_path))
 
 
 def scale(**options):
@@ -195,24 +159,6 @@ def test_a_new_size_does_not_load_again_but_a_new_gpu_does(mock, gpu, empty_cach
     assert mock.calls.count("cuModuleUnload") == 2
 
 
-def test_the_disk_cache_keeps_what_nvrtc_made_for_each_target(mock, gpu, empty_cache):
-    for architectures, compilations in [([90], 1), ([90], 1), ([86], 2), ([90], 2)]:
-        mock.architectures, y = architectures, gpu.Array(zeros(50))
-        scale()(gpu.Array(X.copy()), 3, y, 50)
-        np.testing.assert_allclose(y.fetch(), 3 * X * X, rtol=1e-6)
-        assert len(mock.sources) == compilations
-
-
-def test_an_nvrtc_that_is_older_or_newer_than_the_gpu(mock, gpu, empty_cache):
-    arguments = gpu.Array(zeros(50)), 1, gpu.Array(zeros(50)), 50
-    mock.architectures = [70, 86]
-    scale()(*arguments)
-    assert "--gpu-architecture=compute_86" in mock.options and "nvrtcGetPTX" in mock.calls
-    mock.architectures = [100]
-    with raises(uw.LaunchError, "NVRTC 12.4", "sm_90"):
-        scale()(*arguments)
-
-
 def test_the_larger_limit_of_shared_memory(mock, gpu):
     kernel = uw.compile("""__global__ void k(float* y) {
       extern __shared__ float tile[];
@@ -296,12 +242,6 @@ def test_explain_touches_nothing_on_the_gpu(mock, gpu):
     assert kernel.gradients[0].name == "d_x" and mock.streams_used == set()
 
 
-def test_doctor_names_the_gpu(mock, capsys, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["unweave", "doctor", "--json"])
-    assert main() == 0
-    assert json.loads(capsys.readouterr().out)["cuda"]["detail"] == "Mock GPU, sm_90, driver for CUDA 12.4, NVRTC 12.4"
-
-
 def test_without_a_driver(tmp_path):
     script = "import unweave._cli; assert unweave._cli.main() == 0; unweave.compile('', backend='cuda')"
     environment = os.environ | {"UNWEAVE_CUDA_DRIVER": str(tmp_path / "missing.so")}
@@ -310,10 +250,7 @@ def test_without_a_driver(tmp_path):
     assert "LaunchError: the backend 'cuda' needs the NVIDIA driver" in done.stderr and "help: " in done.stderr
 
 
-NVRTC = ctypes.util.find_library("nvrtc")
-
-
-@pytest.mark.skipif(not NVRTC, reason="NVRTC is not installed")
+@needs_nvrtc
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_nvrtc_compiles_each_conformance_case(mock, gpu, case):
     mock.real_nvrtc = ctypes.CDLL(NVRTC)
@@ -331,9 +268,7 @@ __global__ void k(const half2* x, half gain, half* sum) {
 }"""
 
 
-@pytest.mark.parametrize(
-    "real_nvrtc", [False, pytest.param(True, marks=pytest.mark.skipif(not NVRTC, reason="absent"))]
-)
+@pytest.mark.parametrize("real_nvrtc", [False, pytest.param(True, marks=needs_nvrtc)])
 def test_halves_need_no_header_of_cuda(mock, gpu, real_nvrtc):
     mock.real_nvrtc = ctypes.CDLL(NVRTC) if real_nvrtc else None
     x, total, seed = (gpu.Array(np.array(values, np.float16)) for values in ([1, 2, 3, 4], [0], [1]))

@@ -32,6 +32,10 @@ UNWEAVE_NVRTC_FUNCTIONS(CHECK)
 static_assert(kCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(kCapabilityMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 static_assert(kMostSharedBytes == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+static_assert(kHasPools == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
+static_assert(kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED);
+static_assert(kImplicitCapture == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+static_assert(kMissingBuiltins == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE);
 static_assert(kStaticSharedBytes == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
 static_assert(kDynamicSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 static_assert(kReleaseThreshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);

@@ -14,6 +14,8 @@ namespace {
 
 using namespace ir;
 
+constexpr int MaxSharedMemoryPerBlockOptin = 97;  // a cudaDeviceAttr
+
 void failIf(const Builder& builder, Value* condition, const std::string& cause) {
   builder.ifThen(condition, [&](const Builder& then) { then.create(Opcode::Fail, {}, {}, {.text = cause}); });
 }
@@ -30,9 +32,13 @@ void checkLimits(const Entry& kernel, const Values& shape, const Builder& builde
   Expr dynamic = operand(launch_operand::SharedBytes);
   if (dynamic.value()->isConstant() && dynamic.value()->asInteger() >= 0 && dynamic.value()->asInteger() <= room)
     return;
-  failIf(builder, (dynamic < 0) | (dynamic > room),
+  // A GPU may have more. Its backend refuses what a smaller one lacks.
+  Value* ofDevice =
+      builder.create(Opcode::DeviceAttribute, {}, {Type::I32}, {.axis = MaxSharedMemoryPerBlockOptin}).result();
+  Expr roomOnDevice = Expr(builder, builder.resize(ofDevice, Type::I64, true)) - static_cast<double>(fixed);
+  failIf(builder, (dynamic < 0) | ((dynamic > room) & (dynamic > roomOnDevice)),
          refusal + fmt::format("its dynamic shared memory is negative or too large: it has {} static bytes, and the "
-                               "limit is {} in all",
+                               "limit is {} in all, or a GPU's own if that is more",
                                fixed, limit::SharedBytes));
 }
 
