@@ -7,7 +7,7 @@
 #   make sanitize    the C++ tests under AddressSanitizer and UBSan
 #   make wheel       a self-contained wheel in dist/; PYTHON=3.12 makes it for that version
 #   make bench       times compiling, scaling, and the workloads beside five peers; BENCH_OPTIONS go to bench/contest.py
-#   make gpu-bundle  a folder that checks and times emitted CUDA on another machine; see docs/gpu.md
+#   make gpu-bundle  a folder that checks and times the JIT and emitted CUDA on another machine; see docs/gpu.md
 #   make lint        clang-format, clang-tidy, ruff and mypy
 
 BUILD := build-release
@@ -63,14 +63,11 @@ bench: setup .venv/.group-bench
 	$(BIN)/python bench/scaling.py $(WORKLOADS)
 	$(BIN)/python bench/contest.py $(BENCH_OPTIONS) $(WORKLOADS)
 
-# PyTorch does not always bring NumPy along. pyenv hides every Python but the selected one, and uv would fetch another.
+# pyenv hides every Python but the selected one, and uv would fetch another.
 gpu-bundle: setup
-	rm -rf $@
-	$(BIN)/python tests/gpu_bundle/build.py $@
+	rm -rf $@ dist/unweave-*-cp312-*.whl
 	PYENV_VERSION=3.12 $(MAKE) wheel PYTHON=3.12
-	cp dist/unweave-*-cp312-*.whl $@
-	$(BIN)/pip download --quiet --dest $@ --only-binary :all: --python-version 3.12 \
-	  --platform manylinux_2_28_x86_64 numpy
+	$(BIN)/python tests/gpu_bundle/build.py $@ --wheel dist/unweave-*-cp312-*.whl
 
 lint: .venv/.unweave .venv/.group-lint
 	@scripts/install-packages $(LINT_PACKAGES)

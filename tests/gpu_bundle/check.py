@@ -1,98 +1,136 @@
-"""Runs every case against its reference, through the wheel's JIT and as emitted source, then the derivatives under
-compute-sanitizer, and then times the workloads beside PyTorch. The exit status is 0 only if all of that was done and
-nothing failed."""
+"""Checks unweave's JIT and its emitted source on a GPU, and times them. docs/gpu.md describes the stages.
+
+The exit status is 1 if anything failed, else 3 if anything ran out of time, and else 0.
+"""
 
 import argparse
+import contextlib
 import os
-import shutil
+import signal
 import sys
+import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-import emitted
-import jit
-import timing
-import torch
-from emitted_cases import CASES, Expectation
+from gpu_bundle.report import Report
+from gpu_bundle.stages import BUNDLE, PEERS, STAGES
+from gpu_bundle.workers import FAILED, OUT_OF_TIME, PASSED, run_groups
 
-BUNDLE = Path(__file__).resolve().parents[1]
-STAGES = ("jit", "cases", "memcheck", "racecheck", "workloads")
-# The sanitizers leave the workloads this long.
-WORKLOADS_S = 200
-
-
-def report(stage, jobs, deadline):
-    """Runs the jobs, which are by name, on every core. Returns how many failed."""
-
-    def problem_of(job):
-        try:
-            assert time.monotonic() < deadline, "there was no time left for it"
-            job()
-        except Exception as error:
-            return f"{type(error).__name__}: {error}"
-
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        problems = {name: text for name, text in zip(jobs, pool.map(problem_of, jobs.values()), strict=True) if text}
-    for name, problem in problems.items():
-        print(f"FAIL {stage} {name}: {problem}")
-    print(f"{stage}: {len(jobs) - len(problems)} passed, {len(problems)} failed", flush=True)
-    return len(problems)
+SMOKE_S = 50
+MOST_WORKERS = 16
+# A stage may overrun its part of the time that is left by this factor, since most end early.
+OVERRUN = 1.5
+# Of a stage that has timings, the part that comes before them.
+CHECKING = 0.55
+CACHES = (
+    "XDG_CACHE_HOME",
+    "UNWEAVE_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "CUPY_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "TMPDIR",
+)
 
 
-def find_sanitizer():
-    beside_nvcc = Path(shutil.which("nvcc") or "nvcc").resolve().parent
-    return shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=beside_nvcc)
+def positive(kind):
+    def number(text):
+        if not (value := kind(text)) > 0:
+            raise ValueError
+        return value
+
+    return number
 
 
-def check_cases(stages, build, deadline):
-    paths = {path.stem.replace(".", "_"): path for path in sorted((BUNDLE / "cases").glob("*.cu"))}
-    programs = build({name: path.read_text() for name, path in paths.items()})
-    variants = {name: path.stem.split(".") for name, path in paths.items()}
-    # In this thread, because PyTorch's forward mode cannot be used from several.
-    trials = {name: Expectation(CASES[case]).trial(variant) for name, (case, variant) in variants.items()}
+def parse_options():
+    parser = argparse.ArgumentParser(prog="run.sh", description=__doc__)
+    add, cores = parser.add_argument, min(len(os.sched_getaffinity(0)), MOST_WORKERS)
+    add("--stages", nargs="+", choices=STAGES, default=list(STAGES), help="in this order (default: all)")
+    add("--only", nargs="+", metavar="NAME", help="only these cases, pairs, workloads and features")
+    add("--sample", type=positive(int), metavar="N", help="only N cases, pairs and workloads, evenly spread")
+    add("--out", type=Path, help="the folder for report.txt and results.jsonl, which are added to (default: a new one)")
+    add("--scratch", type=Path, help="a folder that keeps what is built, for later runs (default: a temporary one)")
+    add("--seconds", type=positive(float), help="to finish in (default 550; 7200 with --emulate)")
+    add("--limit", type=positive(float), help="the seconds after which a job has hung (default 45; 300 with --emulate)")
+    add("--workers", type=positive(int), default=cores, help=f"jobs at once (default {cores})")
+    add("--scale", type=positive(float), help="of the workloads (default 16; 0.001 with --emulate)")
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="what the workloads are timed beside")
+    add(
+        "--sanitizer",
+        type=os.path.abspath,
+        metavar="FILE",
+        help="compute-sanitizer, if it is not on the PATH or beside nvcc",
+    )
+    add("--emulate", action="store_true", help="try the bundle without a GPU; its times mean nothing")
+    options = parser.parse_args()
+    for name, defaults in {"seconds": (550, 7200), "limit": (45, 300), "scale": (16, 0.001)}.items():
+        setattr(options, name, getattr(options, name) or defaults[options.emulate])
+    stages = {name: STAGES[name](options) for name in options.stages}
+    known = {
+        part for stage in stages.values() for group in stage.groups for job in group for part in job.name.split(".")
+    }
+    if unknown := set(options.only or ()) - known:
+        parser.error(f"these stages have nothing called {', '.join(sorted(unknown))}")
+    return options, stages
 
-    def job(name, prefix):
-        return lambda: trials[name].check(replace(programs[name], prefix=prefix))
 
-    failures = report("cases", {name: job(name, ()) for name in paths}, deadline) if "cases" in stages else 0
-    for tool in filter(stages.__contains__, ("memcheck", "racecheck")):
-        if sanitizer := find_sanitizer():
-            prefix = (sanitizer, "--tool", tool, "--error-exitcode", "1")
-            jobs = {name: job(name, prefix) for name in paths if variants[name][1] in ("forward", "reverse")}
-            failures += report(tool, jobs, deadline)
-        else:
-            print(f"FAIL {tool}: compute-sanitizer is neither on the PATH nor beside nvcc")
-            failures += 1
-    return failures
+def prepare_environment(scratch, emulate):
+    """Workers inherit it. All that they write goes to `scratch`."""
+    for variable in CACHES:
+        (scratch / variable.lower()).mkdir(parents=True, exist_ok=True)
+        os.environ[variable] = str(scratch / variable.lower())
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    if emulate:
+        os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
+    # Without a wheel for this Python, the unweave that it has installed is tried.
+    for wheel in BUNDLE.glob(f"unweave-*-cp{sys.version_info.major}{sys.version_info.minor}-*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(scratch / "packages")
+        os.environ["PYTHONPATH"] = f"{scratch / 'packages'}{os.pathsep}{os.environ['PYTHONPATH']}"
+
+
+def run_stage(name, stage, options, seconds, report):
+    settings = {key: getattr(options, key) for key in ("emulate", "limit", "scale", "sanitizer")}
+    start, unsound = time.monotonic(), set()
+
+    def run(groups, width, share):
+        with contextlib.closing(run_groups(groups, settings, width, start + share * seconds)) as results:
+            for result in results:
+                report.add(name, result)
+                if result.status != PASSED:
+                    unsound.add(result.name)
+
+    run(stage.groups, options.workers, CHECKING if stage.timings else 1)
+    run([[replace(job, name=f"{job.name}.time") for job in stage.timings if job.name not in unsound]], 1, 1)
+    if stage.timings:
+        report.tabulate(name, stage.ratio, stage.caption)
+    report.summarize(name)
+
+
+def run_stages(stages, options, deadline, report):
+    weight = sum(stage.weight for stage in stages.values())
+    for name, stage in stages.items():
+        left = deadline - time.monotonic()
+        seconds = min(left, OVERRUN * left * stage.weight / weight if stage.weight else SMOKE_S)
+        run_stage(name, stage, options, seconds, report)
+        weight -= stage.weight
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="run.sh", description=__doc__)
-    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
-    parser.add_argument("--scale", type=float, default=16, help="of the workloads (default 16)")
-    parser.add_argument("--seconds", type=float, default=460, help="to finish in (default 460)")
-    parser.add_argument("--peers", nargs="+", choices=timing.PEERS, default=timing.PEERS)
-    parser.add_argument("--emulate", action="store_true", help="use the emulator, to try the bundle without a GPU")
-    options = parser.parse_args()
     start = time.monotonic()
-    if not options.emulate and not (shutil.which("nvcc") and torch.cuda.is_available()):
-        parser.error("this needs nvcc on the PATH, and a PyTorch that can see a GPU")
-    print("on the emulator" if options.emulate else f"on {torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    build = emitted.emulate if options.emulate else emitted.build_for_gpu
-
-    failures, deadline = 0, start + options.seconds
-    device = "cpu" if options.emulate else "cuda"
-    if "jit" in options.stages:
-        failures += report("jit", jit.trials(BUNDLE / "cases", device), deadline)
-    if set(options.stages) - {"jit", "workloads"}:
-        failures += check_cases(options.stages, build, deadline - WORKLOADS_S * ("workloads" in options.stages))
-    if "workloads" in options.stages:
-        programs = build({path.stem: path.read_text() for path in sorted((BUNDLE / "workloads").glob("*.cu"))})
-        failures += timing.compare_workloads(programs, options.peers, options.scale, device, deadline)
-    print(f"{failures} failures in {time.monotonic() - start:.0f} s")
-    return 1 if failures else 0
+    options, stages = parse_options()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the workers are stopped
+    report = Report(options.out or Path(tempfile.mkdtemp(prefix="unweave-results-")))
+    report.say(f"{'without a GPU; ' * options.emulate}results go to {report.folder}")
+    with tempfile.TemporaryDirectory(prefix="unweave-", ignore_cleanup_errors=True) as temporary:
+        prepare_environment((options.scratch or Path(temporary)).resolve(), options.emulate)
+        run_stages(stages, options, start + options.seconds, report)
+    report.say(f"\nin {time.monotonic() - start:.0f} s:")
+    for name in stages:
+        report.summarize(name)
+    return 1 if report.count(FAILED) else 3 if report.count(OUT_OF_TIME) else 0
 
 
 if __name__ == "__main__":

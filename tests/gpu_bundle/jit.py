@@ -1,18 +1,20 @@
 """Runs cases through uw.torch.call, so through NVRTC, the driver and PyTorch's stream, against their references."""
 
-import functools
-
 import numpy as np
 import torch
 from conformance import run as conformance
 from emitted_cases import CASES
+from gpu_bundle.machine import device_for
+from gpu_bundle.workers import NotRun
 
 import unweave as uw
 
 
-def check(case, device):
-    rng = np.random.default_rng(0)
+def check(settings, name):
+    case, device, rng = CASES[name], device_for(settings), np.random.default_rng(0)
     args = case.arguments(rng)
+    if any(isinstance(value, np.ndarray) and value.dtype.names for value in args.values()):
+        raise NotRun("PyTorch has no arrays of structs")
     reference, point = conformance.reference_function(case, args)
     wanted = reference(*(leaf.requires_grad_() for leaf in point))
 
@@ -35,14 +37,3 @@ def check(case, device):
     pairs = zip(gradients(found, [given[name] for name in case.WRT]), gradients(wanted, point), strict=True)
     for name, (got, want) in zip(case.WRT, pairs, strict=True):
         conformance.compare(f"gradient of {name}", got.cpu(), want, case.RTOL, 0.0 if want.numel() > 1 else 10.0)
-
-
-def trials(folder, device):
-    """One for each case that the folder has, apart from those whose arrays PyTorch cannot hold."""
-
-    def has_structs(case):
-        arguments = case.arguments(np.random.default_rng(0)).values()
-        return any(isinstance(value, np.ndarray) and value.dtype.names for value in arguments)
-
-    names = sorted({path.name.partition(".")[0] for path in folder.glob("*.reverse.cu")})
-    return {name: functools.partial(check, CASES[name], device) for name in names if not has_structs(CASES[name])}

@@ -1,9 +1,6 @@
 #!/bin/sh
-# Checks and times the emitted CUDA and the wheel in this folder. It needs nvcc, Python 3.12 and PyTorch. See ./run.sh --help.
+# Checks and times unweave on this machine's GPU. It needs nvcc, PyTorch and NumPy. See run.sh --help.
 set -eu
-cd "$(dirname "$0")"
-python=${PYTHON:-python3}
-"$python" -c 'import numpy' 2>/dev/null || "$python" -m zipfile -e numpy-*.whl .
-for wheel in unweave-*.whl; do [ ! -f "$wheel" ] || "$python" -m zipfile -e "$wheel" .; done
-export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" XDG_CACHE_HOME="${XDG_CACHE_HOME:-$PWD/cache}"
-exec "$python" python/check.py "$@"
+bundle=$(cd "$(dirname "$0")" && pwd)
+export PYTHONPATH="$bundle/tests:$bundle/tests/python:$bundle/bench${PYTHONPATH:+:$PYTHONPATH}" PYTHONDONTWRITEBYTECODE=1
+exec "${PYTHON:-python3}" "$bundle/tests/gpu_bundle/check.py" "$@"

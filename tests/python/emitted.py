@@ -4,10 +4,10 @@ Many files go into one run of a compiler, each in a namespace, and what it makes
 The GPU bundle uses this too, on a machine that has neither unweave nor pytest.
 """
 
+import contextlib
 import hashlib
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +46,8 @@ def compiled(command, source, suffix):
             done = subprocess.run([*command, f"source{suffix}", "-o", "made"], cwd=work, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr[:4000]
             (work / "log").write_text(done.stderr)
-            shutil.move(work, folder)
+            with contextlib.suppress(OSError):  # another process has made it meanwhile
+                work.rename(folder)
     return folder / "made", (folder / "log").read_text()
 
 
@@ -157,7 +158,7 @@ class Program:
             done = subprocess.run(
                 command, cwd=work, env=inherited | environment, capture_output=True, text=True, timeout=300
             )
-            assert done.returncode == 0, done.stderr + done.stdout[-2000:]
+            assert done.returncode == 0, f"it ended with status {done.returncode}: {done.stderr}{done.stdout[-2000:]}"
             events = [line.split() or [""] for line in done.stdout.splitlines()]
             last = {event[0]: event[1:] for event in events}
             assert last["leaked"] == ["0"]
@@ -214,11 +215,10 @@ def emulate(files):
     return {name: Program(name, text, programs[name]) for name, text in files.items()}
 
 
-def build_for_gpu(files, architecture="native"):
+def build_for_gpu(files, architecture="native", size=48):
     """As `emulate`, with nvcc. The header is pasted in, so that it finds CUDA's own headers and not the emulator's."""
     header = (ORACLE / "launchers.h").read_text().replace("#pragma once", "")
     command = ("nvcc", "-std=c++17", "-O2", "-lineinfo", f"-arch={architecture}")
-    size = -(-len(files) // len(os.sched_getaffinity(0))) or 1
     programs = _in_batches(
         files, lambda some: compiled(command, header + _together(some) + _main(some), ".cu")[0], size
     )

@@ -64,6 +64,12 @@ inline unsigned __ballot_sync(unsigned mask, int p) {
 }
 inline int __any_sync(unsigned mask, int p) { return __ballot_sync(mask, p) != 0; }
 inline int __all_sync(unsigned mask, int p) { return __ballot_sync(mask, !p) == 0; }
+inline int __reduce_max_sync(unsigned mask, int v) {
+  oracle::wait(oracle::AtWarp, unsigned(v), mask);
+  for (int l = 0; l < 32; ++l)
+    if (oracle::self->present >> l & 1) v = std::max(v, int(oracle::self->received[l]));
+  return v;
+}
 inline unsigned __activemask() { return 1u << oracle::self->lane; }  // lanes never run in step here
 
 // Fibers are not preempted, so atomics are plain updates.
