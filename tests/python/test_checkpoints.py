@@ -202,7 +202,7 @@ def test_random_kernel_with_room_for_two(seed, monkeypatch):
     verify(kernel, load([kernel]))
 
 
-# Every thread stores the same values, and nothing orders the threads. `at` counts up, and then does so at half the pace.
+# Every thread stores the same values, and nothing orders the threads. `at` counts up, and again at half the pace.
 SAME_VALUES = {
     "table": "table[at[k]] = sin(x[0] * (k + 1)); h = sin(h + own * table[at[steps + k]]);",
     "element": "table[0] = sin(x[0]); mine[at[k] % 2] = h; h = sin(h + own * table[at[steps + k] / steps]);",

@@ -59,6 +59,9 @@ SMOOTH = [
     ("half h = x; y = __hmax(h, half(0)) - __hmax(-h, half(0));", 0, 1, 0),
     ("half h = x, z = 0; y = (h > z ? h : z) + (h < z ? h : z);", 0, 1, 0),
     ("y = relu(x) - relu(-x); y *= y;", 0, 0, 2),
+    ("float a = fabsf(x), q = fminf(a, c); y = q * q / 2 + c * (a - q);", 0, 0, 1),
+    ("float a = fabsf(x); y = a < 1 ? a * a / 2 : a - 0.5f;", 0, 0, 1),
+    ("float a = fabsf(x); y = a + log1pf(expf(-2 * a));", 0, 0, 1),
 ]
 
 # Kinks that are left over take the mean. A lone one keeps its own rule.
@@ -69,6 +72,7 @@ ROUGH = [
     ("y = (relu(x) + fabsf(x)) * x;", 0, 0, 1),
     ("y = relu(x) + (x > 0 ? x : 0);", 0, 0, 0),
     ("y = relu(relu(x));", 0, 0, 0),
+    ("y = expf(-fabsf(x));", 0, 0, 0),
     ("y = fmaxf(fabsf(x), 0);", 0, 0, 0),
     ("y = __saturatef(x);", 1, 0, 0),
     ("y = relu(x) + fabsf(x - 1);", 0, -1, 0),

@@ -43,7 +43,8 @@ struct Kink {
   const Op* branch = nullptr;
   Reach reach;
   std::vector<Guard> guards;
-  bool isRigid = false;  ///< Its other side cannot be computed.
+  bool isRigid = false;        ///< Its other side cannot be computed.
+  bool cancelsItself = false;  ///< As in fabs(x) * fabs(x). That matters only to a second derivative.
 
   /// As the sign of the form.
   int sideOfForm() const { return tie->scale > 0 ? side : -side; }
@@ -76,13 +77,22 @@ class Finder {
   Finder(const Tie& tie, const Numbering& numbering, std::vector<Kink>& kinks)
       : tie_(tie), probe_(tie.form, numbering), kinks_(kinks) {}
 
-  void run() {
+  void run(bool isForSecondOrder) {
+    size_t first = kinks_.size();
     Value* result = tie_.at.op->result();
-    if (tie_.at.isComparison() || tie_.at.isSign) return follow(result, 0);
-    add(result, true);
+    tie_.at.isComparison() || tie_.at.isSign ? follow(result, 0) : add(result, true);
+    for (Kink& kink : std::span(kinks_).subspan(first))
+      kink.cancelsItself = isForSecondOrder && kink.side == Both && kink.isBent && endsSmoothly(kink.reach);
   }
 
  private:
+  bool endsSmoothly(const Reach& reach) {
+    auto ends = [](const Op* user) { return user->is(Yield) ? !user->parentOp()->is(If) : !user->isPure(); };
+    return !reach.goesFurther && std::ranges::all_of(reach.values, [&](const Value* value) {
+      return std::ranges::none_of(value->users(), ends) || probe_.behaviourOf(value) == Probe::Behaviour::Smooth;
+    });
+  }
+
   void follow(Value* value, unsigned depth) {
     if (depth > kLongestStep || !seen_.insert(value).second) return;
     if (isFloat(value->type())) {
@@ -128,9 +138,12 @@ class Settler {
   void run(const std::vector<Switch>& switches) {
     std::vector<Group> groups = groupByTie(switches, numbering_);
     std::vector<std::vector<Kink>> kinks(groups.size());
-    for (size_t i = 0; i < groups.size(); ++i)
-      if (groups[i].size() > 1 || (groups[i][0].at.isComparison() && groups[i][0].at.op->result()->users().size() > 1))
-        for (const Tie& tie : groups[i]) Finder(tie, numbering_, kinks[i]).run();
+    for (size_t i = 0; i < groups.size(); ++i) {
+      const Switch& first = groups[i][0].at;
+      bool isAlone = groups[i].size() == 1 && (!first.isComparison() || first.op->result()->users().size() == 1);
+      if (isAlone && !isForSecondOrder_) continue;
+      for (const Tie& tie : groups[i]) Finder(tie, numbering_, kinks[i]).run(isForSecondOrder_);
+    }
     for (size_t i = 0; i < groups.size(); ++i) settle(groups[i], kinks[i]);
   }
 
@@ -148,7 +161,7 @@ class Settler {
     auto isRuledOut = [&](Guard guard) {
       return std::ranges::count(kink.guards, Guard{guard.condition, !guard.truth});
     };
-    if (areAlike(kink, other)) return false;
+    if (areAlike(kink, other)) return &kink == &other && kink.cancelsItself;
     if (kink.contains(other) || (other.isRigid && other.contains(kink))) return true;
     return kink.isBent && other.isBent && std::ranges::none_of(other.guards, isRuledOut);
   }
