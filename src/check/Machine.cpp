@@ -223,7 +223,7 @@ void Machine::loop(const Instruction& instruction, Threads threads) {
 }
 
 bool Machine::repeatsItself(const Body& loopBody, Threads threads) const {
-  for (size_t i = 0; i < loopBody.arguments.size(); ++i)
+  for (size_t i : loopBody.steering)
     for (Thread thread : threads)
       if (registers_[loopBody.arguments[i]][thread].bits != registers_[loopBody.yielded[i + 1]][thread].bits)
         return false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "analysis/Effects.h"
 #include "ir/Evaluate.h"
@@ -10,6 +11,32 @@ namespace unweave::check {
 namespace {
 
 using enum ir::Opcode;
+
+std::vector<size_t> steeringArguments(const ir::Op& loop) {
+  std::unordered_set<const ir::Value*> needed;
+  ir::Values pending;
+  ir::walk(loop.region(), [&](const ir::Op& op) {
+    if (op.is(If) || op.is(Loop)) pending.push_back(op.operand(0));
+    if (op.is(Loop)) pending.push_back(op.region().yield().operand(0));
+    if (!op.isPure() && op.regions().empty() && !op.is(Yield))
+      std::ranges::copy(op.operands(), std::back_inserter(pending));
+  });
+  pending.push_back(loop.region().yield().operand(0));
+
+  std::vector<size_t> steering;
+  while (!pending.empty()) {
+    const ir::Value* value = pending.back();
+    pending.pop_back();
+    if (value->isLiteral() || !loop.region().encloses(value->region()) || !needed.insert(value).second) continue;
+    const ir::Op& source = value->isArgument() ? *value->region()->parentOp() : *value->op();
+    if (&source == &loop) steering.push_back(value->index());
+    if (source.regions().empty()) std::ranges::copy(source.operands(), std::back_inserter(pending));
+    if (source.is(Loop)) pending.push_back(source.operand(value->index() + 1));
+    for (const auto& region : source.regions())
+      pending.push_back(region->yield().operand(value->index() + source.is(Loop)));
+  }
+  return steering;
+}
 
 class Lowering {
  public:
@@ -51,6 +78,7 @@ class Lowering {
       instruction.isCollective |= std::ranges::any_of(body.instructions, &Instruction::isCollective);
       instruction.holdsBarrier |= body.holdsBarrier;
     }
+    if (op.is(Loop)) instruction.bodies[0].steering = steeringArguments(op);
     return instruction;
   }
 

@@ -27,6 +27,8 @@ struct Body {
   std::vector<Slot> nextArguments;  ///< Where a loop gathers what it yields, since that may be its own arguments.
   std::vector<Instruction> instructions;
   std::vector<Slot> yielded;
+  /// Of a loop's arguments, those that can change what it does. A count of its iterations may well not.
+  std::vector<size_t> steering;
   bool holdsBarrier = false;
 };
 

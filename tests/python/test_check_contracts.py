@@ -164,3 +164,10 @@ def test_storage_needs_a_barrier_before_it_is_used_again(name, call):
     twice = f"{collective(name)} for (int i = 0; i < 2; ++i) {{ {call} %s }}"
     assert found(twice % "__syncthreads();") == []
     assert found(twice % "") == [("shared-race", 1)]
+
+
+def test_a_wait_for_a_later_block_is_an_error_even_if_it_counts_its_tries():
+    wait = "if (blockIdx.x) *flag = 1; else while (!*(volatile int*)flag) ++v; y[t] = v;"
+    with raises(uw.LaunchError, "this loop never ends"):
+        findings(wait, threads=1, blocks=2)
+    assert found("int tries = 0; while (!*(volatile int*)flag && ++tries < 9) ++v; y[t] = v;") == []
