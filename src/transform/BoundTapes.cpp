@@ -21,6 +21,8 @@
 // As a journal is dear, a loop that merely updates each element once is run again without its writes.
 #include "transform/BoundTapes.h"
 
+#include <algorithm>
+
 #include "transform/DeadCode.h"
 #include "transform/checkpoint/InPlace.h"
 #include "transform/checkpoint/Records.h"
@@ -44,7 +46,10 @@ class LaunchRewriter {
         journals_(storage_, origins_, kernel_.writes) {}
 
   void rewrite() {
-    std::vector<Op*> loads = collect(launch_.region(), Opcode::Load);
+    std::vector<Op*> loads = collect(launch_.region(), [&](const Op& op) {
+      auto repeatsIt = [&](const TapedLoop& taped) { return taped.rerun.ops.contains(&op); };
+      return op.is(Opcode::Load) && std::ranges::any_of(kernel_.loops, repeatsIt);
+    });
     supply(launch_.region(), kernel_.loops, Run(launch_.function()), {});
     journals_.markReads(loads);
     for (Opcode opcode : {Opcode::Push, Opcode::Tape})

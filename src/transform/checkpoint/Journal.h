@@ -27,7 +27,7 @@ class Journal {
 
   /// Adds code in front of a store or atomic. `mayMiss` says that it could also write to another array.
   void note(ir::Op& write, ir::Value* level, bool mayMiss) const;
-  /// Adds code behind a load. Every load of the replay that may read the array needs it.
+  /// Adds code behind a load. Every load of the replay that is run again and may read the array needs it.
   void markRead(ir::Op& load, bool mayMiss) const;
   void rollBack(const ir::Builder& at, ir::Value* level) const;
 

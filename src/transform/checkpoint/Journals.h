@@ -28,7 +28,7 @@ class Journals {
   /// `loops` needs the memory, and from there on to levels that are rolled back before that loop's mirror.
   void noteWrites(const ir::Region& unit, const Run& run, const Levels& levels,
                   const std::vector<const TapedLoop*>& loops = {});
-  /// Call it last, with the loads that the kernel had at first.
+  /// Call it last, with the loads of the replay that are run again.
   void markReads(const std::vector<ir::Op*>& loads) const;
 
  private:
