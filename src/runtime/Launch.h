@@ -23,6 +23,9 @@ struct Buffer {
 struct Argument {
   uint64_t bits = 0;  ///< A scalar's bits or an address, extended with zeros.
   Buffer buffer;      ///< What a pointer points into; empty for null.
+
+  /// How far into its buffer a pointer points.
+  uint64_t offset() const { return buffer.data ? bits - reinterpret_cast<uintptr_t>(buffer.data) : 0; }
 };
 
 /// The shape has been checked against CUDA's limits, and the grid is not empty.
