@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/BoundsChecks.h"
 #include "cpu/Sharing.h"
 
 namespace unweave::cpu {
@@ -106,9 +107,10 @@ class Grouper {
     return false;
   }
 
+  /// Loads are made in the place of the first, so it is that one's check which must cover them.
   bool isAlike(const Access& a, const Access& b) const {
     return !groups_.contains(b.op) && a.op->opcode() == b.op->opcode() && a.type == b.type && mostFields(b) > 1 &&
-           areEqual(a.base, b.base);
+           areEqual(a.base, b.base) && (!a.op->is(Opcode::Load) || isChecked(*a.op) == isChecked(*b.op));
   }
 
   size_t leaderOf(const std::vector<size_t>& members) const {
@@ -156,6 +158,7 @@ void groupRegion(const Region& region, const LanePatterns& patterns, AccessGroup
     joinScatters(std::exchange(stretch, {}), patterns, groups);
   };
   for (const Op& op : region) {
+    if (op.is(Opcode::CheckBounds)) continue;
     bool isAccess = op.has(trait::Reads | trait::Writes);
     trait::Set traits = deepTraits(op);
     bool isBoundary =

@@ -1,30 +1,46 @@
 #include "cpu/Backend.h"
 
 #include <algorithm>
-#include <mutex>
+#include <map>
 
 #include "cpu/Emit.h"
 #include "cpu/Jit.h"
 #include "cpu/Launcher.h"
+#include "cpu/Safeguards.h"
 #include "ir/Archive.h"
 #include "runtime/DiskCache.h"
 
 namespace unweave::cpu {
 namespace {
 
-FrameNeeds generate(Code& code, const LoweredKernel& kernel) {
-  FrameNeeds needs = emitBlock(code, kernel);
+FrameNeeds generate(Code& code, const LoweredKernel& kernel, bool polls) {
+  FrameNeeds needs = emitBlock(code, kernel, polls);
   optimise(code.module());
   return needs;
 }
 
-/// A kernel's machine code for one width of index.
+/// What sets the versions of a kernel apart.
+struct Variant {
+  Variant(SafeguardPlanner& planner, const runtime::LaunchRecord& record)
+      : safeguards(planner.plan(record)), width(indexWidthFor(record, safeguards.longSums)) {}
+
+  Safeguards safeguards;
+  IndexWidth width;
+
+  auto operator<=>(const Variant&) const = default;
+};
+
+/// A kernel's machine code.
 class Version {
  public:
-  Version(const ir::Function& kernel, IndexWidth width) : kernel_(kernel, width) {
-    std::string packed = runtime::cached(ir::pack(std::string_view("machine code"), hostTarget(), width, kernel), [&] {
+  Version(const ir::Function& kernel, const Variant& variant)
+      : kernel_(*safeguarded(kernel, variant.safeguards), variant.width), longSums_(variant.safeguards.longSums) {
+    bool polls = variant.safeguards.polls;
+    std::string key = ir::pack(std::string_view("machine code"), hostTarget(), variant.width, polls,
+                               *safeguarded(kernel, variant.safeguards));
+    std::string packed = runtime::cached(key, [&] {
       Code code;
-      FrameNeeds needs = generate(code, kernel_);
+      FrameNeeds needs = generate(code, kernel_, polls);
       return ir::pack(needs, compileFunction(code.module(), Code::kFunctionName));
     });
     auto [needs, object] = ir::unpack<std::pair<FrameNeeds, std::string>>(packed);
@@ -33,34 +49,36 @@ class Version {
   }
 
   void launch(const runtime::LaunchRecord& record) const {
-    launchBlocks(kernel_, reinterpret_cast<BlockFunction>(machineCode_.get()), needs_, record);
+    launchBlocks(kernel_, reinterpret_cast<BlockFunction>(machineCode_.get()), needs_, record, longSums_);
   }
 
  private:
   LoweredKernel kernel_;
+  std::vector<unsigned> longSums_;
   FrameNeeds needs_;
   std::shared_ptr<void> machineCode_;
 };
 
 class CompiledKernel final : public runtime::Executable {
  public:
-  explicit CompiledKernel(std::unique_ptr<ir::Function> kernel) : kernel_(std::move(kernel)) {}
+  explicit CompiledKernel(std::unique_ptr<ir::Function> kernel) : kernel_(std::move(kernel)), planner_(*kernel_) {}
 
   void launch(const runtime::LaunchRecord& record) const override {
     if (record.block != kernel_->blockShape) ir::internalError("'" + kernel_->name + "' has another block shape");
-    versionFor(indexWidthFor(record)).launch(record);
+    chosen_.get(planner_.slice(), record, [&] { return &versionFor(record); })->launch(record);
   }
 
  private:
-  const Version& versionFor(IndexWidth width) const {
-    std::scoped_lock lock(mutex_);
-    std::optional<Version>& version = versions_[static_cast<size_t>(width)];
-    return version ? *version : version.emplace(*kernel_, width);
+  const Version& versionFor(const runtime::LaunchRecord& record) const {
+    Variant variant(planner_, record);
+    return versions_.try_emplace(variant, *kernel_, variant).first->second;
   }
 
   std::unique_ptr<ir::Function> kernel_;
-  mutable std::mutex mutex_;
-  mutable std::array<std::optional<Version>, 2> versions_;
+  analysis::PerLaunch<const Version*> chosen_;
+  /// These two change only while that makes a value.
+  mutable SafeguardPlanner planner_;
+  mutable std::map<Variant, Version> versions_;
 };
 
 std::string describeAddition(const ir::Op& op, const LoweredKernel& kernel, const Schedule& schedule) {
@@ -82,7 +100,9 @@ std::unique_ptr<runtime::Executable> compile(std::unique_ptr<ir::Function> kerne
 }
 
 Plan plan(const ir::Function& kernel, const runtime::LaunchRecord& record) {
-  LoweredKernel lowered(kernel, indexWidthFor(record));
+  SafeguardPlanner planner(kernel);
+  Variant variant(planner, record);
+  LoweredKernel lowered(*safeguarded(kernel, variant.safeguards), variant.width);
   Schedule schedule = scheduleFor(lowered, record);
   Plan result{lowered.lanes};
   auto originals = collect(kernel.body(), ir::Opcode::AtomicAdd);
@@ -93,9 +113,10 @@ Plan plan(const ir::Function& kernel, const runtime::LaunchRecord& record) {
 }
 
 std::string listing(const ir::Function& kernel, const runtime::LaunchRecord& record, Listing kind) {
-  LoweredKernel lowered(kernel, indexWidthFor(record));
+  SafeguardPlanner planner(kernel);
+  Variant variant(planner, record);
   Code code;
-  generate(code, lowered);
+  generate(code, LoweredKernel(*safeguarded(kernel, variant.safeguards), variant.width), variant.safeguards.polls);
   return kind == Listing::Llvm ? llvmText(code.module()) : assemblyText(code.module());
 }
 

@@ -5,8 +5,8 @@
 
 namespace unweave::cpu {
 
-/// Fills `code` with a BlockFunction.
-FrameNeeds emitBlock(Code& code, const LoweredKernel& kernel);
+/// Fills `code` with a BlockFunction. If it `polls`, its loops can be stopped.
+FrameNeeds emitBlock(Code& code, const LoweredKernel& kernel, bool polls);
 
 /// Emits any operation that holds no barrier of the block, and defines its results.
 void emitOp(Gang& gang, const ir::Op& op);

@@ -18,7 +18,8 @@ struct Presence {
 
 class BlockEmitter {
  public:
-  BlockEmitter(Code& code, const LoweredKernel& kernel) : code_(code), kernel_(kernel), gang_(code, kernel) {}
+  BlockEmitter(Code& code, const LoweredKernel& kernel, bool polls)
+      : code_(code), kernel_(kernel), gang_(code, kernel, polls) {}
 
   FrameNeeds emit() {
     emitPhases(kernel_.program.phases, {}, nullptr);
@@ -149,7 +150,7 @@ class BlockEmitter {
       return isNonZero(entered.get());
     };
     emitPhase(phase, presence, [&] { carry(op); }, {inside});
-    code_.ifThen(isNonZero(entered.get()), [&] { code_.repeat(iteration); });
+    code_.ifThen(isNonZero(entered.get()), [&] { gang_.repeat(op, iteration); });
   }
 
   void emitCommonIf(const Phase& phase) {
@@ -194,7 +195,7 @@ class BlockEmitter {
       return carryCounters(body.yield());
     };
     emitPhase(phase, {}, carryOwn(op));
-    code_.ifThen(carryCounters(op), [&] { code_.repeat(iteration); });
+    code_.ifThen(carryCounters(op), [&] { gang_.repeat(op, iteration); });
     for (const auto& [i, counter] : counters) gang_.defineForBlock(op.result(i), counter.get());
   }
 
@@ -244,6 +245,8 @@ class BlockEmitter {
 
 }  // namespace
 
-FrameNeeds emitBlock(Code& code, const LoweredKernel& kernel) { return BlockEmitter(code, kernel).emit(); }
+FrameNeeds emitBlock(Code& code, const LoweredKernel& kernel, bool polls) {
+  return BlockEmitter(code, kernel, polls).emit();
+}
 
 }  // namespace unweave::cpu

@@ -17,7 +17,7 @@ bool hasFullVersion(const Gang& gang, const Op& control) {
 }
 
 void emitAtEdge(const Gang& wide) {
-  Gang narrow(wide.code, *wide.kernel.atEdge, &wide);
+  Gang narrow(wide.code, *wide.kernel.atEdge, wide.polls, &wide);
   unsigned parts = wide.lanes / narrow.lanes;
   countTo(wide.code.i32(parts), [&](Term part) {
     narrow.enter(wide.block(), wide.index() * parts + part);
@@ -116,7 +116,7 @@ void emitLoop(Gang& gang, const Op& op) {
     return gang[repeats];
   };
   if (gang.kernel.patterns->staysTogether(op)) {
-    code.ifThen(gang[enters], [&] { code.repeat(iterate); });
+    code.ifThen(gang[enters], [&] { gang.repeat(op, iterate); });
   } else {
     Variable mask(outer & gang[enters]);
     auto iterateWithAll = [&] {
@@ -128,11 +128,11 @@ void emitLoop(Gang& gang, const Op& op) {
       mask.set(iterate() & gang.mask);
       return any(mask.get());
     };
-    auto finish = [&] { code.repeat(iterateUnderMask); };
+    auto finish = [&] { gang.repeat(op, iterateUnderMask); };
     if (hasFullVersion(gang, op)) {
       code.ifThen(
           gang.isFull() & gang.ownsSums({&op}) & holdsInEveryLane(gang, enters, true),
-          [&] { gang.withAllLanes([&] { code.repeat(iterateWithAll); }); }, Odds::Likely);
+          [&] { gang.withAllLanes([&] { gang.repeat(op, iterateWithAll); }); }, Odds::Likely);
       code.ifThen(any(mask.get()), [&] { gang.asRemainder(finish); }, Odds::Unlikely);
     } else {
       code.ifThen(any(mask.get()), finish);

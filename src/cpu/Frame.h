@@ -25,6 +25,8 @@ struct Frame {
   /// Makes room for at least `bytes` more, and returns 0 if there is none.
   uint64_t (*growTape)(Frame* frame, TapeCursor* tape, uint64_t bytes) = nullptr;
   uint64_t (*print)(Frame* frame, uint64_t op, const uint64_t* arguments) = nullptr;
+  /// A loop calls this when the countdown ends, and stops the block if it returns 1.
+  uint64_t (*poll)(Frame* frame, uint64_t loop) = nullptr;
   uint32_t gridDim[3] = {};
   uint32_t blockIdx[3] = {};
   /// How many blocks, from that one on along x, are to run together.
@@ -32,12 +34,17 @@ struct Frame {
   /// Whether this is the launch's only worker.
   bool isAlone = false;
 
+  uint32_t iterationsUntilPoll = 1;
+  /// Is set on entering a loop that only waits.
+  bool isNewWait = false;
+
   /// The `fail`, or the `push` that found no room, and a thread that ran it.
   uint64_t failedOp = 0;
-  uint32_t failedThread = 0;  ///< Counted through those blocks.
+  uint32_t failedThread = 0;        ///< Counted through those blocks.
+  uint64_t failedOperands[3] = {};  ///< Of the `fail`, in that thread.
 };
 
-enum class Outcome : uint8_t { Done, Failed, MetNan };
+enum class Outcome : uint8_t { Done, Failed, MetNan, Stopped };
 
 /// Runs one block.
 using BlockFunction = Outcome (*)(Frame*);

@@ -20,7 +20,7 @@ struct Tally {
   size_t ops = 0, accesses = 0;
 
   void add(const Op& op, const LanePatterns& patterns) {
-    ++ops;
+    ops += !op.is(Opcode::CheckBounds);
     accesses += op.has(trait::Reads | trait::Writes) && patterns.of(op.operand(0)).stride != 0;
     for (const auto& region : op.regions())
       for (const Op& nested : *region) add(nested, patterns);
@@ -83,7 +83,9 @@ size_t usualSide(const Op& branch) {
   const Value* condition = branch.operand(0);
   if (condition->definedBy(Opcode::And) || condition->definedBy(Opcode::Ne)) return 0;
   if (condition->definedBy(Opcode::Or) || condition->definedBy(Opcode::Eq)) return 1;
-  auto sizeOf = [](const Region& region) { return collect(region, [](const Op&) { return true; }).size(); };
+  auto sizeOf = [](const Region& region) {
+    return collect(region, [](const Op& op) { return !op.is(Opcode::CheckBounds); }).size();
+  };
   return sizeOf(branch.region(1)) > sizeOf(branch.region(0));
 }
 

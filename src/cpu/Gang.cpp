@@ -46,10 +46,12 @@ void countTo(Term count, const std::function<void(Term)>& body) {
   });
 }
 
-Gang::Gang(Code& code, const LoweredKernel& kernel, const Gang* wider)
+Gang::Gang(Code& code, const LoweredKernel& kernel, bool polls, const Gang* wider)
     : code(code),
       kernel(kernel),
       lanes(kernel.lanes),
+      polls(polls),
+      reported_(wider ? wider->reported_ : kernel.reported),
       copies_(kernel.program.phases.size() == 1 ? 1 : kernel.gangs() * kernel.mostBlocksTogether),
       storage_(frameField(Type::Ptr, offsetof(Frame, storage))),
       tapes_(frameField(Type::Ptr, offsetof(Frame, tapes))),
@@ -194,11 +196,29 @@ Term Gang::addressOfTape(const Op& tape) {
   return tapes_ + (copy_ + firstTape_[&tape]) * sizeof(TapeCursor);
 }
 
-Term Gang::numberOf(const Op& op) const {
-  return code.i64(std::ranges::find(kernel.reported, &op) - kernel.reported.begin());
+Term Gang::numberOf(const Op& op) const { return code.i64(std::ranges::find(reported_, &op) - reported_.begin()); }
+
+void Gang::repeat(const Op& loop, const std::function<Term()>& iteration) const {
+  if (!polls) return code.repeat(iteration);
+  const Op* wait = kernel.waitAround(loop);
+  if (wait == &loop) code.store(code.argument() + offsetof(Frame, isNewWait), code.constant(Type::I8, 1));
+  code.repeat([&] {
+    Term countdown = code.argument() + offsetof(Frame, iterationsUntilPoll), left = code.load(Type::I32, countdown) - 1;
+    code.store(countdown, left);
+    auto ask = [&] {
+      Term stops =
+          code.call(frameField(Type::Ptr, offsetof(Frame, poll)), {code.argument(), numberOf(wait ? *wait : loop)});
+      code.ifThen(isNonZero(stops), [&] { code.leave(code.i32(static_cast<int>(Outcome::Stopped))); });
+    };
+    code.ifThen(isZero(left), ask, Odds::Unlikely);
+    return iteration();
+  });
 }
 
-void Gang::fail(const Op& op) const {
+void Gang::fail(const Op& op) {
+  for (size_t i = 0; op.is(Opcode::Fail) && i < op.operands().size(); ++i)
+    code.store(code.argument() + offsetof(Frame, failedOperands) + i * sizeof(uint64_t),
+               spill((*this)[op.operand(i)])[firstActiveLane()]);
   code.store(code.argument() + offsetof(Frame, failedOp), numberOf(op));
   code.store(code.argument() + offsetof(Frame, failedThread),
              block_ * kernel.threads + firstThread() + firstActiveLane());

@@ -44,7 +44,7 @@ void countTo(Term count, const std::function<void(Term)>& body);
 class Gang {
  public:
   /// A gang that stands in for part of a `wider` one reports to that.
-  Gang(Code& code, const LoweredKernel& kernel, const Gang* wider = nullptr);
+  Gang(Code& code, const LoweredKernel& kernel, bool polls, const Gang* wider = nullptr);
 
   /// Starts on the gang with this number in one of the blocks that run together, with all its threads active and only
   /// the block's values defined.
@@ -99,7 +99,9 @@ class Gang {
   /// How the worker is told of an operation that prints or fails.
   Term numberOf(const ir::Op& op) const;
   /// Ends the block, blaming the first active lane.
-  void fail(const ir::Op& op) const;
+  void fail(const ir::Op& op);
+  /// Emits an iteration of `loop` until it returns false. Now and then it asks the worker whether to stop.
+  void repeat(const ir::Op& loop, const std::function<Term()>& iteration) const;
   /// The block runs on if an active lane has met a NaN, since a branch would get in the way of the code around it.
   void noteNan(Term isNan) const;
   Term hasMetNan() const { return any(nans_.get()); }
@@ -107,10 +109,12 @@ class Gang {
   Code& code;
   const LoweredKernel& kernel;
   const unsigned lanes;
+  const bool polls;
   Term mask;
   FrameNeeds needs;
 
  private:
+  const std::vector<ir::Op*>& reported_;
   Term index_, block_;
   bool isRemainder_ = false, ownsSums_ = false;
   /// Without barriers one gang ends before the next begins, and they use the same memory.

@@ -5,9 +5,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <thread>
+#include <utility>
 
+#include "analysis/launch/Search.h"
+#include "cpu/LongSums.h"
 #include "cpu/PrivateCopy.h"
 #include "cpu/Shares.h"
+#include "cpu/Standstill.h"
 #include "runtime/Determinism.h"
 #include "runtime/Interrupt.h"
 #include "runtime/Memory.h"
@@ -26,6 +31,7 @@ constexpr uint64_t kCopyAllowance = uint64_t{16} << 20;
 constexpr uint64_t kChunksPerShare = 4, kChunksPerWorkerInOrder = 32;
 constexpr unsigned kMostFixedShares = 16;
 constexpr uint64_t kFirstTapeBytes = 4096;
+constexpr uint32_t kIterationsPerPoll = 4096;
 /// The system would hand out more than it has, and then end the process.
 const int64_t kMostTapeBytes = sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
 
@@ -39,6 +45,7 @@ void locate(uint64_t index, const std::array<uint32_t, 3>& shape, uint32_t (&pos
 struct Progress {
   std::atomic<bool> hasFailed = false;
   std::atomic<int64_t> tapeBytesLeft = kMostTapeBytes;
+  Standstill standstill;
 };
 
 class Worker : Frame {
@@ -60,8 +67,11 @@ class Worker : Frame {
       copies_.emplace_back(record.arguments[buffer.parameter].buffer, buffer.type);
       arguments_[buffer.parameter] += copies_.back().distance();
     }
-    static_cast<Frame&>(*this) = {arguments_.data(), ownsBuffer_.data(), shared_.get(),    storage_.get(),
-                                  cursors_.data(),   &Worker::grow,      &Worker::printOne};
+    kernel.boundsChecks.addArguments(record, arguments_, otherArrays_);
+    static_cast<Frame&>(*this) = {arguments_.data(), ownsBuffer_.data(), shared_.get(),     storage_.get(),
+                                  cursors_.data(),   &Worker::grow,      &Worker::printOne, &Worker::pollOnce};
+    iterationsUntilPoll = kIterationsPerPoll;
+    if (!kernel.waits.empty()) waiter_.emplace(progress.standstill);
     std::ranges::copy(record.grid, gridDim);
     isAlone = schedule.workers == 1;
   }
@@ -75,10 +85,13 @@ class Worker : Frame {
       Outcome outcome = runBlock(this);
       if (outcome == Outcome::MetNan) throw runtime::MetNan();
       if (outcome == Outcome::Failed) reportFailure();
+      if (stop_) std::rethrow_exception(stop_);
       blockIdx[0] += blocks - 1;
       for (size_t axis = 0; axis < 3 && ++blockIdx[axis] == gridDim[axis]; ++axis) blockIdx[axis] = 0;
     }
   }
+
+  void finish() { waiter_.reset(); }
 
   void mergeCopies(unsigned part, unsigned parts) const {
     for (const PrivateCopy& copy : copies_) copy.merge(part, parts);
@@ -105,16 +118,44 @@ class Worker : Frame {
     return 0;
   }
 
+  /// Nothing can be thrown through the generated code.
+  static uint64_t pollOnce(Frame* frame, uint64_t number) noexcept {
+    auto& worker = static_cast<Worker&>(*frame);
+    worker.iterationsUntilPoll = kIterationsPerPoll;
+    try {
+      worker.pollInterrupt_();
+      const ir::Op& loop = *worker.kernel_.reported[number];
+      if (worker.kernel_.waitAround(loop)) worker.wait(loop);
+    } catch (...) {
+      worker.stop_ = std::current_exception();
+    }
+    return worker.stop_ || worker.progress_.hasFailed;
+  }
+
+  void wait(const ir::Op& loop) {
+    std::this_thread::yield();
+    if (!waiter_->waits(std::exchange(isNewWait, false))) return;
+    throw ir::Error(
+        ir::ErrorKind::Launch,
+        ir::Diagnostic{loop.location,
+                       fmt::format("block ({},{},{}) waits here for a thread that cannot run until it has gone on",
+                                   blockIdx[0], blockIdx[1], blockIdx[2]),
+                       "on the CPU a thread can wait only for an earlier block or warp. Use __syncthreads(), "
+                       "this_grid().sync() or a second launch, and release a lock inside the loop that takes it"});
+  }
+
   [[noreturn]] void reportFailure() const {
     const ir::Op& op = *kernel_.reported[failedOp];
     uint32_t thread[3];
     locate(failedThread, record_.block, thread);
     if (op.hasFlag(ir::flag::Gradient)) throw runtime::MetNan();
+    std::string who = analysis::describeThread(
+        {thread[0], thread[1], thread[2]}, {blockIdx[0] + failedThread / kernel_.threads, blockIdx[1], blockIdx[2]});
+    for (const LoweredKernel* kernel = &kernel_; kernel; kernel = kernel->atEdge.get())
+      if (kernel->boundsChecks.contains(op))
+        throw ir::Error(ir::ErrorKind::Launch, kernel->boundsChecks.describe(op, failedOperands, who, record_));
     bool isFail = op.is(ir::Opcode::Fail);
-    std::string message =
-        fmt::format("{}, in thread ({},{},{}) of block ({},{},{})",
-                    isFail ? op.attributes.text : "out of memory for the record of a loop", thread[0], thread[1],
-                    thread[2], blockIdx[0] + failedThread / kernel_.threads, blockIdx[1], blockIdx[2]);
+    std::string message = (isFail ? op.attributes.text : "out of memory for the record of a loop") + ", in " + who;
     std::string help = isFail ? "" : "check that the loop ends, or split its iterations over several launches";
     throw ir::Error(ir::ErrorKind::Launch, ir::Diagnostic{op.location, message, help});
   }
@@ -123,12 +164,14 @@ class Worker : Frame {
   const runtime::LaunchRecord& record_;
   Progress& progress_;
   runtime::Allocation shared_, storage_;
-  std::vector<uint64_t> arguments_;
+  std::vector<uint64_t> arguments_, otherArrays_;
   std::vector<uint8_t> ownsBuffer_;
   std::vector<TapeCursor> cursors_;
   std::vector<runtime::Allocation> tapes_;
   std::vector<PrivateCopy> copies_;
   runtime::InterruptPoll pollInterrupt_;
+  std::optional<Standstill::Member> waiter_;
+  std::exception_ptr stop_;
 };
 
 Shares sharesFor(const LoweredKernel& kernel, uint64_t blocks, const Schedule& schedule) {
@@ -145,21 +188,18 @@ void runAll(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds need
   Shares shares = sharesFor(kernel, volumeOf(record.grid), schedule);
   Progress progress;
   std::vector<std::unique_ptr<Worker>> workers(schedule.workers);
-  runtime::runOnWorkers(schedule.workers, [&](unsigned index) {
+  auto work = [&](unsigned index) {
     std::unique_ptr<Worker>& worker = workers[index];
-    try {
-      for (size_t turn = 0; turn < (schedule.hasFixedShares ? 1 : shares.count()); ++turn) {
-        for (std::optional<Shares::Chunk> chunk;
-             !progress.hasFailed && (chunk = shares.take((index + turn) % shares.count()));) {
-          if (!worker) worker = std::make_unique<Worker>(kernel, record, needs, schedule, index == 0, progress);
-          worker->run(runBlock, chunk->begin, chunk->end);
-        }
+    for (size_t turn = 0; turn < (schedule.hasFixedShares ? 1 : shares.count()); ++turn) {
+      for (std::optional<Shares::Chunk> chunk;
+           !progress.hasFailed && (chunk = shares.take((index + turn) % shares.count()));) {
+        if (!worker) worker = std::make_unique<Worker>(kernel, record, needs, schedule, index == 0, progress);
+        worker->run(runBlock, chunk->begin, chunk->end);
       }
-    } catch (...) {
-      progress.hasFailed = true;
-      throw;
     }
-  });
+    if (worker) worker->finish();
+  };
+  runtime::runOnWorkers(schedule.workers, work, &progress.hasFailed);
   if (schedule.copied.empty()) return;
   runtime::runOnWorkers(schedule.workers, [&](unsigned part) {
     for (const auto& worker : workers)
@@ -202,9 +242,17 @@ Schedule scheduleFor(const LoweredKernel& kernel, const runtime::LaunchRecord& r
 }
 
 void launchBlocks(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds needs,
-                  const runtime::LaunchRecord& record) {
+                  const runtime::LaunchRecord& record, const std::vector<unsigned>& longSums) {
   try {
-    runAll(kernel, runBlock, needs, record, scheduleFor(kernel, record));
+    if (longSums.empty()) return runAll(kernel, runBlock, needs, record, scheduleFor(kernel, record));
+    std::vector arguments(record.arguments.begin(), record.arguments.end());
+    std::vector<WideSum> sums;
+    sums.reserve(longSums.size());
+    for (unsigned parameter : longSums) sums.emplace_back(arguments[parameter]);
+    runtime::LaunchRecord widened = record;
+    widened.arguments = arguments;
+    runAll(kernel, runBlock, needs, widened, scheduleFor(kernel, widened));
+    for (const WideSum& sum : sums) sum.addToOriginal();
   } catch (const std::bad_alloc&) {
     throw ir::Error(ir::ErrorKind::Launch,
                     ir::Diagnostic{kernel.function->location,

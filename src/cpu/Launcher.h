@@ -15,7 +15,8 @@ struct Schedule {
 };
 Schedule scheduleFor(const LoweredKernel& kernel, const runtime::LaunchRecord& record);
 
+/// The kernel takes doubles in place of the floats of the parameters in `longSums`.
 void launchBlocks(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds needs,
-                  const runtime::LaunchRecord& record);
+                  const runtime::LaunchRecord& record, const std::vector<unsigned>& longSums);
 
 }  // namespace unweave::cpu

@@ -6,6 +6,7 @@
 #include "analysis/Effects.h"
 #include "analysis/Loops.h"
 #include "analysis/Uniformity.h"
+#include "analysis/Waits.h"
 #include "cpu/DeadValues.h"
 #include "cpu/Jit.h"
 #include "cpu/Neighbours.h"
@@ -77,7 +78,7 @@ bool areIndependent(const LoweredKernel& kernel) {
   return !kernel.keepsOrder && !hasAny(*kernel.function, ties);
 }
 
-/// Other loops may run long, and an interrupt is seen only between blocks.
+/// Other loops may run long, and most kernels see an interrupt only between blocks.
 unsigned blocksToRunTogether(const LoweredKernel& kernel) {
   constexpr unsigned kLongestRow = 2048;
   if (!kernel.streams.columnWalks.empty()) return kLongestRow / kernel.threads;
@@ -89,23 +90,31 @@ unsigned blocksToRunTogether(const LoweredKernel& kernel) {
 const Op* guardOf(const LoweredKernel& kernel) {
   const Op* last = kernel.function->body().yield().previous();
   if (!last || !last->is(Opcode::If) || !kernel.fullGangs.contains(last)) return nullptr;
-  for (const Op* op = last->previous(); op; op = op->previous())
-    if (deepTraits(*op) & (trait::Writes | trait::Acts)) return nullptr;
-  return last;
+  auto isEarlierEffect = [&](const Op& op) {
+    bool isInside = last->region(0).encloses(&op.parent()) || last->region(1).encloses(&op.parent());
+    return op.has(trait::Writes | trait::Acts) && !op.is(Opcode::CheckBounds) && !isInside;
+  };
+  return hasAny(*kernel.function, isEarlierEffect) ? nullptr : last;
+}
+
+bool isReported(const Op& op) {
+  return op.is(Opcode::Print) || op.is(Opcode::Fail) || op.is(Opcode::Push) || op.is(Opcode::Loop);
 }
 
 }  // namespace
 
-IndexWidth indexWidthFor(const runtime::LaunchRecord& record) {
+IndexWidth indexWidthFor(const runtime::LaunchRecord& record, const std::vector<unsigned>& longSums) {
   auto isSmall = [](const runtime::Buffer& buffer) { return buffer.bytes < kNarrowObjectBytes; };
   bool isNarrow = std::ranges::all_of(record.arguments, isSmall, &runtime::Argument::buffer) &&
                   record.grid[0] <= kNarrowGridThreads / record.block[0];
+  for (unsigned parameter : longSums) isNarrow &= record.arguments[parameter].buffer.bytes < kNarrowObjectBytes / 2;
   return isNarrow ? IndexWidth::Narrow : IndexWidth::Wide;
 }
 
 bool isRareBranch(const Op& op) {
-  const Op* test = op.is(Opcode::If) ? op.operand(0)->definedBy(Opcode::FNe) : nullptr;
-  return test && test->operand(0) == test->operand(1);
+  if (!op.is(Opcode::If)) return false;
+  const Op *test = op.operand(0)->definedBy(Opcode::FNe), *last = op.region(0).yield().previous();
+  return (test && test->operand(0) == test->operand(1)) || (last && last->is(Opcode::Fail));
 }
 
 bool testsForNan(const Op& op) {
@@ -130,16 +139,30 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::opti
   streams = planStreams(*function, lanes, *patterns, accessGroups);
   patterns.emplace(*function, lanes, addressing, maxBlocks);
   fullGangs = planFullGangs(*function, *patterns);
-  program = splitAtBarriers(*function, streams.columnWalks);
-  commonWork = findCommonWork(*function, lanes, program, *patterns, accessGroups);
+  walk(function->body(), [&](const Op& op) { blockCost += op.info().cost * frequencyOf(op) * gangs(); });
   if (areIndependent(*this)) {
     mostBlocksTogether = blocksToRunTogether(*this);
-    if (lanes > hostTarget().floatLanes() && threads % lanes == 0 && program.phases.size() == 1) guard = guardOf(*this);
+    if (lanes > hostTarget().floatLanes() && threads % lanes == 0 && streams.columnWalks.empty())
+      guard = guardOf(*this);
     if (guard) atEdge = std::make_unique<LoweredKernel>(kernel, width, hostTarget().floatLanes());
   }
-  reported = collect(function->body(),
-                     [](const Op& op) { return op.is(Opcode::Print) || op.is(Opcode::Fail) || op.is(Opcode::Push); });
-  walk(function->body(), [&](const Op& op) { blockCost += op.info().cost * frequencyOf(op) * gangs(); });
+  for (const Op* loop : collect(function->body(), Opcode::Loop))
+    if (keepsOrder && !waitAround(*loop) && analysis::onlyWaits(*loop, analysis::Origins(*function)))
+      waits.push_back(loop);
+
+  // Last, since the choices above decide the order of sums, and which accesses are checked depends on earlier launches.
+  boundsChecks = BoundsChecks(*function, origins, *patterns, accessGroups);
+  if (!boundsChecks.isEmpty()) patterns.emplace(*function, lanes, addressing, maxBlocks);
+  program = splitAtBarriers(*function, streams.columnWalks);
+  commonWork = findCommonWork(*function, lanes, program, *patterns, accessGroups);
+  reported = collect(function->body(), isReported);
+  if (atEdge) reported.insert(reported.end(), atEdge->reported.begin(), atEdge->reported.end());
+}
+
+const Op* LoweredKernel::waitAround(const Op& op) const {
+  auto holds = [&](const Op* loop) { return loop == &op || loop->region().encloses(&op.parent()); };
+  auto found = std::ranges::find_if(waits, holds);
+  return found != waits.end() ? *found : nullptr;
 }
 
 }  // namespace unweave::cpu

@@ -3,6 +3,7 @@
 
 #include "cpu/AccessGroups.h"
 #include "cpu/Addressing.h"
+#include "cpu/BoundsChecks.h"
 #include "cpu/CommonWork.h"
 #include "cpu/FullGangs.h"
 #include "cpu/LanePatterns.h"
@@ -17,9 +18,10 @@ constexpr unsigned kWarpSize = 32;
 
 /// The narrow version of a kernel serves all launches but those with a huge buffer or a huge grid.
 enum class IndexWidth : uint8_t { Narrow, Wide };
-IndexWidth indexWidthFor(const runtime::LaunchRecord& record);
+/// The buffers of the parameters in `longSums` count twice.
+IndexWidth indexWidthFor(const runtime::LaunchRecord& record, const std::vector<unsigned>& longSums);
 
-/// Whether `op` is an `if` on a NaN, and so is seldom taken.
+/// Whether `op` is an `if` on a NaN, or one that fails, and so is seldom taken.
 bool isRareBranch(const ir::Op& op);
 
 /// Whether `op` is an `if` that holds just a `fail` with the flag `gradient`. That can wait for the end of the block.
@@ -30,6 +32,8 @@ struct LoweredKernel {
   LoweredKernel(const ir::Function& kernel, IndexWidth width, std::optional<unsigned> givenLanes = {});
 
   unsigned gangs() const { return (threads + lanes - 1) / lanes; }
+  /// The loop among `waits` that is `op` or holds it, or null.
+  const ir::Op* waitAround(const ir::Op& op) const;
 
   std::unique_ptr<ir::Function> function;
   unsigned threads;
@@ -51,7 +55,10 @@ struct LoweredKernel {
   /// vector each, most of which are not. Both may be null.
   const ir::Op* guard = nullptr;
   std::unique_ptr<LoweredKernel> atEdge;
-  /// The operations that print or may fail.
+  BoundsChecks boundsChecks;
+  /// The outermost loops that do nothing but wait for another thread.
+  std::vector<const ir::Op*> waits;
+  /// The operations that print, poll or may fail, and then those of `atEdge`.
   std::vector<ir::Op*> reported;
   /// A guess at how many instructions a block runs.
   double blockCost = 0;

@@ -41,6 +41,11 @@ void addTangents(Shadows& shadows, const Call& call, const Seeds& seeds, const a
   }
 }
 
+/// For the run that computes an entry's values, beside its derivatives.
+Launcher withoutRaces(const Call& call, const Launcher& launcher) {
+  return refuseRaces(call.specialization().primal(), call.arguments(), call.device(), launcher);
+}
+
 /// Where the tangent of each output stands among the parameters of the forward-mode derivative.
 std::map<unsigned, unsigned> placesOfOutputTangents(const Call& call, const autodiff::Request& forward) {
   std::map<unsigned, unsigned> places;
@@ -76,7 +81,7 @@ Record jvp(const Call& call, const Record& tangents, const Launcher& launcher) {
   const HostProgram& program = call.specialization().forwardMode(request);
   Shadows shadows(call, call.device());
   addTangents(shadows, call, seeds, request);
-  call.run(program, shadows.arguments, launcher);
+  call.run(program, shadows.arguments, withoutRaces(call, launcher));
   return shadows.results(selectOutputs(call));
 }
 
@@ -92,7 +97,8 @@ Record jvpOfJvp(const Call& call, const Record& first, const Record& second, con
     outer.outputs.push_back(tangent);
     alongBoth.ownSeeded(output, {});
   }
-  call.run(call.specialization().withTangents(inner).forwardMode(outer), alongBoth.arguments, launcher);
+  call.run(call.specialization().withTangents(inner).forwardMode(outer), alongBoth.arguments,
+           withoutRaces(call, launcher));
   return alongBoth.results(selectOutputs(call));
 }
 
@@ -128,14 +134,15 @@ ForwardRun::ForwardRun(Call call, const VjpOptions& options, const Launcher& lau
   request_.givesResults = outputs == Outputs::Wanted && call_.backend() != Backend::Interpreter;
   request_.keepsOutputs = outputs == Outputs::Wanted && !tangents;
   programs_ = &function.reverseMode(request_, call_.backend());
+  Launcher forward = withoutRaces(call_, launcher);
   if (outputs == Outputs::Unwanted && !programs_->recording) return;
   takeSnapshots(options.copy);
   if (programs_->recording) {
-    record(launcher);
+    record(forward);
   } else if (!programs_->results.empty() && passesDryRun(function.primal(), run_.arguments, call_.device())) {
-    startBackward(launcher);
+    startBackward(forward);
   } else {
-    call_.run(function.primal(), run_.arguments, launcher);
+    call_.run(function.primal(), run_.arguments, forward);
   }
   for (unsigned index : programs_->readBack)
     if (options.copy || index >= call_.entry().signature().firstGlobal()) takeSnapshot(index);

@@ -23,17 +23,62 @@ class DryDevice : public runtime::Device {
   const Device& real_;
 };
 
-}  // namespace
+/// Ends a dry run.
+struct Stop : std::exception {};
 
-bool passesDryRun(const HostProgram& program, std::span<const runtime::Argument> arguments,
-                  const runtime::Device& device) {
+/// One that is not even read, since the buffers of a derivative that needs none of them may be absent.
+class BlindDevice final : public DryDevice {
+ public:
+  using DryDevice::DryDevice;
+
+  void read(void* /*toHost*/, const std::byte* /*from*/, size_t /*bytes*/) const override { throw Stop(); }
+};
+
+/// Returns whether it got to the end. Errors are left for the real run to report.
+bool runDry(const HostProgram& program, std::span<const runtime::Argument> arguments, const DryDevice& device,
+            Launcher launcher) {
+  launcher.isSilent = true;
   try {
-    program.run(arguments, DryDevice(device), [](const LaunchSite&, const runtime::LaunchRecord&) {});
+    program.run(arguments, device, launcher);
     return true;
+  } catch (const Stop&) {
+    return false;
   } catch (const ir::Error& error) {
     if (error.kind() != ir::ErrorKind::Launch) throw;
     return false;
   }
+}
+
+}  // namespace
+
+// A way forward keeps the versions of a buffer side by side in one allocation, where a check would miss an overrun.
+bool passesDryRun(const HostProgram& program, std::span<const runtime::Argument> arguments,
+                  const runtime::Device& device) {
+  return runDry(program, arguments, DryDevice(device),
+                [&](const LaunchSite& site, const runtime::LaunchRecord& record) {
+                  if (!site.faults().refuseOverrun(record) && device.isHost()) throw Stop();
+                });
+}
+
+Launcher refuseRaces(const HostProgram& program, std::span<const runtime::Argument> arguments,
+                     const runtime::Device& device, const Launcher& launcher) {
+  // `check` has more to say of a race.
+  if (launcher.observer) return launcher;
+  std::exception_ptr race;
+  auto examine = [&](const LaunchSite& site, const runtime::LaunchRecord& record) {
+    try {
+      site.faults().refuseRace(record);
+    } catch (const ir::Error&) {
+      race = std::current_exception();
+      throw;
+    }
+  };
+  if (runDry(program, arguments, BlindDevice(device), examine)) return launcher;
+  if (race) std::rethrow_exception(race);
+  return [launcher](const LaunchSite& site, const runtime::LaunchRecord& record) {
+    site.faults().refuseRace(record);
+    launcher(site, record);
+  };
 }
 
 }  // namespace unweave::driver

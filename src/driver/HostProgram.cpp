@@ -230,6 +230,7 @@ class HostProgram::Runner : Walker {
   }
 
   void print(const Step& step) {
+    if (launcher_.isSilent) return;
     const ir::Attributes& attributes = step.op->attributes;
     std::string text = runtime::formatted(attributes.text, bitsOf(step));
     std::FILE* stream = attributes.axis == STDERR_FILENO ? stderr : stdout;

@@ -33,7 +33,14 @@ FunctionPtr LaunchSite::kernelFor(const runtime::LaunchRecord& record, Backend b
   return remember("kernel", finishKernel, *outlined_.function, variantFor(record, care), backend);
 }
 
+const LaunchFaults& LaunchSite::faults() const {
+  std::call_once(hasFaults_, [&] { faults_.emplace(outlined()); });
+  return *faults_;
+}
+
 void LaunchSite::launch(const runtime::LaunchRecord& record, Backend backend, Care care) const {
+  // The other backends check as they run.
+  if (backend == Backend::Cuda) faults().refuseOverrun(record);
   auto compile = [&] { return makeExecutable(kernelFor(record, backend, care), backend); };
   if (!executables_) executables_ = &kernels_.of(outlined());
   executables_.load()->get({variantFor(record, care), backend}, compile)->launch(record);

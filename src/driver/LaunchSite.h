@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <functional>
+#include <mutex>
 
 #include "driver/Cache.h"
+#include "driver/LaunchFaults.h"
 #include "driver/Pipeline.h"
 
 namespace unweave::driver {
@@ -39,6 +41,7 @@ class LaunchSite {
   void launch(const runtime::LaunchRecord& record, Backend backend, Care care) const;
   /// What that kernel is specialised on.
   transform::KernelVariant variantFor(const runtime::LaunchRecord& record, Care care = Care::Careful) const;
+  const LaunchFaults& faults() const;
 
  private:
   transform::OutlinedKernel outlined_;
@@ -47,6 +50,8 @@ class LaunchSite {
   bool hasProducts_;
   KernelCache kernels_;
   mutable std::atomic<const Executables*> executables_ = nullptr;  ///< From the first launch on.
+  mutable std::once_flag hasFaults_;
+  mutable std::optional<LaunchFaults> faults_;
 };
 
 /// Is told what a host program does to memory.
@@ -66,6 +71,8 @@ struct Launcher : std::function<void(const LaunchSite&, const runtime::LaunchRec
   HostObserver* observer = nullptr;
   /// If there is one, a run whose results can be discarded should try it first.
   const Launcher* hasty = nullptr;
+  /// Whether the host's own printing is left out.
+  bool isSilent = false;
 };
 
 Launcher launcherFor(Backend backend);

@@ -107,6 +107,7 @@ bool isWellTypedSpecial(const Op& op, const Typing& types) {
     case Opcode::Loop:
     case Opcode::Launch: return isWellTypedControl(op, types);
     case Opcode::Alloc: return types.is({I64}, {Ptr});
+    case Opcode::CheckBounds:
     case Opcode::Free: return types.is({Ptr}, {});
     case Opcode::Copy: return types.is({Ptr, Ptr, I64}, {});
     case Opcode::Fill: return types.is({Ptr, I8, I64}, {});

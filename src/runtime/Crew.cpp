@@ -8,12 +8,14 @@ namespace {
 
 /// Long enough to span the gap between two launches, which is much shorter than falling asleep and waking.
 constexpr std::chrono::microseconds kPatience(300);
+constexpr std::chrono::milliseconds kLongestSleep(50);
 
 /// Polls by yielding, which lets whoever is awaited run if the two share a core.
-void awaitChange(const std::atomic<uint32_t>& value, uint32_t old) {
+template <class Condition>
+bool soon(Condition&& holds) {
   auto until = std::chrono::steady_clock::now() + kPatience;
-  while (value == old && std::chrono::steady_clock::now() < until) std::this_thread::yield();
-  value.wait(old);
+  while (!holds() && std::chrono::steady_clock::now() < until) std::this_thread::yield();
+  return holds();
 }
 
 }  // namespace
@@ -32,7 +34,7 @@ Crew::~Crew() {
   round_.notify_all();
 }
 
-void Crew::run(unsigned count, const std::function<void(unsigned)>& task) {
+void Crew::run(unsigned count, const std::function<void(unsigned)>& task, const std::function<void()>& whileWaiting) {
   task_ = &task;
   count_ = count;
   unfinished_ = count;
@@ -43,13 +45,15 @@ void Crew::run(unsigned count, const std::function<void(unsigned)>& task) {
   task(0);
   --unfinished_;
   takeTasks();
-  for (uint32_t left = unfinished_; left != 0; left = unfinished_) awaitChange(unfinished_, left);
+  auto isDone = [&] { return unfinished_ == 0; };
+  if (soon(isDone)) return;
+  for (std::unique_lock lock(mutex_); !finished_.wait_for(lock, kLongestSleep, isDone);) whileWaiting();
 }
 
 void Crew::help() {
   for (uint32_t seen = round_; !isDismissed_; seen = round_) {
     takeTasks();
-    awaitChange(round_, seen);
+    if (!soon([&] { return round_ != seen; })) round_.wait(seen);
   }
 }
 
@@ -58,7 +62,9 @@ void Crew::takeTasks() {
   for (uint32_t left = unclaimed_; left != 0; left = unclaimed_) {
     if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
     (*task_)(count_ - left);
-    if (--unfinished_ == 0) unfinished_.notify_one();
+    if (--unfinished_ != 0) continue;
+    std::scoped_lock lock(mutex_);
+    finished_.notify_one();
   }
 }
 

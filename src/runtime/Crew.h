@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -20,8 +22,9 @@ class Crew {
 
   unsigned helpers() const { return helpers_; }
 
-  /// Runs the tasks from 0 to `count` - 1, which begin in that order and must not throw.
-  void run(unsigned count, const std::function<void(unsigned)>& task);
+  /// Runs the tasks from 0 to `count` - 1, which begin in that order and must not throw. Nor must `whileWaiting`, which
+  /// the caller runs now and then once it has none left.
+  void run(unsigned count, const std::function<void(unsigned)>& task, const std::function<void()>& whileWaiting);
 
  private:
   void help();
@@ -32,6 +35,8 @@ class Crew {
   unsigned count_ = 0;
   std::atomic<uint32_t> round_ = 0, unclaimed_ = 0, unfinished_ = 0;
   std::atomic<bool> isDismissed_ = false;
+  std::mutex mutex_;
+  std::condition_variable finished_;
   std::vector<std::jthread> threads_;
 };
 

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -13,6 +12,7 @@
 #include <new>
 #include <vector>
 
+#include "runtime/AvailableMemory.h"
 #include "runtime/ThreadPool.h"
 
 namespace unweave::runtime {
@@ -79,7 +79,7 @@ class Pool {
     size_t capacity;
   };
 
-  Pool() : limit_(std::min<size_t>(kMostBytes, sysconf(_SC_PHYS_PAGES) / 8 * sysconf(_SC_PAGESIZE))) {
+  Pool() : limit_(std::min(kMostBytes, availableMemory() / 8)) {
     blocks_.reserve(kMostBlocks);
     // A child must not inherit the mutex from a thread that it does not have.
     auto unlock = [] { instance().mutex_.unlock(); };
@@ -104,18 +104,6 @@ std::byte* allocateFresh(size_t capacity) {
   return static_cast<std::byte*>(data);
 }
 
-template <class Work>
-void inSlices(size_t bytes, Work work) {
-  if (bytes == 0) return;
-  size_t workers = std::min<size_t>(bytes / kBytesPerWorker, workerCount());
-  if (workers <= 1) return work(0, bytes);
-  size_t slice = roundUp(bytes / workers + 1, kAlignment);
-  runOnWorkers(workers, [&](unsigned worker) {
-    size_t begin = std::min(bytes, worker * slice);
-    work(begin, std::min(slice, bytes - begin));
-  });
-}
-
 }  // namespace
 
 void ReturnToPool::operator()(std::byte* data) const {
@@ -138,6 +126,17 @@ Allocation allocate(size_t bytes) {
 }
 
 size_t pooledBytes() { return Pool::instance().bytes(); }
+
+void inSlices(size_t bytes, const std::function<void(size_t, size_t)>& work) {
+  if (bytes == 0) return;
+  size_t workers = std::min<size_t>(bytes / kBytesPerWorker, workerCount());
+  if (workers <= 1) return work(0, bytes);
+  size_t slice = roundUp(bytes / workers + 1, kAlignment);
+  runOnWorkers(workers, [&](unsigned worker) {
+    size_t begin = std::min(bytes, worker * slice);
+    work(begin, std::min(slice, bytes - begin));
+  });
+}
 
 void fillMemory(std::byte* data, uint8_t value, size_t bytes) {
   inSlices(bytes, [=](size_t begin, size_t size) { std::memset(data + begin, value, size); });

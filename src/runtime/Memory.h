@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 namespace unweave::runtime {
@@ -21,7 +22,8 @@ Allocation allocate(size_t bytes);
 /// What the pool holds, and would give up if memory ran out.
 size_t pooledBytes();
 
-/// These use every core when there is enough to do.
+/// These use every core when there is enough to do. Each slice begins at a multiple of 256 bytes.
+void inSlices(size_t bytes, const std::function<void(size_t begin, size_t bytes)>& work);
 void fillMemory(std::byte* data, uint8_t value, size_t bytes);
 void copyMemory(std::byte* to, const std::byte* from, size_t bytes);
 

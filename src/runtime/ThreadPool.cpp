@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "runtime/Crew.h"
+#include "runtime/Interrupt.h"
 
 namespace unweave::runtime {
 namespace {
@@ -49,8 +50,22 @@ void forgetPoolAfterFork() {
 
 struct Job {
   const std::function<void(unsigned)>& work;
-  std::atomic<bool> hasFailed = false;
+  std::atomic<bool>* stop;
+  std::atomic<bool> hasFailed = false, isInterrupted = false;
   std::exception_ptr failure;
+
+  /// An interrupt outranks any error, since its signal has been taken.
+  template <class Action>
+  void attempt(Action&& action) {
+    try {
+      action();
+    } catch (const Interruption&) {
+      isInterrupted = true;
+    } catch (...) {
+      if (!hasFailed.exchange(true)) failure = std::current_exception();
+    }
+    if (stop && (isInterrupted || hasFailed)) *stop = true;
+  }
 };
 
 void runWorker(Job& job, unsigned worker) {
@@ -58,11 +73,7 @@ void runWorker(Job& job, unsigned worker) {
   std::fenv_t saved;
   std::fegetenv(&saved);
   std::fesetenv(FE_DFL_ENV);
-  try {
-    job.work(worker);
-  } catch (...) {
-    if (!job.hasFailed.exchange(true)) job.failure = std::current_exception();
-  }
+  job.attempt([&] { job.work(worker); });
   std::fesetenv(&saved);
 }
 
@@ -75,17 +86,20 @@ unsigned workerCount() {
 
 void setWorkerCount(unsigned count) { pool.workers = pool.chosenWorkers = count; }
 
-void runOnWorkers(unsigned count, const std::function<void(unsigned worker)>& work) {
-  Job job{work};
+void runOnWorkers(unsigned count, const std::function<void(unsigned worker)>& work, std::atomic<bool>* stop) {
+  Job job{work, stop};
   std::function task = [&](unsigned worker) { runWorker(job, worker); };
   if (count > 1 && workerCount() > 1 && !pool.isBusy.exchange(true)) {
     if (!pool.crew || pool.crew->helpers() != workerCount() - 1)
       delete std::exchange(pool.crew, new Crew(workerCount() - 1));
-    pool.crew->run(count, task);
+    pool.crew->run(count, task, [&] {
+      if (stop && !*stop) job.attempt(InterruptPoll());
+    });
     pool.isBusy = false;
   } else {
     for (unsigned worker = 0; worker < count; ++worker) task(worker);
   }
+  if (job.isInterrupted) throw Interruption();
   if (job.failure) std::rethrow_exception(job.failure);
 }
 

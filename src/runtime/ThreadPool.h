@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 namespace unweave::runtime {
@@ -17,6 +18,8 @@ void setWorkerCount(unsigned count);
 ///
 /// The caller takes part. While the pool is busy, with another thread's work or with an enclosing call, the caller
 /// does it all: so no worker may wait for one that has not begun.
-void runOnWorkers(unsigned count, const std::function<void(unsigned worker)>& work);
+///
+/// Work that may be long should watch `stop`. That is set when a worker fails, or the caller is interrupted.
+void runOnWorkers(unsigned count, const std::function<void(unsigned worker)>& work, std::atomic<bool>* stop = nullptr);
 
 }  // namespace unweave::runtime

@@ -1,0 +1,97 @@
+#include "cpu/LongSums.h"
+
+#include <cstring>
+
+#include "cpu/Sharing.h"
+
+namespace unweave::cpu {
+
+using namespace ir;
+
+namespace {
+
+/// So many terms leave a float within 1e-6 of their sum.
+constexpr double kShortSum = 64;
+/// With fewer additions than this for each element, clearing and rounding the doubles would take most of the time.
+constexpr double kLeastDensity = 1.0 / 16;
+
+bool canWiden(const Function& kernel, const Value* parameter, const analysis::Origins& origins) {
+  auto isInTheWay = [&](const Op& op) {
+    if (!op.is(Opcode::PtrAdd) && !op.isAtomic()) return false;
+    const analysis::PointsTo& address = origins.of(op.operand(0));
+    return address.contains(parameter) && (!address.single() || (op.isAtomic() && !op.hasFlag(flag::Gradient)));
+  };
+  return collect(kernel.body(), isInTheWay).empty();
+}
+
+}  // namespace
+
+std::vector<unsigned> widenableSums(const Function& kernel) {
+  analysis::Origins origins(kernel);
+  std::vector<unsigned> parameters;
+  for (const SummedBuffer& buffer : analyseSharing(kernel, origins).summed)
+    if (buffer.type == Type::F32 && canWiden(kernel, kernel.parameter(buffer.parameter), origins))
+      parameters.push_back(buffer.parameter);
+  return parameters;
+}
+
+/// Additions whose addresses follow from the sizes are taken to spread evenly over their range. Others may all meet.
+bool isLongSum(unsigned parameter, const analysis::Evaluator& launch) {
+  const analysis::IndexSlice& slice = launch.slice();
+  const Value* object = slice.kernel.parameter(parameter);
+  auto sizeOf = [](analysis::Interval interval) { return double(interval.high) - double(interval.low) + 1; };
+  double threads = 1, crowded = 0;
+  for (unsigned side = 0; side < analysis::side::Loop; ++side) threads *= sizeOf(launch.whole()[side]);
+  double elements = double(launch.extentOf(object).buffer.bytes) / sizeof(float);
+  for (size_t i = 0; i < slice.accesses.size(); ++i) {
+    const analysis::Sighting& seen = launch.ofWhole()[i];
+    if (seen.offset.isEmpty() || std::ranges::count(slice.accesses[i].objects, object) == 0) continue;
+    double additions = threads * seen.visits, range = sizeOf(seen.offset) / sizeof(float);
+    bool isSpread = !slice.accesses[i].dependsOnData && range <= 2 * elements;
+    if (additions > kShortSum * (isSpread ? std::max(range, 1.0) : 1)) crowded += additions;
+  }
+  return crowded > kLeastDensity * elements;
+}
+
+void widenSums(Function& kernel, const std::vector<unsigned>& parameters) {
+  if (parameters.empty()) return;
+  analysis::Origins origins(kernel);
+  auto isWidened = [&](const Op& op) {
+    const Value* object = op.is(Opcode::PtrAdd) || op.isAtomic() ? origins.of(op.operand(0)).single() : nullptr;
+    return object && object->isArgument() && std::ranges::count(parameters, object->index()) != 0;
+  };
+  for (Op* op : collect(kernel.body(), isWidened)) {
+    if (op->is(Opcode::PtrAdd)) {
+      op->attributes.scale = static_cast<int64_t>(2 * Bits(op->attributes.scale));
+      continue;
+    }
+    Builder at(*op);
+    Values operands = op->operands();
+    operands[1] = at.cast(Opcode::FloatCast, operands[1], Type::F64);
+    at.create(Opcode::AtomicAdd, operands, {Type::F64}, {.flags = op->attributes.flags, .text = op->attributes.text});
+    op->erase();
+  }
+  for (unsigned parameter : parameters)
+    kernel.buffer(parameter).layout = {2 * kernel.buffer(parameter).layout.size, {}};
+}
+
+WideSum::WideSum(runtime::Argument& argument)
+    : original_(argument.buffer), memory_(runtime::allocate(2 * original_.bytes)) {
+  runtime::fillMemory(memory_.get(), 0, 2 * original_.bytes);
+  argument = {reinterpret_cast<uintptr_t>(memory_.get()) + 2 * argument.offset(),
+              {memory_.get(), 2 * original_.bytes, original_.name, 2 * original_.elementSize}};
+}
+
+/// Where nothing was added, the original keeps its bits: they may belong to a field of another type.
+void WideSum::addToOriginal() const {
+  runtime::inSlices(original_.bytes, [&](size_t begin, size_t bytes) {
+    auto* __restrict sums = reinterpret_cast<uint32_t*>(original_.data + begin);
+    const auto* __restrict terms = reinterpret_cast<const double*>(memory_.get() + 2 * begin);
+    for (size_t i = 0; i < bytes / sizeof(float); ++i) {
+      auto sum = static_cast<float>(std::bit_cast<float>(sums[i]) + terms[i]);
+      sums[i] = terms[i] != 0 ? std::bit_cast<uint32_t>(sum) : sums[i];
+    }
+  });
+}
+
+}  // namespace unweave::cpu

@@ -1,0 +1,38 @@
+// What a launch needs, beyond its kernel, in order to be safe and exact. That follows from its sizes.
+#pragma once
+
+#include "analysis/launch/IndexSlice.h"
+
+namespace unweave::cpu {
+
+struct Safeguards {
+  /// For each access, in the order of walk, whether its address is checked.
+  std::vector<bool> checks;
+  /// The parameters whose gradients are summed in double precision.
+  std::vector<unsigned> longSums;
+  /// Whether loops look out for an interrupt, and for a wait that cannot end.
+  bool polls = false;
+
+  auto operator<=>(const Safeguards&) const = default;
+};
+
+/// Chooses them for the launches of one kernel, which must outlive it.
+class SafeguardPlanner {
+ public:
+  explicit SafeguardPlanner(const ir::Function& kernel);
+
+  const analysis::IndexSlice& slice() const { return slice_; }
+  /// An access that a launch needed checked stays so, and soon all are: sizes cause only a few compilations.
+  Safeguards plan(const runtime::LaunchRecord& launch);
+
+ private:
+  analysis::IndexSlice slice_;
+  std::vector<unsigned> gradients_;
+  std::vector<bool> checks_;
+  unsigned revisions_ = 0;
+};
+
+/// A copy of the kernel with the checks and the sums.
+std::unique_ptr<ir::Function> safeguarded(const ir::Function& kernel, const Safeguards& safeguards);
+
+}  // namespace unweave::cpu

@@ -1,0 +1,48 @@
+"""The gradient of an element that many threads read keeps its digits. Equal terms are the worst case for a float."""
+
+import numpy as np
+import pytest
+
+import unweave as uw
+
+N = 3 << 20
+READS = {
+    "one_element": ("w[1]", 3, lambda i: 0 * i + 1),
+    "by_remainder": ("w[i % 3]", 3, lambda i: i % 3),
+    "by_lane": ("w[threadIdx.x % 32]", 32, lambda i: i % 32),
+    "by_loaded_index": ("w[at[i]]", 1000, lambda i: i % 2 * 999),
+    "beside_its_own_element": ("w[0] + w[i]", N, None),
+}
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("name", READS)
+def test_many_threads(name, threads):
+    read, size, index = READS[name]
+    run = uw.compile(f"""__global__ void k(const float* w, const int* at, float* y) {{
+      int i = blockIdx.x * blockDim.x + threadIdx.x;
+      y[i] = {read};
+    }}""").k[N // 256, 256]
+    i = np.arange(N, dtype=np.int32)
+    cotangent = np.full(N, 0.1, np.float32)
+    counts = np.bincount(index(i), minlength=size) if index else 1 + N * (i == 0)
+    uw.set_num_threads(threads)
+    try:
+        pullback = uw.vjp(run, (np.ones(size, np.float32), i % 2 * 999, 0 * cotangent), wrt=["w"])
+        got = pullback({"y": cotangent})["w"]
+    finally:
+        uw.set_num_threads(None)
+    np.testing.assert_allclose(got, counts * float(cotangent[0]), rtol=1e-6)
+
+
+def test_a_struct_in_the_middle_of_an_allocation():
+    entry = uw.compile("""
+    struct Affine { int tag; float scale, shift; };
+    __global__ void apply(const Affine* map, float* y) { y[blockIdx.x * 256 + threadIdx.x] = map->scale + 2 * map[-1].shift; }
+    void run(const Affine* maps, float* y, int n) { apply<<<n / 256, 256>>>(maps + 2, y); }""").run
+    maps = np.ones(3, np.dtype([("tag", "i4"), ("scale", "f4"), ("shift", "f4")], align=True))
+    cotangent = np.full(N, 0.1, np.float32)
+    got = uw.vjp(entry, (maps, 0 * cotangent, N), wrt=["maps"])({"y": cotangent})["maps"]
+    total = N * float(cotangent[0])
+    np.testing.assert_allclose(got["scale"], [0, 0, total], rtol=1e-6)
+    np.testing.assert_allclose(got["shift"], [0, 2 * total, 0], rtol=1e-6)

@@ -1,0 +1,169 @@
+"""On the cpu backend no launch leaves its arrays: the access is an error that names the element."""
+
+import re
+
+import numpy as np
+import pytest
+
+import unweave as uw
+
+INDEX = "int i = blockIdx.x * blockDim.x + threadIdx.x;"
+
+
+def kernel(parameters, body):
+    return uw.compile(f"__global__ void k({parameters}) {{\n  {INDEX}\n  {body}\n}}").k
+
+
+def fenced(count, dtype=np.float32):
+    """An array in the middle of a larger one, and a test that the rest is as it was."""
+    whole = np.full(count + 128, 7, dtype)
+    return whole[64:-64], lambda: (whole[:64] == 7).all() and (whole[-64:] == 7).all()
+
+
+def overrun(array, index, size):
+    return pytest.raises(uw.LaunchError, match=re.escape(f"'{array}[{index}]', but '{array}' has {size} element"))
+
+
+def test_the_error_names_line_thread_array_index_and_size():
+    run = kernel("const float* x, float* y, int n", "if (i < n) y[i] = x[i] * x[i];")[4, 256]
+    x, (y, is_intact) = np.ones(1000, np.float32), fenced(999)
+    with pytest.raises(uw.LaunchError) as raised:
+        run(x, y, 1000)
+    assert re.match(r"source\.cu:3:\d+: error: thread \(231,0,0\) of block \(3,0,0\) writes", str(raised.value))
+    assert "'y[999]', but 'y' has 999 elements" in str(raised.value)
+    assert is_intact()
+    run(x, y, 999)
+    assert (y == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("body", "index"),
+    [
+        ("if (i <= n) y[i] = 1;", 100),
+        ("if (i < n) y[i - 1] = 1;", -1),
+        ("for (int j = i; j <= n; j += 64) y[j] = 1;", 100),
+        ("if (i == 0) for (float* p = y; p != y + n + 1; ++p) *p = sinf(*p);", 100),
+        ("if (i < 26) reinterpret_cast<float4*>(y)[i] = make_float4(1, 2, 3, 4);", 100),
+        ("if (i == 0) atomicAdd(y + n, 1.0f);", 100),
+        ("if (i < n) y[i / 10 * 10 + (i + 1) % 10 + (i == 98)] = 1;", 100),
+        ("if (i == 5) y[1u - i + n - 100] = 1;", 2**32 - 4),
+    ],
+)
+def test_indices_that_follow_from_the_sizes(body, index):
+    y, is_intact = fenced(100)
+    with overrun("y", index, 100):
+        kernel("float* y, int n", body)[2, 64](y, 100)
+    assert is_intact()
+
+
+@pytest.mark.parametrize(
+    ("declared", "dtype", "bad"),
+    [("int", np.int32, bad) for bad in (50, -1, 2**30, -(2**31))]
+    + [("unsigned", np.uint32, 2**32 - 1), ("long long", np.int64, 2**32 + 1), ("short", np.int16, -3)],
+)
+def test_a_loaded_index_is_checked_as_it_is_and_not_as_it_wraps(declared, dtype, bad):
+    run = kernel(f"const float* x, const {declared}* at, float* y", "y[i] = x[at[i]] * x[at[i]];")[2, 32]
+    x, y, at = np.arange(50, dtype=np.float32), np.zeros(64, np.float32), (np.arange(64) % 50).astype(dtype)
+    run(x, at, y)
+    np.testing.assert_array_equal(y, x[at] ** 2)
+    pullback = uw.vjp(run, (x, at, y), wrt=["x"], copy=False)
+    at[37] = bad
+    for action in (lambda: run(x, at, y), lambda: uw.jvp(run, (x, at, y), {"x": x}), lambda: pullback({"y": y})):
+        with overrun("x", bad, 50):
+            action()
+
+
+def test_the_field_that_lies_outside_is_the_one_that_is_named():
+    body = "const float* p = x + 3 * at[i] + shift;\n float a = p[0];\n float b = p[1];\n y[i] = a * b * p[2];"
+    run = kernel("const float* x, const int* at, float* y, int shift", body)[1, 32]
+    x, at, y = np.ones(30, np.float32), np.arange(32, dtype=np.int32) % 10, np.zeros(32, np.float32)
+    run(x, at, y, 0)
+    with pytest.raises(uw.LaunchError, match=r"source\.cu:5:.* reads 'x\[30\]'"):
+        run(x, at, y, 2)
+    with overrun("x", -1, 30):
+        run(x, at, y, -1)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "shared_bytes"), [("float a[8];", 0), ("__shared__ float a[8];", 0), ("extern __shared__ float a[];", 32)]
+)
+def test_local_and_shared_arrays(declaration, shared_bytes):
+    body = declaration + "for (int j = 0; j < 8; ++j) a[j] = j * x[0]; y[0] = a[at[0]] * a[at[0]];"
+    run = kernel("const float* x, const int* at, float* y", body)[1, 1, shared_bytes]
+    x, y = np.ones(1, np.float32), np.zeros(1, np.float32)
+    assert uw.vjp(run, (x, np.int32([7]), y), wrt=["x"])({"y": x})["x"][0] == 98
+    with overrun("a", 8, 8):
+        uw.vjp(run, (x, np.int32([8]), y), wrt=["x"])
+
+
+def test_a_pointer_that_changes_its_array_keeps_to_the_one_that_it_is_in():
+    body = """__shared__ float a[32], b[32];
+    float *from = a, *to = b;
+    a[i] = y[i];
+    for (int step = 0; step < steps; ++step) {
+      __syncthreads();
+      to[i] = from[at[step]] + 1;
+      float* swap = from; from = to; to = swap;
+    }
+    y[i] = from[i];"""
+    run, y = kernel("float* y, const int* at, int steps", body)[1, 32], np.arange(32, dtype=np.float32)
+    run(y, np.int32([31, 0, 5]), 3)
+    assert (y == 34).all()
+    for at, array, index in [([32, 0], "a", 32), ([0, -1], "b", -1)]:
+        with overrun(array, index, 32):
+            run(y, np.int32(at), 2)
+
+
+def test_an_address_from_an_integer_must_lie_in_an_array():
+    run = kernel("const long long* address, float* y", "y[0] = *reinterpret_cast<float*>(address[0]);")[1, 1]
+    y = np.float32([0, 5])
+    run(np.int64([y.ctypes.data + 4]), y)
+    assert y[0] == 5
+    with pytest.raises(uw.LaunchError, match="0x1000, which is in no array"):
+        run(np.int64([4096]), y)
+
+
+STEPS = """
+__global__ void advance(const float* u, float* next, const int* at, int shift) {
+  next[threadIdx.x] = sinf(u[(at ? at[threadIdx.x] : threadIdx.x) + shift]);
+}
+void simulate(const float* start, float* end, const int* at, int shift) {
+  float *u, *next;
+  cudaMalloc(&u, 128), cudaMalloc(&next, 128);
+  cudaMemcpy(u, start, 128, cudaMemcpyDeviceToDevice);
+  for (int step = 0; step < 6; ++step) {
+    advance<<<1, 32>>>(u, next, at, step == 3 ? shift : 0);
+    float* swap = u; u = next; next = swap;
+  }
+  cudaMemcpy(end, u, 128, cudaMemcpyDeviceToDevice);
+  cudaFree(u), cudaFree(next);
+}"""
+
+
+@pytest.mark.parametrize("at", [None, np.arange(32, dtype=np.int32)], ids=["computed", "loaded"])
+def test_checkpoints_do_not_hide_the_end_of_an_allocation(at):
+    simulate, x = uw.compile(STEPS).simulate, np.ones(32, np.float32)
+    uw.vjp(simulate, (x, 0 * x, at, 0), wrt=["start"])({"end": x})
+    with pytest.raises(uw.LaunchError, match=r"\[32\]', but '\w+' has 32 elements"):
+        uw.vjp(simulate, (x, 0 * x, at, 1), wrt=["start"])
+
+
+def test_an_assertion_ahead_of_the_access_is_what_fails():
+    with pytest.raises(uw.LaunchError, match="i < n"):
+        kernel("float* y, int n", "assert(i < n); y[i] = 1;")[1, 32](np.zeros(20, np.float32), 20)
+
+
+def test_deterministic_sums_do_not_depend_on_which_launches_came_before():
+    def gradient(sizes):
+        run = kernel("const float* x, const float* w, float* y, int n", "if (i * i < n * n) y[i] = w[i % 5] * x[i];")
+        for n in sizes:
+            x = np.random.default_rng(0).standard_normal(n, np.float32)
+            pullback = uw.vjp(run[-(-n // 64), 64], (x, x[:5].copy(), 0 * x, n), wrt=["w"])
+            last = pullback({"y": x})["w"]
+        return last
+
+    uw.set_deterministic(True)
+    try:
+        np.testing.assert_array_equal(gradient([20000, 640]), gradient([640]))
+    finally:
+        uw.set_deterministic(False)
