@@ -187,6 +187,13 @@ uint64_t paddedSize(const Op& local) {
   return (std::min(local.operand(0)->bits(), kUnmappableBytes) + alignment - 1) / alignment * alignment;
 }
 
+bool isReachedThroughMemory(const Value* object) {
+  const Function& kernel = object->region()->function();
+  for (size_t i = 0; object->isArgument() && i < kernel.numParameters(); ++i)
+    if (std::ranges::count(kernel.buffer(i).pointsInto, object->index()) != 0) return true;
+  return false;
+}
+
 uint64_t Addressing::laneStride(const Op& local) const {
   auto found = interleaved.find(local.result());
   return found != interleaved.end() ? found->second : paddedSize(local);
@@ -211,7 +218,7 @@ Addressing narrowAddresses(Function& kernel, const analysis::Origins& origins, u
   Narrower narrower(kernel, origins);
   for (Op* access : accesses) {
     Value* object = origins.of(access->operand(0)).single();
-    if (!object || !isSmall(object)) continue;
+    if (!object || !isSmall(object) || isReachedThroughMemory(object)) continue;
     Builder at(*access);
     int64_t scale = addressing.interleaved.contains(object) ? lanes : 1;
     Offset offset = narrower.offsetOf(access->operand(0));

@@ -18,6 +18,10 @@ constexpr uint64_t kUnmappableBytes = uint64_t{1} << 48;
 /// The size of a `local`, rounded up to its alignment.
 uint64_t paddedSize(const ir::Op& local);
 
+/// Whether pointers in the launch's buffers lead to an object. It then stands for every allocation that one line of the
+/// host has made, and only one of them is its argument.
+bool isReachedThroughMemory(const ir::Value* object);
+
 struct Addressing {
   /// The new `ptr_add`s. Wherever one is dereferenced, its index has not wrapped from lane to lane.
   std::unordered_set<const ir::Op*> narrow;

@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "analysis/launch/Overruns.h"
+#include "cpu/Addressing.h"
 #include "ir/Expr.h"
 
 namespace unweave::cpu {
@@ -72,7 +73,7 @@ class BoundsChecks::Lowering {
     int64_t size = byteSize(analysis::accessedType(*fields[0]));
     Range range{check.operand(0), -size * static_cast<int64_t>(index), size * std::ssize(fields)};
     Builder at(check);
-    Value* array = origins_.of(range.pointer).single();
+    Value* array = onlyArrayOf(range.pointer);
     Op& branch = at.createIf(array ? leavesArray(at, range, array) : leavesAll(at, range));
     Builder failing = Builder::atEnd(branch.region(0)).at(check.location);
     result_.fields_[&failing.create(Opcode::Fail, report(failing, range))] = fields;
@@ -91,6 +92,12 @@ class BoundsChecks::Lowering {
 
   static Expr addressOf(const Builder& at, Value* pointer) {
     return {at, at.cast(Opcode::PtrToInt, pointer, Type::I64)};
+  }
+
+  Value* onlyArrayOf(const Value* pointer) const {
+    Value* array = origins_.of(pointer).single();
+    while (pointer->definedBy(Opcode::PtrAdd)) pointer = pointer->op()->operand(0);
+    return array && (pointer == array || !isReachedThroughMemory(array)) ? array : nullptr;
   }
 
   /// Of the range from the start of an array.
@@ -146,11 +153,13 @@ class BoundsChecks::Lowering {
 
   Value* leavesAll(const Builder& at, Range range) {
     Expr number(at, numberOf(range.pointer)), isAny = number.equals(kAnyArray), isInside(at, at.boolean(false));
-    for (Value* array : candidatesFor(range.pointer)) {
+    Values arrays = candidatesFor(range.pointer);
+    for (Value* array : arrays) {
       Expr fits = offsetIn(at, range, array).apply(Opcode::ULt, placesIn({at, extents_.at(array).bytes}, range));
       isInside = isInside | (fits & (isAny | number.equals(number.with(numberOfArray(array)))));
     }
-    if (origins_.of(range.pointer).isUnknown) isInside = isInside | (isAny & isAny.with(isInTable(at, range)));
+    if (origins_.of(range.pointer).isUnknown || std::ranges::any_of(arrays, isReachedThroughMemory))
+      isInside = isInside | (isAny & isAny.with(isInTable(at, range)));
     return !isInside;
   }
 
@@ -181,7 +190,7 @@ class BoundsChecks::Lowering {
   }
 
   Value* numberOf(Value* pointer) {
-    if (const Value* array = origins_.of(pointer).single()) return numberOfArray(array);
+    if (const Value* array = onlyArrayOf(pointer)) return numberOfArray(array);
     while (pointer->definedBy(Opcode::PtrAdd)) pointer = pointer->op()->operand(0);
     if (auto known = numbers_.find(pointer); known != numbers_.end()) return known->second;
     Op* op = pointer->isArgument() ? pointer->region()->parentOp() : pointer->op();

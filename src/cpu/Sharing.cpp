@@ -4,6 +4,7 @@
 
 #include "analysis/Effects.h"
 #include "analysis/Stencils.h"
+#include "cpu/Addressing.h"
 
 namespace unweave::cpu {
 
@@ -34,9 +35,7 @@ bool revealsAddress(const Op& op, const Value* parameter, const analysis::Origin
 }
 
 bool canBeCopied(const Function& kernel, const Value* parameter, const analysis::Origins& origins) {
-  for (size_t i = 0; i < kernel.numParameters(); ++i)
-    if (std::ranges::count(kernel.buffer(i).pointsInto, parameter->index()) != 0) return false;
-  return kernel.buffer(parameter->index()).noAlias &&
+  return !isReachedThroughMemory(parameter) && kernel.buffer(parameter->index()).noAlias &&
          collect(kernel.body(), [&](const Op& op) { return revealsAddress(op, parameter, origins); }).empty();
 }
 

@@ -85,7 +85,8 @@ def test_the_field_that_lies_outside_is_the_one_that_is_named():
 
 
 @pytest.mark.parametrize(
-    ("declaration", "shared_bytes"), [("float a[8];", 0), ("__shared__ float a[8];", 0), ("extern __shared__ float a[];", 32)]
+    ("declaration", "shared_bytes"),
+    [("float a[8];", 0), ("__shared__ float a[8];", 0), ("extern __shared__ float a[];", 32)],
 )
 def test_local_and_shared_arrays(declaration, shared_bytes):
     body = declaration + "for (int j = 0; j < 8; ++j) a[j] = j * x[0]; y[0] = a[at[0]] * a[at[0]];"
@@ -167,3 +168,24 @@ def test_deterministic_sums_do_not_depend_on_which_launches_came_before():
         np.testing.assert_array_equal(gradient([20000, 640]), gradient([640]))
     finally:
         uw.set_deterministic(False)
+
+
+def test_a_table_of_allocations_from_one_line():
+    """Small ones and large ones lie far more than 2^32 bytes apart."""
+    entry = uw.compile("""
+    __global__ void pick(float** rows, float* y, int column) { y[threadIdx.x] = rows[threadIdx.x][column]; }
+    void run(const float* x, float* y, int count, int column) {
+      float *rows[2], **table;
+      for (int r = 0; r < count; ++r) {
+        cudaMalloc(&rows[r], r == 0 ? 8 : 1 << 26);
+        cudaMemcpy(rows[r], x + 2 * r, 8, cudaMemcpyDeviceToDevice);
+      }
+      cudaMalloc(&table, sizeof rows);
+      cudaMemcpy(table, rows, sizeof rows, cudaMemcpyHostToDevice);
+      pick<<<1, count>>>(table, y, column);
+    }""").run
+    x, y = np.float32([1, 2, 3, 4]), np.zeros(2, np.float32)
+    entry(x, y, 2, 1)
+    assert y.tolist() == [2, 4]
+    with pytest.raises(uw.LaunchError, match=r"thread \(0,0,0\).* in no array"):
+        entry(x, y, 2, 2)
