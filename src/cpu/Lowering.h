@@ -19,7 +19,7 @@ constexpr unsigned kWarpSize = 32;
 /// The narrow version of a kernel serves all launches but those with a huge buffer or a huge grid.
 enum class IndexWidth : uint8_t { Narrow, Wide };
 /// The buffers of the parameters in `longSums` count twice.
-IndexWidth indexWidthFor(const runtime::LaunchRecord& record, const std::vector<unsigned>& longSums);
+IndexWidth indexWidthFor(const runtime::LaunchRecord& record, const std::vector<unsigned>& longSums = {});
 
 /// Whether `op` is an `if` on a NaN, or one that fails, and so is seldom taken.
 bool isRareBranch(const ir::Op& op);

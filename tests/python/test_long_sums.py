@@ -38,7 +38,9 @@ def test_many_threads(name, threads):
 def test_a_struct_in_the_middle_of_an_allocation():
     entry = uw.compile("""
     struct Affine { int tag; float scale, shift; };
-    __global__ void apply(const Affine* map, float* y) { y[blockIdx.x * 256 + threadIdx.x] = map->scale + 2 * map[-1].shift; }
+    __global__ void apply(const Affine* map, float* y) {
+      y[blockIdx.x * 256 + threadIdx.x] = map->scale + 2 * map[-1].shift;
+    }
     void run(const Affine* maps, float* y, int n) { apply<<<n / 256, 256>>>(maps + 2, y); }""").run
     maps = np.ones(3, np.dtype([("tag", "i4"), ("scale", "f4"), ("shift", "f4")], align=True))
     cotangent = np.full(N, 0.1, np.float32)
