@@ -26,6 +26,7 @@
 #include "transform/DeadCode.h"
 #include "transform/DropSurrogates.h"
 #include "transform/ExpandAtomics.h"
+#include "transform/GuardCollectives.h"
 #include "transform/HastyProducts.h"
 #include "transform/MergeShared.h"
 #include "transform/Narrow.h"
@@ -178,6 +179,7 @@ FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVa
   run("drop-surrogates", transform::dropSurrogates, *kernel);
   run("expand-atomics", transform::expandAtomics, *kernel, backend != Backend::Cpu);
   run("simplify", transform::simplify, *kernel);
+  if (backend != Backend::Interpreter) run("guard-collectives", transform::guardCollectives, *kernel);
   // Only now is it known which additions are exclusive.
   run("accumulate", transform::lowerAccumulation, *kernel);
   if (backend == Backend::Cpu) run("reuse-across-loops", transform::reuseAcrossLoops, *kernel);
@@ -204,6 +206,7 @@ cuda::Program finishForSource(FunctionPtr host, bool isKernelEntry) {
     if (auto block = cuda::fixedBlockOf(*launch))
       run("outline", transform::specializeKernel, *kernel, transform::KernelVariant{*block});
     run("simplify", transform::simplify, *kernel);
+    run("guard-collectives", transform::guardCollectives, *kernel);
     run("accumulate", transform::lowerAccumulation, *kernel);
     run("simplify", transform::simplify, *kernel);
     lowerForGpu(*kernel);
