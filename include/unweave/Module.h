@@ -6,6 +6,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 
 #include "unweave/Entry.h"
 #include "unweave/Error.h"
@@ -60,6 +61,12 @@ class Module {
   Entry operator[](const std::string& name) const;
   /// A view of a __device__ or __constant__ variable, which keeps its value from one launch to the next.
   Array symbol(const std::string& name) const;
+
+  /// The bytes of variables, by their linker symbols, which the static ones of functions have too.
+  using Variables = std::map<std::string, std::string>;
+  /// Those that an entry may write, for another copy of the module. Any that hold addresses are left out.
+  Variables variablesWrittenBy(const std::string& entry) const;
+  void setVariablesWrittenBy(const std::string& entry, const Variables& values) const;
 
  private:
   struct State;

@@ -2,6 +2,7 @@
 // compiles or runs.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -41,6 +42,20 @@ void translate(const std::exception_ptr& exception, void* /*unused*/) {
   } catch (const InternalError& error) {
     raise("InternalError", error);
   }
+}
+
+nb::dict variablesWrittenBy(const Module& module, const std::string& entry) {
+  nb::dict values;
+  for (const auto& [symbol, bytes] : withoutGil([&] { return module.variablesWrittenBy(entry); }))
+    values[exportText(symbol)] = nb::bytes(bytes.data(), bytes.size());
+  return values;
+}
+
+void setVariablesWrittenBy(const Module& module, const std::string& entry,
+                           const std::map<std::string, nb::bytes>& given) {
+  Module::Variables values;
+  for (const auto& [symbol, bytes] : given) values[symbol].assign(bytes.c_str(), bytes.size());
+  withoutGil([&] { module.setVariablesWrittenBy(entry, values); });
 }
 
 void bindModule(nb::module_& core) {
@@ -88,6 +103,8 @@ void bindModule(nb::module_& core) {
              return std::vector<std::filesystem::path>(paths.begin(), paths.end());
            })
       .def("entries", &Module::entries, Releasing())
+      .def("variables_written_by", &variablesWrittenBy)
+      .def("set_variables_written_by", &setVariablesWrittenBy)
       .def("skipped_includes", &Module::skippedIncludes)
       .def("entry",
            [](const Module& module, const std::string& name) { return abandonably([=] { return module[name]; }); })

@@ -1,6 +1,9 @@
 // Once Python is finalising, it ends each thread that asks for the GIL by unwinding its stack, which C++ frames do not
 // survive. After that, static destructors take LLVM apart under whoever is still compiling. So just before, the other
 // threads are shut out: their runs are interrupted, and each sleeps for good where it would enter or leave.
+//
+// PyTorch and JAX do not survive that unwinding either, so a daemon that calls us through them is given a moment to get
+// here, and one that waits for a thread of XLA is kept waiting.
 #include "Threads.h"
 
 #include <pthread.h>
@@ -19,17 +22,20 @@ namespace unweave::python {
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 constexpr auto Nap = 1ms, BetweenSignalChecks = 100ms;
-constexpr auto PatienceAtExit = 2s, PatienceAtFork = 10s;
+constexpr auto TimeToArrive = 200ms;
+constexpr auto PatienceAtExit = 2s, LongestHold = 10s, PatienceAtFork = 10s;
 constexpr size_t StackBytes = 16 << 20;
 
 /// Python's numbers of threads, or 0. It handles signals on its main thread alone.
 std::atomic<unsigned long> mainThread = 0, exitingThread = 0, forkingThread = 0;
 std::atomic<int> threadsInside = 0;
-std::atomic<bool> isDestroyingStatics = false;
+std::atomic<bool> isDestroyingStatics = false, hasHadOtherThreads = false;
+std::atomic<Clock::time_point> endOfHold;
 thread_local int depth = 0;
-bool hasRunExitHandlers = false, isCrowdedFork = false, isUnsoundFork = false;
+bool hasRunExitHandlers = false, hasDaemons = false, isCrowdedFork = false, isUnsoundFork = false;
 /// What a handler raised, until the run has unwound.
 PyObject* pendingSignal = nullptr;
 
@@ -63,9 +69,18 @@ void nap() {
   if (state) PyEval_RestoreThread(state);
 }
 
-void awaitOthers(std::chrono::seconds patience) {
-  auto until = std::chrono::steady_clock::now() + patience;
-  while (othersInside() > 0 && std::chrono::steady_clock::now() < until) nap();
+void awaitOthers(Clock::duration least, Clock::duration most) {
+  Clock::time_point start = Clock::now();
+  while (Clock::now() - start < (othersInside() > 0 ? most : least)) nap();
+}
+
+/// The thread must be present.
+void holdIfShutOut() {
+  if (!isShutOut()) return;
+  if (isPythonsThread()) stopIfShutOut();
+  --threadsInside;
+  std::this_thread::sleep_until(endOfHold.load());
+  ++threadsInside;
 }
 
 bool shouldStop() {
@@ -87,22 +102,27 @@ void beforeStaticDestructors(int status, void* /*unused*/) {
 
 void shutOthersOut(void* /*unused*/) noexcept {
   if (!hasRunExitHandlers) return;
+  if (hasDaemons) endOfHold = Clock::now() + LongestHold;
   exitingThread = PyThread_get_thread_ident();
-  awaitOthers(PatienceAtExit);
+  awaitOthers(hasDaemons && hasHadOtherThreads ? TimeToArrive : 0ms, PatienceAtExit);
   // What is registered last runs first.
   Py_AtExit([] { on_exit(beforeStaticDestructors, nullptr); });
 }
 
 void watchExit() {
+  auto handler = [](nb::handle /*capsule*/) {
+    hasRunExitHandlers = true;
+    hasDaemons = nb::cast<int>(nb::module_::import_("threading").attr("active_count")()) > 1;
+  };
   // Other exit handlers may yet wait for their threads. Python drops the arguments of all once the last has run.
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function([](nb::handle) { hasRunExitHandlers = true; }),
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(handler),
                                                   nb::capsule(&hasRunExitHandlers, shutOthersOut));
 }
 
 void watchForks() {
   auto before = [] {
     forkingThread = PyThread_get_thread_ident();
-    awaitOthers(PatienceAtFork);
+    awaitOthers(0s, PatienceAtFork);
     isCrowdedFork = othersInside() > 0;
   };
   auto inParent = [] { forkingThread = 0; };
@@ -129,6 +149,7 @@ bool isShutOut() { return isAnother(exitingThread); }
 
 Presence::Presence() {
   if (depth++ > 0) return;
+  if (isAnother(mainThread)) hasHadOtherThreads = true;
   for (++threadsInside; isAnother(forkingThread); ++threadsInside) {
     --threadsInside;
     nap();
@@ -147,14 +168,12 @@ Visit::Visit() {
 Visit::~Visit() { stopIfShutOut(); }
 
 ForeignVisit::ForeignVisit() {
-  if (isPythonsThread()) stopIfShutOut();
+  holdIfShutOut();
   if (isDestroyingStatics) throw Interrupted("the process is ending");
   requireSoundFork();
 }
 
-ForeignVisit::~ForeignVisit() {
-  if (isPythonsThread()) stopIfShutOut();
-}
+ForeignVisit::~ForeignVisit() { holdIfShutOut(); }
 
 WithoutGil::~WithoutGil() {
   stopIfShutOut();

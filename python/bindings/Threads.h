@@ -30,8 +30,8 @@ class Visit {
   Presence presence_;
 };
 
-/// A call from a library, on one of Python's threads or on one of its own. The latter is neither interrupted nor
-/// stopped at the end, since the library may wait for it.
+/// A call from a library, on one of Python's threads or on one of its own. At the end the latter is only held for a
+/// while, since the library may wait for it.
 class ForeignVisit {
  public:
   ForeignVisit();

@@ -121,7 +121,7 @@ class Module:
         self._native, self._path = native, os.path.abspath(path)
         self._options = options._replace(include_dirs=[os.path.abspath(folder) for folder in options.include_dirs])
         # It is the same in each run of a script, since frameworks cache their graphs.
-        self._key = f"{next(_numbers)}-{zlib.crc32(native.text()):x}"
+        self._key = f"{next(_numbers)}-{zlib.crc32(native.text() + ascii(self._options).encode()):x}"
         modules[self._key] = self
         self._entries: dict[str, _core.Entry] = {}
         self._symbols: dict[str, NDArray[Any]] = {}
@@ -130,7 +130,8 @@ class Module:
     def __reduce__(self) -> tuple[Any, ...]:
         await_calls()
         values = {name: view for name, view in self._symbols.items() if view.flags.writeable}
-        return _restore, (self._native.text(), self._path, tuple(self._options), values)
+        written = {name: found for name in list(self._entries) if (found := self._native.variables_written_by(name))}
+        return _restore, (self._native.text(), self._path, tuple(self._options), values, written)
 
     def _shaped(self, name: str, shape: Sequence[int]) -> _core.Entry:
         entry = self._entries.get(name) or self._entries.setdefault(name, self._native.entry(_text("a name", name)))
@@ -173,9 +174,18 @@ class Module:
         return view.view(Variable)
 
 
-def _restore(text: bytes, path: str, stored: tuple[Any, ...], values: dict[str, NDArray[Any]]) -> Module:
+def _restore(
+    text: bytes,
+    path: str,
+    stored: tuple[Any, ...],
+    values: dict[str, NDArray[Any]],
+    written: dict[str, dict[str, bytes]] | None = None,
+) -> Module:
     options = _Options(*stored)
     module = Module(_warned(_core.Module.compile(text, path, _core.Options(*options))), path, options)
+    for name, variables in (written or {}).items():
+        module._shaped(name, ())
+        module._native.set_variables_written_by(name, variables)
     for name, value in values.items():
         module.symbol(name)[...] = value
     return module

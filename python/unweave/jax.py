@@ -28,6 +28,9 @@ __all__ = ["call"]
 
 _TARGET = "unweave_apply"
 
+if jax.__version_info__ < (0, 9):
+    raise ImportError(f"unweave.jax needs JAX 0.9 or newer, but found {jax.__version__}\nhelp: pip install -U jax")
+
 
 def call(run: Entry, args: Arguments, *, memory_budget: int | None = None) -> dict[str, jax.Array]:
     """Runs the entry on copies of the buffers that it writes, and returns those by name.
@@ -98,7 +101,7 @@ def _narrowing_error(given: np.dtype[Any], dtype: np.dtype[Any], receiver: _core
 
 
 def _varying_axes(array_type: Any) -> frozenset[Any]:
-    return frozenset(array_type.manual_axis_type.varying)
+    return frozenset(array_type.manual_axis_type.varying if jax.__version_info__ >= (0, 10) else array_type.vma)
 
 
 def _varying_alike(arrays: list[jax.Array]) -> list[jax.Array]:

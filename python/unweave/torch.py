@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch._higher_order_ops import effects
 
-from unweave import _pure
+from unweave import _pure, _torch_checkpoints
 from unweave._derivatives import Arguments, require_entry
 from unweave._errors import ArgumentError, LaunchError
 from unweave._module import Entry, constant_when_compiled, modules
@@ -101,22 +101,15 @@ def _call(key: str, numbers: list[Any], arrays: list[Tensor]) -> list[Tensor]:
         slots.setdefault(id(array) if receiver.is_buffer else (index,), []).append(index)
     operation = pattern.call(tuple(map(tuple, slots.values())))
 
-    if pattern.influences.updates_device_variables and _is_recomputing():
-        raise ArgumentError(
-            f"'{pattern.entry.name}' updates a global variable, so a checkpoint cannot run it again\n"
-            "help: call it outside the checkpoint, or pass that memory as an argument"
-        )
+    if operation.uses_variables:
+        _torch_checkpoints.before_call(pattern)
     device = _device(operation, [arrays[slot[0]] for slot in operation.slots])
     operands = [_operand(arrays[slot[0]], pattern, slot[0], device) for slot in operation.slots]
     results = _Apply.apply(_Bound(operation, numbers), *operands)
+    _torch_checkpoints.after_call(operation, results)
     written = zip(operation.groups[0], results, strict=False)
     by_index = {index: result for slot, result in written for index in operation.slots[slot]}
     return [by_index[index] for index, receiver in enumerate(pattern.receivers) if receiver.is_written]
-
-
-def _is_recomputing() -> bool:
-    """Whether a backward pass is building a graph of the forward pass."""
-    return bool(torch._C._current_graph_task_id() != -1 and torch.is_grad_enabled())
 
 
 def _device(operation: Operation, operands: Sequence[Tensor]) -> torch.device:
@@ -180,7 +173,7 @@ class _Apply(torch.autograd.Function):
         saved = ctx.bound.operation.primals(operands, output)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
-        ctx.state = _state_to_compare(ctx.bound.operation, output)
+        ctx.state = _torch_checkpoints.state_to_compare(ctx.bound.operation, output)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -190,11 +183,8 @@ class _Apply(torch.autograd.Function):
                 wanted and _is_used(node) for wanted, (node, _) in zip(is_wanted, ctx.next_functions, strict=True)
             ]
         saved = ctx.saved_tensors
-        if ctx.state is not None and not torch.equal(ctx.state, saved[-1]):
-            raise ArgumentError(
-                f"a checkpoint ran '{operation.pattern.entry.name}' again after its global variables had changed\n"
-                "help: set them inside the checkpointed function, or only after the backward pass"
-            )
+        if ctx.state is not None:
+            _torch_checkpoints.require_same_state(operation.pattern, ctx.state, saved[-1])
         terms = operation.pull_back(saved, cotangents, is_wanted)
         return None, *_pure.total(terms, ctx.num_operands, ctx.bound.apply)
 
@@ -217,15 +207,6 @@ class _Apply(torch.autograd.Function):
             rows = [bound.apply(bound.operation, row(index)) for index in range(info.batch_size)]
             results = tuple(torch.stack(column) for column in zip(*rows, strict=True))
         return results, (0,) * len(results)
-
-
-def _state_to_compare(operation: Operation, results: Sequence[Tensor]) -> Tensor | None:
-    """A checkpoint's hooks replace what was saved by what a second run saves, which may see other variables."""
-    influences = operation.pattern.influences
-    if not operation.uses_variables or influences.writes_constants or influences.writes_device_variables:
-        return None
-    is_hooked = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
-    return results[-1] if is_hooked and type(results[-1]) is Tensor else None
 
 
 def _is_used(node: Any) -> bool:
@@ -277,6 +258,10 @@ def _view(tensor: Tensor) -> tuple[int, str, Sequence[int], str, int]:
 
 
 _library = torch.library.Library("unweave", "DEF")
+# PyTorch would take the operators away at exit, under a daemon thread that is using them.
+for _finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+    if (_watched := _finalizer.peek()) and _watched[0] is _library:
+        _finalizer.atexit = False
 for _name in ("apply", "apply_in_order"):
     # A call may wait for its stream, as it does to read a scalar, and a stream that is being captured cannot.
     _library.define(

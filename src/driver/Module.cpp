@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <fstream>
 #include <sstream>
 
@@ -38,6 +40,20 @@ std::string readFile(const std::filesystem::path& path) {
   std::ostringstream text;
   text << file.rdbuf();
   return std::move(text).str();
+}
+
+bool holdsAddresses(const ir::SourceType& type) {
+  return type.kind == ir::SourceType::Kind::Pointer || std::ranges::any_of(type.members, holdsAddresses);
+}
+
+/// With the host's copy of each, up to date.
+template <class Visit>
+void forEachWrittenVariable(const driver::CompiledEntry& entry, Visit visit) {
+  for (unsigned index = entry.signature().firstGlobal(); const frontend::Global& variable : entry.globals()) {
+    if (entry.effects(index++).isWritten && !driver::isImmutable(variable) && variable.relocations.empty() &&
+        !holdsAddresses(variable.type))
+      visit(variable, entry.storage().place({&variable, 1}, runtime::host())[0]);
+  }
 }
 
 }  // namespace
@@ -106,6 +122,34 @@ Array Module::symbol(const std::string& name) const {
     return view;
   };
   return withPublicErrors([&] { return state_->symbols.get(name, place); });
+}
+
+Module::Variables Module::variablesWrittenBy(const std::string& entry) const {
+  Entry writer = (*this)[entry];
+  return withPublicErrors([&] {
+    Variables values;
+    forEachWrittenVariable(*writer.compiled_, [&](const frontend::Global& variable, std::byte* bytes) {
+      values[variable.symbol].assign(reinterpret_cast<char*>(bytes), driver::sizeOf(variable));
+    });
+    return values;
+  });
+}
+
+void Module::setVariablesWrittenBy(const std::string& entry, const Variables& values) const {
+  Entry writer = (*this)[entry];
+  withPublicErrors([&] {
+    forEachWrittenVariable(*writer.compiled_, [&](const frontend::Global& variable, std::byte* bytes) {
+      auto value = values.find(variable.symbol);
+      if (value == values.end()) return;
+      if (value->second.size() != driver::sizeOf(variable)) {
+        driver::argumentError(fmt::format("'{}' has {} bytes, but was saved with {}", variable.type.name,
+                                          driver::sizeOf(variable), value->second.size()),
+                              "use the headers that it was saved with");
+      }
+      std::memcpy(bytes, value->second.data(), value->second.size());
+      state_->globals->noteWritten(variable, *runtime::host());
+    });
+  });
 }
 
 Installation describeInstallation() {

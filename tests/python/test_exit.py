@@ -57,14 +57,19 @@ repeat(lambda: uw.gradcheck(run, (x, x.copy(), 1), "x", backward=backward), 1)
 assert is_inside.wait(100)""",
     "in_pytorch": """import torch
 work = lambda n: uw.torch.call(run[n, 1], (torch.ones(1), torch.ones(1), 1000))
-work(1); repeat(lambda: work(2**31 - 1), 1)""",
+work(1); repeat(lambda: work(2**31 - 1), 1); repeat(lambda: work(1), 1)""",
+    "in_short_calls_of_xla": """import jax
+work = jax.jit(lambda x: uw.jax.call(run, (x, x, 10000))["y"])
+work(x).block_until_ready(); repeat(lambda: work(x).block_until_ready(), 1)""",
     "in_xla": """import jax
 work = jax.jit(lambda x, n: uw.jax.call(run[2**10, 1], (x, x, n))["y"])
 work(x, 1).block_until_ready(); repeat(lambda: work(x, 2**20).block_until_ready(), 1)""",
 }
 
 
-@pytest.mark.parametrize("name", DAEMONS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "in_pytorch")) for name in DAEMONS]
+)
 def test_the_process_ends_with_its_own_status_while_a_daemon_is(name):
     assert run(DAEMONS[name] + "\nprint('done')\nsys.exit(7)", status=7) == "done\n"
 

@@ -57,6 +57,19 @@ def test_a_copy_has_variables_of_its_own_with_the_values_that_were_set():
     assert y == 6
 
 
+def test_a_pickle_has_the_values_that_kernels_wrote():
+    loaded = uw.compile("""__device__ float table;
+    __global__ void fill() { table = 10; }
+    __global__ void look(float* y) { static __device__ int calls; *y = table + ++calls; }""")
+    y, look = zeros(1), loaded.look[1, 1]
+    loaded.fill[1, 1]()
+    look(y)
+    for _ in range(2):
+        look = pickle.loads(pickle.dumps(look))
+    look(y)
+    assert y == 12
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_take_entries_and_return_errors(method):
     run = module().scale[1, 2]

@@ -282,14 +282,31 @@ def test_a_checkpoint_does_not_update_a_variable_twice(is_reentrant):
     assert loaded.symbol("runs") == 1
 
 
-def test_a_checkpoint_must_find_the_variables_as_they_were():
-    loaded, x = fresh_entries(), random(1)
-    loaded.symbol("gain")[...] = 2
-    y = checkpoint(layer(loaded.scaled), x, use_reentrant=False)
-    assert torch.autograd.grad(y, x, retain_graph=True)[0] == 2
-    loaded.symbol("gain")[...] = 3
-    with raises(uw.ArgumentError, "'scaled' again", "changed"):
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_must_find_the_variables_as_they_were(is_reentrant):
+    loaded = fresh_entries()
+    gain, scaled = loaded.symbol("gain"), layer(loaded.scaled)
+
+    def slope(*functions, gains):
+        y = x = random(1)
+        for function, value in zip(functions, gains, strict=True):
+            gain[...] = value
+            y = checkpoint(function, y, use_reentrant=is_reentrant)
         y.backward()
+        return x.grad
+
+    def setting(x):
+        for value in (5, 7):
+            gain[...] = value
+            x = scaled(x)
+        return x
+
+    assert slope(scaled, scaled, gains=[2, 2]) == 4
+    assert slope(scaled, scaled, gains=[3, 3]) == 9
+    assert slope(setting, setting, gains=[2, 3]) == 35**2
+    for second in (scaled, torch.sin):
+        with raises(uw.ArgumentError, "'scaled' again", "changed"):
+            slope(scaled, second, gains=[2, 3])
 
 
 @pytest.mark.parametrize("backend", COMPILERS)
