@@ -42,4 +42,9 @@ def prefix_for(settings, tool):
 def check(settings, name, variant, tool):
     prefix = prefix_for(settings, tool)
     program = replace(program_of(settings, name, variant), prefix=prefix)
-    Expectation(CASES[name]).trial(variant).check(program, EMULATED_ORDERS[tool])
+    try:
+        Expectation(CASES[name]).trial(variant).check(program, EMULATED_ORDERS[tool])
+    except AssertionError as error:
+        if prefix and "Device not supported" in str(error):
+            raise NotRun("compute-sanitizer does not support this device") from None
+        raise

@@ -34,6 +34,12 @@ def check(settings, name):
         loss = sum(results[name].cpu().double().flatten() @ torch.tensor(w) for name, w in weights.items())
         return torch.autograd.grad(loss, leaves)
 
-    pairs = zip(gradients(found, [given[name] for name in case.WRT]), gradients(wanted, point), strict=True)
+    try:
+        ours = gradients(found, [given[name] for name in case.WRT])
+    except uw.CompileError as refusal:
+        if "uses the result of an atomic" not in str(refusal):
+            raise
+        raise NotRun("on a GPU, only uw.vjp has the gradient of an entry that uses the result of an atomic") from None
+    pairs = zip(ours, gradients(wanted, point), strict=True)
     for name, (got, want) in zip(case.WRT, pairs, strict=True):
         conformance.compare(f"gradient of {name}", got.cpu(), want, case.RTOL, 0.0 if want.numel() > 1 else 10.0)

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from gpu_bundle.workers import FAILED, OUT_OF_TIME, PASSED, STATUSES
 
 MOST_CHARACTERS = 300
+MOST_LINES = 10  # of each status in each stage, so that one fault in every job does not bury the rest
 
 
 class Report:
@@ -24,7 +25,8 @@ class Report:
     def add(self, stage, result):
         self.results[stage].append(result)
         self._append("results.jsonl", json.dumps({"stage": stage} | asdict(result)))
-        if result.status not in (PASSED, OUT_OF_TIME):
+        alike = sum(other.status == result.status for other in self.results[stage])
+        if result.status not in (PASSED, OUT_OF_TIME) and alike <= MOST_LINES:
             detail = " ".join(result.detail.partition('\n  File "')[0].split())[:MOST_CHARACTERS]
             self.say(f"{'FAIL' if result.status == FAILED else result.status} {stage} {result.name}: {detail}")
         for name, figure in result.figures.items():
