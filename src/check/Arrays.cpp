@@ -66,10 +66,6 @@ Hazard hazardOf(Fault fault) {
   return kHazards[static_cast<size_t>(fault)];
 }
 
-std::string_view verbOf(const ir::Op& access) {
-  return access.is(Load) ? "reads" : access.is(Store) ? "writes" : access.is(AtomicAdd) ? "adds to" : "updates";
-}
-
 unsigned alignmentOf(const Access& access) {
   return access.op.attributes.align != 0 ? access.op.attributes.align : access.size;
 }

@@ -47,8 +47,6 @@ Hazard hazardOf(Fault fault);
 /// An address below this is taken to come from a null pointer.
 constexpr uint64_t kNullPage = 1 << 16;
 
-/// "reads", "writes", "adds to" or "updates".
-std::string_view verbOf(const ir::Op& access);
 unsigned alignmentOf(const Access& access);
 /// `who` is the thread, in words.
 ir::Diagnostic describe(Fault fault, const Access& access, const std::string& who, std::string_view verb);

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "analysis/Carry.h"
+#include "analysis/launch/Overruns.h"
 #include "check/Machine.h"
 #include "ir/Evaluate.h"
 
@@ -35,7 +36,7 @@ std::optional<Access> Machine::resolve(const Instruction& instruction, Thread th
   Fault fault = isFreed ? Fault::Freed : isInside ? Fault::Misaligned : Fault::OutOfBounds;
   if (!observer_)
     throw ir::Error(ir::ErrorKind::Launch,
-                    describe(fault, access, describeThread(launch_, block_, thread), verbOf(access.op)));
+                    describe(fault, access, describeThread(launch_, block_, thread), analysis::verbOf(access.op)));
   observer_->faults(fault, access);
   return std::nullopt;
 }

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "analysis/launch/Overruns.h"
 #include "check/Repair.h"
 
 namespace unweave::check {
@@ -100,8 +101,9 @@ void Report::race(const Access& access, const Rival& rival, const ir::Op* blockF
                                                : "thread " + describeIndex(rival.thread, launch_.block);
   Participles doing = participlesOf(*rival.op);
   ir::Diagnostic& diagnostic = finding->diagnostic;
-  diagnostic.message = fmt::format("{} {} {} while {} may still be {} it", who(access.thread), verbOf(access.op),
-                                   access.array->describeElement(access.address, access.thread), other, doing.present);
+  diagnostic.message =
+      fmt::format("{} {} {} while {} may still be {} it", who(access.thread), analysis::verbOf(access.op),
+                  access.array->describeElement(access.address, access.thread), other, doing.present);
   if (rival.op->location != access.op.location)
     diagnostic.notes.push_back({rival.op->location, fmt::format("{} here", doing.past)});
   diagnostic.help = remedyForRace(access, rival, kind);
@@ -121,7 +123,7 @@ void Report::race(const Access& access, const Rival& rival, const ir::Op* blockF
 void Report::fault(Fault fault, const Access& access) {
   ir::Location other = fault == Fault::Freed ? *access.array->lifetime->freedAt : access.op.location;
   if (Finding* finding = add(hazardOf(fault), access, other))
-    finding->diagnostic = describe(fault, access, who(access.thread), verbOf(access.op));
+    finding->diagnostic = describe(fault, access, who(access.thread), analysis::verbOf(access.op));
 }
 
 void Report::divergentBarrier(const ir::Op& barrier, Thread waiting, Thread absent, const ir::Op* instead) {
@@ -141,7 +143,7 @@ void Report::uninitializedRead(const Access& access, const ir::Op& user) {
   const Lifetime* allocation = access.array->lifetime;
   ir::Diagnostic& diagnostic = finding->diagnostic;
   diagnostic.message =
-      fmt::format("{} {} {}, which {} has written", who(access.thread), verbOf(access.op),
+      fmt::format("{} {} {}, which {} has written", who(access.thread), analysis::verbOf(access.op),
                   access.array->describeElement(access.address, access.thread), allocation ? "nothing" : "no thread");
   noteUse(diagnostic, user);
   diagnostic.help = "shared memory does not start as zeros: write it, and then call __syncthreads()";

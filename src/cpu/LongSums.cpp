@@ -1,8 +1,10 @@
 #include "cpu/LongSums.h"
 
 #include <cstring>
+#include <unordered_set>
 
 #include "cpu/Sharing.h"
+#include "ir/Expr.h"
 
 namespace unweave::cpu {
 
@@ -14,6 +16,59 @@ namespace {
 constexpr double kShortSum = 64;
 /// With fewer additions than this for each element, clearing and rounding the doubles would take most of the time.
 constexpr double kLeastDensity = 1.0 / 16;
+/// The same for a register, which is emptied after this many. A power of two.
+constexpr int kShortLoop = 128;
+
+/// Whether a loop only adds terms of a gradient to this argument, in some iterations or all.
+bool isSum(const Value* argument) {
+  std::unordered_set<const Value*> partialSums = {argument};
+  auto isPartial = [&](const Value* value) { return partialSums.contains(value); };
+  bool hasTerms = false;
+  std::function<void(const Region&)> scan = [&](const Region& region) {
+    for (const Op& op : region) {
+      for (const auto& nested : op.regions()) scan(*nested);
+      for (const Value* result : op.results()) {
+        auto yieldsPartial = [&](const auto& arm) { return isPartial(arm->yield().operand(result->index())); };
+        bool isTerm = op.hasFlag(flag::Summed) && std::ranges::any_of(op.operands(), isPartial) && op.isPure();
+        bool isChoice = op.is(Opcode::Select) ? isPartial(op.operand(1)) && isPartial(op.operand(2))
+                                              : op.is(Opcode::If) && std::ranges::all_of(op.regions(), yieldsPartial);
+        if (isTerm || isChoice) partialSums.insert(result);
+        hasTerms |= isTerm;
+      }
+    }
+  };
+  scan(*argument->region());
+  return hasTerms && isPartial(argument->region()->yield().operand(argument->index() + 1));
+}
+
+std::vector<size_t> sumsOf(const Op& loop) {
+  std::vector<size_t> sums;
+  for (const Value* argument : loop.region().arguments())
+    if (argument->type() == Type::F32 && isSum(argument)) sums.push_back(argument->index());
+  return sums;
+}
+
+void foldSums(Op& loop, const std::vector<size_t>& sums) {
+  Builder end = Builder::atEnd(loop.region()).at(loop.location), after = Builder::after(loop);
+  Carried count = addCarried(loop, end.zero(Type::I32));
+  Expr counted = Expr(end, count.argument()) + 1;
+  count.setNext(counted);
+  Op& isDue = end.createIf(counted.apply(Opcode::And, kShortLoop - 1).equals(0));
+  Builder folding = Builder::atEnd(isDue.region(0));
+  auto join = [](const Builder& at, Value* wide, Value* part) {
+    return Expr(at, wide) + Expr(at, part).cast(Opcode::FloatCast, Type::F64);
+  };
+  for (size_t index : sums) {
+    Carried part{loop, index}, wide = addCarried(loop, end.zero(Type::F64));
+    wide.setNext(addIfResult(isDue, join(folding, wide.argument(), part.next()), wide.argument()));
+    part.setNext(addIfResult(isDue, end.zero(Type::F32), part.next()));
+    std::vector<Op*> users = part.result()->users();
+    Value* total = join(after, wide.result(), part.result()).cast(Opcode::FloatCast, Type::F32);
+    for (Op* user : users)
+      for (size_t i = 0; i < user->operands().size(); ++i)
+        if (user->operand(i) == part.result()) user->setOperand(i, total);
+  }
+}
 
 bool canWiden(const Function& kernel, const Value* parameter, const analysis::Origins& origins) {
   auto isInTheWay = [&](const Op& op) {
@@ -73,6 +128,18 @@ void widenSums(Function& kernel, const std::vector<unsigned>& parameters) {
   }
   for (unsigned parameter : parameters)
     kernel.buffer(parameter).layout = {2 * kernel.buffer(parameter).layout.size, {}};
+}
+
+bool hasLongLoopSum(const analysis::Evaluator& launch) {
+  const auto& loops = launch.slice().loops;
+  for (size_t i = 0; i < loops.size(); ++i)
+    if (launch.whole()[analysis::side::Loop + i].high >= kShortLoop && !sumsOf(*loops[i].op).empty()) return true;
+  return false;
+}
+
+void foldLoopSums(Function& kernel) {
+  for (Op* loop : collect(kernel.body(), Opcode::Loop))
+    if (std::vector<size_t> sums = sumsOf(*loop); !sums.empty()) foldSums(*loop, sums);
 }
 
 WideSum::WideSum(runtime::Argument& argument)

@@ -16,6 +16,12 @@ bool isLongSum(unsigned parameter, const analysis::Evaluator& launch);
 /// Has the kernel add to arrays of doubles in their place.
 void widenSums(ir::Function& kernel, const std::vector<unsigned>& parameters);
 
+/// Whether a thread of this launch may add many terms of a gradient in one register.
+bool hasLongLoopSum(const analysis::Evaluator& launch);
+
+/// Has each loop move such sums into doubles every so many iterations.
+void foldLoopSums(ir::Function& kernel);
+
 /// The array of doubles for one launch.
 class WideSum {
  public:

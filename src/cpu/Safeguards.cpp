@@ -29,6 +29,7 @@ Safeguards SafeguardPlanner::plan(const runtime::LaunchRecord& launch) {
   }
   Safeguards safeguards{std::move(overruns.areSuspect), gradients_};
   std::erase_if(safeguards.longSums, [&](unsigned parameter) { return !isLongSum(parameter, evaluator); });
+  safeguards.foldsLoopSums = hasLongLoopSum(evaluator);
   safeguards.polls = evaluator.loopCost() * launch.block[0] * launch.block[1] * launch.block[2] > kMostCostOfABlock;
   return safeguards;
 }
@@ -36,6 +37,7 @@ Safeguards SafeguardPlanner::plan(const runtime::LaunchRecord& launch) {
 std::unique_ptr<Function> safeguarded(const Function& kernel, const Safeguards& safeguards) {
   std::unique_ptr<Function> copy = clone(kernel);
   widenSums(*copy, safeguards.longSums);
+  if (safeguards.foldsLoopSums) foldLoopSums(*copy);
   auto accesses = collect(copy->body(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
   for (size_t i = 0; i < accesses.size(); ++i)
     if (safeguards.checks[i]) Builder(*accesses[i]).create(Opcode::CheckBounds, {accesses[i]->operand(0)});

@@ -10,6 +10,8 @@ struct Safeguards {
   std::vector<bool> checks;
   /// The parameters whose gradients are summed in double precision.
   std::vector<unsigned> longSums;
+  /// Whether those that a thread sums over a loop are too.
+  bool foldsLoopSums = false;
   /// Whether loops look out for an interrupt, and for a wait that cannot end.
   bool polls = false;
 

@@ -48,3 +48,20 @@ def test_a_struct_in_the_middle_of_an_allocation():
     total = N * float(cotangent[0])
     np.testing.assert_allclose(got["scale"], [0, 0, total], rtol=1e-6)
     np.testing.assert_allclose(got["shift"], [0, 2 * total, 0], rtol=1e-6)
+
+
+LOOPS = {
+    "over_the_grid": "for (int i = threadIdx.x; i < n; i += blockDim.x) y[i] = w[0] + a;",
+    "under_a_guard": "for (int i = 0; i < n; ++i) if (i % 2 == threadIdx.x) y[i] = w[0] + a;",
+    "in_a_register": "float c = w[0] + a; for (int i = threadIdx.x; i != n + threadIdx.x; i += 2) y[i] = c;",
+    "nested": """for (int r = 0; r < n; r += 1024)
+                   for (int i = r + threadIdx.x; i < r + 1024; i += 2) y[i] = w[0] + a;""",
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_few_threads_with_long_loops(name):
+    run = uw.compile(f"__global__ void k(const float* w, float a, float* y, int n) {{ {LOOPS[name]} }}").k[1, 2]
+    cotangent = np.full(N, 0.1, np.float32)
+    got = uw.vjp(run, (np.ones(1, np.float32), 1.0, 0 * cotangent, N), wrt=["w", "a"])({"y": cotangent})
+    np.testing.assert_allclose([got["w"][0], got["a"]], N * float(cotangent[0]), rtol=4e-6)
