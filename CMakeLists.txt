@@ -22,7 +22,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include(cmake/Components.cmake)
 
 # In the order of their dependencies: a component includes only those that it links.
-foreach(component ir analysis runtime autodiff transform frontend check cpu cuda driver)
+foreach(component ir runtime analysis rewrite frontend transform autodiff check cpu cuda driver tools api)
   add_subdirectory(src/${component})
 endforeach()
 

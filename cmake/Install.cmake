@@ -3,9 +3,9 @@
 include(CMakePackageConfigHelpers)
 
 # Only unweave's own names are seen from outside, so that another LLVM in the process never meets this one.
-set_target_properties(unweave_driver PROPERTIES CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN ON)
-add_library(unweave SHARED $<TARGET_OBJECTS:unweave_driver>)
-target_link_libraries(unweave PRIVATE unweave_driver)
+set_target_properties(unweave_api unweave_tools PROPERTIES CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN ON)
+add_library(unweave SHARED $<TARGET_OBJECTS:unweave_api> $<TARGET_OBJECTS:unweave_tools>)
+target_link_libraries(unweave PRIVATE unweave_api)
 target_link_options(unweave PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map
                                     LINKER:-Bsymbolic-functions,--no-undefined)
 target_include_directories(unweave INTERFACE $<INSTALL_INTERFACE:include>)

@@ -1,4 +1,4 @@
-"""Prints the coefficients in src/cpu/MathPolynomials.cpp, from the constant term up."""
+"""Prints the coefficients in src/cpu/math/MathPolynomials.cpp, from the constant term up."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

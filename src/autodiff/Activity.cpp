@@ -10,7 +10,7 @@
 
 #include <algorithm>
 
-#include "analysis/Moves.h"
+#include "analysis/control/Moves.h"
 #include "autodiff/Rules.h"
 #include "autodiff/bits/Carving.h"
 
@@ -44,12 +44,12 @@ bool chooses(const Op& op) {
 
 class Activity::Solver {
  public:
-  Solver(Activity& activity, const Function& function, const Scheduling& scheduling)
+  Solver(Activity& activity, const Function& function, const Nondeterminism& nondeterminism)
       : activity_(activity),
-        origins_(activity.origins_),
+        pointsTo_(activity.pointsTo_),
         function_(function),
-        scheduling_(scheduling),
-        carving_(function, origins_) {}
+        nondeterminism_(nondeterminism),
+        carving_(function, pointsTo_) {}
 
   void solve(const Request& request) {
     walk(function_.body(), [&](const Op& op) { refuseIfUntraced(op); });
@@ -57,7 +57,7 @@ class Activity::Solver {
       const Value* parameter = function_.parameter(input);
       if (isFloat(parameter->type())) flow({Level::Active, {}}, parameter);
       for (size_t format : kFormats)
-        activity_.objects_[parameter].active[format] = origins_.declared(parameter, kFloatTypes[format]);
+        activity_.objects_[parameter].active[format] = pointsTo_.declared(parameter, kFloatTypes[format]);
     }
     do {
       changed_ = false;
@@ -71,7 +71,7 @@ class Activity::Solver {
 
   void refuseIfUntraced(const Op& op) const {
     for (const Value* address : analysis::addressesOf(op)) {
-      if (!origins_.of(address).isUnknown) continue;
+      if (!pointsTo_.of(address).isUnknown) continue;
       refuse(op.location, "cannot differentiate an access through a pointer whose array is not known",
              "pass the array as a parameter, and derive the pointer from that");
     }
@@ -108,7 +108,7 @@ class Activity::Solver {
   ByteSet declaredFloats(const Value* object, std::optional<size_t> except = std::nullopt) const {
     ByteSet bytes;
     for (size_t format : kFormats)
-      if (format != except) bytes |= origins_.declared(object, kFloatTypes[format]);
+      if (format != except) bytes |= pointsTo_.declared(object, kFloatTypes[format]);
     return bytes;
   }
 
@@ -196,7 +196,7 @@ class Activity::Solver {
   /// and then become a float.
   ValueState contents(const Op& access, const Target& target) const {
     Type type = accessedType(access);
-    ByteSet bytes = origins_.bytesAt(target, byteSize(type));
+    ByteSet bytes = pointsTo_.bytesAt(target, byteSize(type));
     ValueState whole = contents(access, activity_.objects_[target.object], bytes);
     std::optional<ObjectState> part = partSeenBy(access, target.object);
     if (!part) return whole;
@@ -218,9 +218,9 @@ class Activity::Solver {
 
   void read(const Op& op) {
     if (op.result()->type() == Type::Ptr) return;
-    for (const Target& target : origins_.of(op.operand(0)).targets) {
+    for (const Target& target : pointsTo_.of(op.operand(0)).targets) {
       ValueState state = contents(op, target);
-      if (op.isAtomic() || scheduling_.isContended(op)) {
+      if (op.isAtomic() || nondeterminism_.isContended(op)) {
         if (!state.loss && state.level == Level::Active)
           state.loss = {op.isAtomic() ? Cause::AtomicResult : Cause::Handover, op.location};
         if (state.level == Level::Possibly) state = asBits(state, op.result()->type(), op);
@@ -239,7 +239,7 @@ class Activity::Solver {
       ValueState old = contents(op, target);
       if (isActive || old.level == Level::Active || old.loss) return {Cause::AtomicUpdate, op.location};
     }
-    if (isActive && scheduling_.isContended(op)) return {Cause::Handover, op.location};
+    if (isActive && nondeterminism_.isContended(op)) return {Cause::Handover, op.location};
     if (value.level >= Level::Possibly && (declaredFloats(target.object, formatOf(type)) & bytes).any())
       return {Cause::Width, op.location};
     return {};
@@ -247,8 +247,8 @@ class Activity::Solver {
 
   void write(const Op& op) {
     ValueState value = stateOf(op.operand(op.is(Opcode::AtomicCas) ? 2 : 1));
-    for (const Target& target : origins_.of(op.operand(0)).targets) {
-      ByteSet bytes = origins_.bytesAt(target, byteSize(accessedType(op)));
+    for (const Target& target : pointsTo_.of(op.operand(0)).targets) {
+      ByteSet bytes = pointsTo_.bytesAt(target, byteSize(accessedType(op)));
       if (Loss loss = lossInWriting(op, value, target, bytes)) leave({.loss = loss}, op, target.object, bytes);
       leave(op.isAtomic() ? asUpdated(value, op) : value, op, target.object, bytes);
       if (op.isAtomic()) leave(asUpdated(contents(op, target), op), op, target.object, bytes);
@@ -266,15 +266,15 @@ class Activity::Solver {
   }
 
   void copy(const Op& op) {
-    for (const Target& to : origins_.of(op.operand(0)).targets)
-      for (const Target& from : origins_.of(op.operand(1)).targets) copy(op, to, from);
+    for (const Target& to : pointsTo_.of(op.operand(0)).targets)
+      for (const Target& from : pointsTo_.of(op.operand(1)).targets) copy(op, to, from);
   }
 
   /// Fields stay apart if the elements on both sides line up. Otherwise a float may land on any float.
   void copy(const Op& op, const Target& to, const Target& from) {
-    bool linesUp = origins_.periodOf(to.object) == origins_.periodOf(from.object) && to.offsets == from.offsets &&
+    bool linesUp = pointsTo_.periodOf(to.object) == pointsTo_.periodOf(from.object) && to.offsets == from.offsets &&
                    to.offsets.count() == 1;
-    ByteSet everywhere = origins_.bytesAt(to, ByteSet{}.size());
+    ByteSet everywhere = pointsTo_.bytesAt(to, ByteSet{}.size());
     auto moved = [&](const ByteSet& bytes, const ByteSet& landing) {
       return linesUp || bytes.none() ? bytes : landing.any() ? landing : everywhere;
     };
@@ -285,7 +285,7 @@ class Activity::Solver {
                         .loss = source.loss,
                         .steps = source.steps};
     for (size_t format : kFormats) {
-      ByteSet floats = origins_.declared(to.object, kFloatTypes[format]);
+      ByteSet floats = pointsTo_.declared(to.object, kFloatTypes[format]);
       written.active[format] = moved(source.active[format], floats);
       written.possibly[format] = moved(whole.active[format] | whole.possibly[format], floats);
       ByteSet misread = written.active[format] & declaredFloats(to.object, format);
@@ -298,7 +298,7 @@ class Activity::Solver {
     const ObjectState& object = activity_.objects_[output];
     if ((object.lost & declaredFloats(output)).any()) return object.loss;
     for (Type type : kFloatTypes)
-      if ((object.withSteps & origins_.declared(output, type)).any() &&
+      if ((object.withSteps & pointsTo_.declared(output, type)).any() &&
           object.steps.loadedAs(type).reachFractionOf(type))
         return {Cause::Steps, object.steps.origin};
     return {};
@@ -339,18 +339,18 @@ class Activity::Solver {
   }
 
   Activity& activity_;
-  const analysis::Origins& origins_;
+  const analysis::PointsTo& pointsTo_;
   const Function& function_;
-  const Scheduling& scheduling_;
+  const Nondeterminism& nondeterminism_;
   Carving carving_;
   std::map<std::pair<const Op*, const Value*>, ObjectState> writes_;  ///< To carved objects.
   bool changed_ = false;
 };
 
-Activity::Activity(const Function& function, const Request& request, const analysis::Origins& origins,
-                   const Scheduling& scheduling)
-    : origins_(origins) {
-  Solver(*this, function, scheduling).solve(request);
+Activity::Activity(const Function& function, const Request& request, const analysis::PointsTo& pointsTo,
+                   const Nondeterminism& nondeterminism)
+    : pointsTo_(pointsTo) {
+  Solver(*this, function, nondeterminism).solve(request);
 }
 
 bool Activity::ObjectState::merge(const ObjectState& other) {
@@ -382,10 +382,10 @@ bool Activity::isActive(const Value* value) const {
 }
 
 bool Activity::touchesActive(const Op& access) const {
-  return std::ranges::any_of(origins_.of(access.operand(0)).targets, [&](const Target& target) {
+  return std::ranges::any_of(pointsTo_.of(access.operand(0)).targets, [&](const Target& target) {
     auto found = objects_.find(target.object);
     return found != objects_.end() &&
-           (found->second.all() & origins_.bytesAt(target, byteSize(accessedType(access)))).any();
+           (found->second.all() & pointsTo_.bytesAt(target, byteSize(accessedType(access)))).any();
   });
 }
 
@@ -396,9 +396,9 @@ bool Activity::holdsActive(const Value* object) const {
 
 Layout Activity::activeLayout(const Values& objects) const {
   // Elements of different sizes, or too small for a float, tell nothing about where the floats lie.
-  unsigned period = origins_.periodOf(objects.front());
+  unsigned period = pointsTo_.periodOf(objects.front());
   bool isShapeless =
-      std::ranges::any_of(objects, [&](const Value* object) { return origins_.periodOf(object) != period; });
+      std::ranges::any_of(objects, [&](const Value* object) { return pointsTo_.periodOf(object) != period; });
   std::array<ByteSet, kFormats.size()> bytes;
   unsigned widest = byteSize(Type::F16);
   for (size_t format : kFormats) {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "analysis/Origins.h"
+#include "analysis/memory/PointsTo.h"
 #include "autodiff/Autodiff.h"
-#include "autodiff/Scheduling.h"
+#include "autodiff/Nondeterminism.h"
 #include "autodiff/bits/Steps.h"
 
 namespace unweave::autodiff {
@@ -14,8 +14,8 @@ constexpr ir::Type derivativeType(ir::Type type) { return bitWidth(type) == 64 ?
 class Activity {
  public:
   /// Refuses the function if an output depends on an input in a way that has no derivative.
-  Activity(const ir::Function& function, const Request& request, const analysis::Origins& origins,
-           const Scheduling& scheduling);
+  Activity(const ir::Function& function, const Request& request, const analysis::PointsTo& pointsTo,
+           const Nondeterminism& nondeterminism);
 
   bool isActive(const ir::Value* value) const;
   /// Whether a load, a store or an atomic may touch active bytes.
@@ -60,7 +60,7 @@ class Activity {
     analysis::ByteSet all() const;
   };
 
-  const analysis::Origins& origins_;
+  const analysis::PointsTo& pointsTo_;
   std::unordered_map<const ir::Value*, ValueState> values_;
   std::unordered_map<const ir::Value*, ObjectState> objects_;
 };

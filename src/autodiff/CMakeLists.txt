@@ -1,1 +1,1 @@
-unweave_component(autodiff LINKS unweave_analysis TEST_LINKS unweave_transform unweave_check)
+unweave_component(autodiff LINKS unweave_rewrite TEST_LINKS unweave_transform unweave_check)

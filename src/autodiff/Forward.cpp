@@ -1,7 +1,7 @@
 // Forward mode computes a tangent beside each active value, and mirrors each access to active memory in its shadow.
 #include "autodiff/Autodiff.h"
 #include "autodiff/Chain.h"
-#include "autodiff/Entry.h"
+#include "autodiff/DerivativeFunction.h"
 #include "autodiff/Shadows.h"
 #include "ir/Clone.h"
 
@@ -119,9 +119,9 @@ class Tangents {
 
 std::unique_ptr<Function> forwardMode(const Function& entry, const Request& request) {
   std::unique_ptr<Function> function = clone(entry);
-  analysis::Origins origins(*function);
-  Activity activity(*function, request, origins, Scheduling(*function, origins));
-  Shadows shadows(*function, origins, activity);
+  analysis::PointsTo pointsTo(*function);
+  Activity activity(*function, request, pointsTo, Nondeterminism(*function, pointsTo));
+  Shadows shadows(*function, pointsTo, activity);
   Tangents tangents(activity, shadows, collect(function->body(), [](const Op&) { return true; }));
 
   Values derivatives = addDerivativeParameters(*function, request, false);

@@ -2,15 +2,15 @@
 #include <limits>
 #include <set>
 
-#include "analysis/LoopGuard.h"
-#include "analysis/Ownership.h"
 #include "autodiff/Activity.h"
-#include "autodiff/Entry.h"
-#include "autodiff/Log.h"
-#include "autodiff/ReadBack.h"
-#include "autodiff/ReverseLaunch.h"
+#include "autodiff/DerivativeFunction.h"
 #include "autodiff/host/HostSweep.h"
+#include "autodiff/kernel/ReadBack.h"
+#include "autodiff/kernel/ReplayLog.h"
+#include "autodiff/kernel/ReverseLaunch.h"
 #include "ir/Clone.h"
+#include "rewrite/build/LoopGuard.h"
+#include "rewrite/guards/Ownership.h"
 
 namespace unweave::autodiff {
 
@@ -29,7 +29,7 @@ bool isJustKernel(const Function& entry, const Request& request) {
 /// What stands in a branch is run once for what follows and again for its sweep, but a loop only once for both.
 void absorbGuardsOfHostLoops(Function& entry) {
   for (Op* loop : collect(entry.body(), Opcode::Loop))
-    if (!analysis::launchAround(*loop)) analysis::absorbGuard(*loop, std::numeric_limits<unsigned>::max());
+    if (!analysis::launchAround(*loop)) rewrite::absorbGuard(*loop, std::numeric_limits<unsigned>::max());
 }
 
 /// Whether each state is stored to a place of its own depends on the arguments, so both versions are kept.
@@ -38,13 +38,13 @@ void preferReadingBack(const Function& entry, const Request& request,
   std::unique_ptr<Function> both = clone(entry);
   addDerivativeParameters(*both, request, true);
   Op& launch = *onlyLaunch(*both);
-  analysis::Origins origins(*both);
+  analysis::PointsTo pointsTo(*both);
   Builder host(launch);
   Value* areIntact = host.boolean(true);
   std::set<unsigned> buffers;
-  for (const Op* store : storesOfStates(launch, origins)) {
-    const Value* buffer = origins.of(store->operand(0)).single();
-    Value* isIntact = analysis::emitOwnershipTests(launch, buffer, origins).isTouchedOnce;
+  for (const Op* store : storesOfStates(launch, pointsTo)) {
+    const Value* buffer = pointsTo.of(store->operand(0)).single();
+    Value* isIntact = rewrite::emitOwnershipTests(launch, buffer, pointsTo).isTouchedOnce;
     if (isIntact->is(0)) return;
     areIntact = host.emit(Opcode::And, {areIntact, isIntact});
     buffers.insert(buffer->index());
@@ -72,12 +72,12 @@ ReverseMode reverseMode(const Function& source, const Request& request, const La
   absorbGuardsOfHostLoops(*copy);
   const Function& entry = *copy;
   // The refusals must come first: a logged value no longer shows what it depended on.
-  analysis::Origins origins(entry);
-  Scheduling scheduling(entry, origins);
-  Activity refusals(entry, request, origins, scheduling);
+  analysis::PointsTo pointsTo(entry);
+  Nondeterminism nondeterminism(entry, pointsTo);
+  Activity refusals(entry, request, pointsTo, nondeterminism);
 
   ReverseMode mode;
-  if (std::vector<Op*> logged = unrepeatableOps(entry, scheduling); !logged.empty()) {
+  if (std::vector<Op*> logged = unrepeatableOps(entry, nondeterminism); !logged.empty()) {
     mode.logBytesPerThread = logBytesPerThread(logged);
     mode.recording = clone(entry);
     recordResults(*mode.recording);

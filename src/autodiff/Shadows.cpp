@@ -37,8 +37,8 @@ Value* rebase(const Builder& at, Value* address, Value* buffer, Value* other) {
   return at.ptrAdd(other, at.emit(Opcode::Sub, {number(address), number(buffer)}), 1);
 }
 
-Shadows::Shadows(const Function& function, const analysis::Origins& origins, const Activity& activity)
-    : origins_(origins) {
+Shadows::Shadows(const Function& function, const analysis::PointsTo& pointsTo, const Activity& activity)
+    : pointsTo_(pointsTo) {
   std::vector<Op*> accesses = collect(function.body(), [](const Op& op) { return !analysis::addressesOf(op).empty(); });
   for (const Op* access : accesses)
     for (const Value* object : objectsReachedBy(*access))
@@ -64,7 +64,7 @@ Shadows::Shadows(const Function& function, const analysis::Origins& origins, con
 Values Shadows::objectsReachedBy(const Op& access) const {
   Values objects;
   for (const Value* address : analysis::addressesOf(access))
-    for (const Target& target : origins_.of(address).targets) objects.push_back(target.object);
+    for (const Target& target : pointsTo_.of(address).targets) objects.push_back(target.object);
   return objects;
 }
 
@@ -74,11 +74,11 @@ bool Shadows::movesShadowedPointer(const Op& access) const {
 }
 
 bool Shadows::mayBeShadowed(const Value* pointer) const {
-  return std::ranges::any_of(origins_.of(pointer).targets, [&](const Target& t) { return isShadowed(t.object); });
+  return std::ranges::any_of(pointsTo_.of(pointer).targets, [&](const Target& t) { return isShadowed(t.object); });
 }
 
 bool Shadows::isAlwaysShadowed(const Value* pointer) const {
-  return std::ranges::all_of(origins_.of(pointer).targets, [&](const Target& t) { return isShadowed(t.object); });
+  return std::ranges::all_of(pointsTo_.of(pointer).targets, [&](const Target& t) { return isShadowed(t.object); });
 }
 
 Value* Shadows::of(Value* pointer) const {
@@ -124,7 +124,7 @@ void Shadows::emitForControl(Op& op) {
 Value* Shadows::emitForPointer(Op& op) {
   Builder at = Builder::after(op);
   if (op.is(Opcode::IntToPtr)) {
-    Value* object = origins_.of(op.result()).single();
+    Value* object = pointsTo_.of(op.result()).single();
     if (!object)
       refuse(op.location, "cannot differentiate through an integer that may be an address in one of several arrays",
              "choose between pointers, and leave them pointers");
@@ -132,7 +132,7 @@ Value* Shadows::emitForPointer(Op& op) {
                      1);
   }
   if (op.is(Opcode::Load)) {
-    for (const Target& target : origins_.of(op.operand(0)).targets) {
+    for (const Target& target : pointsTo_.of(op.operand(0)).targets) {
       if (!target.object->isArgument()) continue;
       refuse(op.location,
              fmt::format("cannot differentiate through a pointer that is kept in '{}'", target.object->name),

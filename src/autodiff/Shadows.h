@@ -12,7 +12,7 @@ namespace unweave::autodiff {
 /// the shadow pointer equals the pointer itself.
 class Shadows {
  public:
-  Shadows(const ir::Function& function, const analysis::Origins& origins, const Activity& activity);
+  Shadows(const ir::Function& function, const analysis::PointsTo& pointsTo, const Activity& activity);
 
   bool isShadowed(const ir::Value* object) const { return objects_.contains(object); }
   bool holdsPointers(const ir::Value* object) const { return holdingPointers_.contains(object); }
@@ -41,7 +41,7 @@ class Shadows {
   void emitForControl(ir::Op& op);
   ir::Value* emitForPointer(ir::Op& op);
 
-  const analysis::Origins& origins_;
+  const analysis::PointsTo& pointsTo_;
   std::unordered_set<const ir::Value*> objects_, holdingPointers_;
   std::unordered_map<const ir::Value*, ir::Value*> pointers_;
 };

@@ -9,11 +9,11 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/Effects.h"
-#include "analysis/Loops.h"
-#include "analysis/Origins.h"
-#include "autodiff/Elementwise.h"
+#include "analysis/control/Loops.h"
+#include "analysis/memory/Effects.h"
+#include "analysis/memory/PointsTo.h"
 #include "ir/Expr.h"
+#include "rewrite/build/Elementwise.h"
 
 namespace unweave::autodiff {
 
@@ -98,7 +98,7 @@ class StandIn {
   void forEachFloat(const Builder& host, const std::string& verb, Move move) const {
     auto size = static_cast<int64_t>(layout_.size);
     Value* count = host.emit(UDiv, {bytes_, host.integer(Type::I64, size)});
-    emitElementwise(host, verb + "_" + parameter_->name, count, [&](const Builder& at, Value* i) {
+    rewrite::emitElementwise(host, verb + "_" + parameter_->name, count, [&](const Builder& at, Value* i) {
       for (auto [offset, type] : layout_.fields) {
         if (!isFloat(type)) continue;
         Value* field = at.integer(Type::I32, static_cast<int64_t>(offset));
@@ -114,7 +114,7 @@ class StandIn {
 
 class Widener {
  public:
-  explicit Widener(Function& function) : function_(function), origins_(function) {}
+  explicit Widener(Function& function) : function_(function), pointsTo_(function) {}
 
   void run() {
     std::vector<Op*> ops = collect(function_.body(), [](const Op&) { return true; });
@@ -144,7 +144,7 @@ class Widener {
     bool isOneLaunch = collect(function_.body(), Launch).size() == 1;
     walk(function_.body(), [&](const Op& op) {
       if (!op.hasFlag(flag::Shadow) || op.is(AtomicExchange)) return;
-      for (const analysis::Target& target : origins_.of(op.operand(0)).targets) {
+      for (const analysis::Target& target : pointsTo_.of(op.operand(0)).targets) {
         // A parameter that is updated once, in place, would gain nothing.
         bool isLastWord = target.object->isArgument() && isOneLaunch && analysis::loopDepth(op) == 0;
         if (op.is(Load)) loaded.insert(target.object);
@@ -157,7 +157,7 @@ class Widener {
   }
 
   bool isWide(const Value* pointer) const {
-    return std::ranges::any_of(origins_.of(pointer).targets, [&](const auto& t) { return wide_.contains(t.object); });
+    return std::ranges::any_of(pointsTo_.of(pointer).targets, [&](const auto& t) { return wide_.contains(t.object); });
   }
 
   bool involvesWide(const Op& op) const {
@@ -172,7 +172,7 @@ class Widener {
         auto pointers = op->is(PtrAdd) ? std::span(op->operands()).first(1) : analysis::addressesOf(*op);
         if (std::ranges::none_of(pointers, [&](const Value* pointer) { return isWide(pointer); })) continue;
         for (const Value* pointer : pointers)
-          for (const analysis::Target& target : origins_.of(pointer).targets) wide_.insert(target.object);
+          for (const analysis::Target& target : pointsTo_.of(pointer).targets) wide_.insert(target.object);
       }
     }
   }
@@ -232,7 +232,7 @@ class Widener {
 
   std::vector<Op*> accessesTo(const Value* parameter) const {
     return collect(function_.body(), [&](const Op& op) {
-      return op.hasFlag(flag::Shadow) && origins_.of(op.operand(0)).contains(parameter);
+      return op.hasFlag(flag::Shadow) && pointsTo_.of(op.operand(0)).contains(parameter);
     });
   }
 
@@ -243,10 +243,10 @@ class Widener {
     walk(function_.body(), [&](const Op& op) {
       isPast |= &op == launch;
       for (const Value* address : analysis::addressesOf(op)) {
-        if (!origins_.of(address).contains(parameter)) continue;
+        if (!pointsTo_.of(address).contains(parameter)) continue;
         bool sums = op.is(AtomicAdd) || (op.is(Store) && op.hasFlag(flag::Gradient));
         bool clears = op.is(Fill) || (op.is(Store) && op.operand(1)->is(0));
-        isSo &= origins_.of(address).single() && (isPast ? sums && analysis::launchAround(op) == launch : clears);
+        isSo &= pointsTo_.of(address).single() && (isPast ? sums && analysis::launchAround(op) == launch : clears);
       }
     });
     return isSo;
@@ -280,7 +280,7 @@ class Widener {
   }
 
   Function& function_;
-  analysis::Origins origins_;
+  analysis::PointsTo pointsTo_;
   std::set<const Value*> wide_;
 };
 

@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <map>
 
-#include "cpu/Emit.h"
-#include "cpu/Jit.h"
-#include "cpu/Launcher.h"
-#include "cpu/Safeguards.h"
+#include "cpu/emit/Emit.h"
+#include "cpu/plan/Safeguards.h"
+#include "cpu/run/Jit.h"
+#include "cpu/run/Launcher.h"
 #include "ir/Archive.h"
 #include "runtime/DiskCache.h"
 
 namespace unweave::cpu {
 namespace {
 
-FrameNeeds generate(Code& code, const LoweredKernel& kernel, bool polls) {
+FrameNeeds generate(LlvmBuilder& code, const LoweredKernel& kernel, bool polls) {
   FrameNeeds needs = emitBlock(code, kernel, polls);
   optimise(code.module());
   return needs;
@@ -39,9 +39,9 @@ class Version {
     std::string key = ir::pack(std::string_view("machine code"), hostTarget(), variant.width, polls,
                                *safeguarded(kernel, variant.safeguards));
     std::string packed = runtime::cached(key, [&] {
-      Code code;
+      LlvmBuilder code;
       FrameNeeds needs = generate(code, kernel_, polls);
-      return ir::pack(needs, compileFunction(code.module(), Code::kFunctionName));
+      return ir::pack(needs, compileFunction(code.module(), LlvmBuilder::kFunctionName));
     });
     auto [needs, object] = ir::unpack<std::pair<FrameNeeds, std::string>>(packed);
     needs_ = needs;
@@ -115,7 +115,7 @@ Plan plan(const ir::Function& kernel, const runtime::LaunchRecord& record) {
 std::string listing(const ir::Function& kernel, const runtime::LaunchRecord& record, Listing kind) {
   SafeguardPlanner planner(kernel);
   Variant variant(planner, record);
-  Code code;
+  LlvmBuilder code;
   generate(code, LoweredKernel(*safeguarded(kernel, variant.safeguards), variant.width), variant.safeguards.polls);
   return kind == Listing::Llvm ? llvmText(code.module()) : assemblyText(code.module());
 }

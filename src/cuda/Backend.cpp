@@ -5,8 +5,8 @@
 #include <mutex>
 #include <set>
 
-#include "cuda/Nvrtc.h"
-#include "cuda/Stream.h"
+#include "cuda/run/Nvrtc.h"
+#include "cuda/run/Stream.h"
 
 namespace unweave::cuda {
 

@@ -1,9 +1,6 @@
 #include "driver/Errors.h"
 
-#include "runtime/Interrupt.h"
 #include "unweave/Error.h"
-
-void unweave::setInterruptCheck(bool (*shouldStop)()) { runtime::setInterruptCheck(shouldStop); }
 
 namespace unweave::driver {
 namespace {

@@ -5,14 +5,14 @@
 #include <future>
 #include <mutex>
 
-#include "frontend/Generate.h"
-#include "frontend/Globals.h"
-#include "frontend/Limits.h"
-#include "frontend/NamedLines.h"
-#include "frontend/Normalize.h"
-#include "frontend/Structure.h"
+#include "frontend/SourceLimits.h"
 #include "frontend/host/Lowering.h"
 #include "frontend/host/Normalize.h"
+#include "frontend/lower/Globals.h"
+#include "frontend/lower/Structure.h"
+#include "frontend/normalize/Normalize.h"
+#include "frontend/parse/Generate.h"
+#include "frontend/parse/NamedLines.h"
 
 namespace unweave::frontend {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "frontend/Files.h"
+#include "frontend/parse/Files.h"
 #include "ir/IR.h"
 #include "ir/SourceType.h"
 

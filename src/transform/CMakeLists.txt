@@ -1,1 +1,1 @@
-unweave_component(transform LINKS unweave_analysis TEST_LINKS unweave_autodiff unweave_check)
+unweave_component(transform LINKS unweave_rewrite TEST_LINKS unweave_autodiff unweave_check)

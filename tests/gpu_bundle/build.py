@@ -29,7 +29,7 @@ COPIED = (
     "tests/python/emitted.py",
     "tests/python/emitted_cases.py",
     "tests/python/mock_cuda.py",
-    "src/cuda/Api.h",
+    "src/cuda/run/Api.h",
     "bench/*.py",
     "bench/pairs/*.py",
 )

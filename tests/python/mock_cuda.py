@@ -20,7 +20,7 @@ from types import SimpleNamespace
 import numpy as np
 from emitted import EMULATOR, compiled, with_emulated_shared_memory
 
-API = (Path(__file__).parents[2] / "src/cuda/Api.h").read_text()
+API = (Path(__file__).parents[2] / "src/cuda/run/Api.h").read_text()
 FUNCTIONS = re.findall(r'FUNCTION\((\w+), "(\w*)"', API)
 FORWARDER = """
 #include <stdint.h>

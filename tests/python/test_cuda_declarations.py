@@ -1,4 +1,4 @@
-"""src/cuda/Api.h declares CUDA's entry points itself. This compiles it beside NVIDIA's own headers."""
+"""src/cuda/run/Api.h declares CUDA's entry points itself. This compiles it beside NVIDIA's own headers."""
 
 import subprocess
 from pathlib import Path
@@ -10,7 +10,7 @@ COMPARISON = r"""
 #include <nvrtc.h>
 #include <string_view>
 #include <type_traits>
-#include "cuda/Api.h"
+#include "cuda/run/Api.h"
 using namespace unweave::cuda::api;
 
 // Whether two types are passed in the same way, and so is what they point to.

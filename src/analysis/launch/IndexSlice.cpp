@@ -4,7 +4,7 @@
 #include <bit>
 #include <unordered_set>
 
-#include "analysis/Origins.h"
+#include "analysis/memory/PointsTo.h"
 #include "ir/Evaluate.h"
 
 namespace unweave::analysis {
@@ -58,7 +58,7 @@ std::optional<Values> inputsOf(const Value* value) {
 
 class IndexSlice::Slicer {
  public:
-  explicit Slicer(IndexSlice& slice) : slice_(slice), origins_(slice.kernel) {
+  explicit Slicer(IndexSlice& slice) : slice_(slice), pointsTo_(slice.kernel) {
     slice.nodes.resize(3 * kCoordinates.size(), {Type::I32});
     findNeeded();
     for (const Value* parameter : slice.kernel.body().arguments()) {
@@ -178,7 +178,7 @@ class IndexSlice::Slicer {
     step.node = node(op.operand(0));
     step.number = slice_.accesses.size();
     Access access{&op, {}, around_, data_.contains(op.operand(0))};
-    if (const PointsTo& address = origins_.of(op.operand(0)); !address.isUnknown)
+    if (const PointsToSet& address = pointsTo_.of(op.operand(0)); !address.isUnknown)
       for (const Target& target : address.targets) access.objects.push_back(target.object);
     slice_.accesses.push_back(std::move(access));
     return true;
@@ -245,7 +245,7 @@ class IndexSlice::Slicer {
   static constexpr Bits kMostAlignment = Bits{1} << kMostZeroBits;
 
   IndexSlice& slice_;
-  Origins origins_;
+  PointsTo pointsTo_;
   std::unordered_set<const Value*> needed_, data_;
   std::vector<unsigned> around_;
   std::unordered_map<const Op*, std::vector<Move>> pops_;

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "analysis/Loops.h"
+#include "analysis/control/Loops.h"
 #include "runtime/Launch.h"
 
 namespace unweave::analysis {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "analysis/Origins.h"
 #include "analysis/launch/Search.h"
+#include "analysis/memory/PointsTo.h"
 
 namespace unweave::analysis {
 

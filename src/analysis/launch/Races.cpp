@@ -7,10 +7,10 @@
 #include <set>
 #include <unordered_set>
 
-#include "analysis/Effects.h"
-#include "analysis/Origins.h"
 #include "analysis/launch/Overruns.h"
 #include "analysis/launch/Search.h"
+#include "analysis/memory/Effects.h"
+#include "analysis/memory/PointsTo.h"
 
 namespace unweave::analysis {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "analysis/Effects.h"
-#include "analysis/Loops.h"
-#include "analysis/ProgramOrder.h"
+#include "analysis/control/Loops.h"
+#include "analysis/memory/Effects.h"
+#include "analysis/memory/ProgramOrder.h"
 #include "autodiff/Activity.h"
 #include "autodiff/bits/Updates.h"
 
@@ -19,14 +19,14 @@ class Rewriter {
  public:
   Rewriter(Function& entry, const Parameters& inputs)
       : entry_(entry),
-        origins_(entry),
-        scheduling_(entry, origins_),
-        activity_(entry, {inputs}, origins_, scheduling_) {}
+        pointsTo_(entry),
+        nondeterminism_(entry, pointsTo_),
+        activity_(entry, {inputs}, pointsTo_, nondeterminism_) {}
 
   /// Rewrites one group, after which the analyses are out of date. Returns whether there was any.
   bool rewriteFirst() {
     return std::ranges::any_of(collect(entry_.body(), offeredBy), [&](Op* atomic) {
-      Value* object = origins_.of(atomic->operand(0)).single();
+      Value* object = pointsTo_.of(atomic->operand(0)).single();
       if (!object || analysis::isLocal(object)) return false;
       if (!activity_.isActive(offeredBy(*atomic)) && !activity_.touchesActive(*atomic)) return false;
       return analysis::isShared(object) ? rewriteInBlock(*atomic, object) : rewriteInGrid(*atomic, object);
@@ -38,28 +38,28 @@ class Rewriter {
   std::optional<Updates> gather(const Op& first, Value* object, const std::vector<Op*>& ops) const {
     Updates updates{object, offeredBy(first)->type(), {}};
     for (Op* op : ops) {
-      if (!op->has(trait::Reads | trait::Writes) || !origins_.of(op->operand(0)).contains(object)) continue;
+      if (!op->has(trait::Reads | trait::Writes) || !pointsTo_.of(op->operand(0)).contains(object)) continue;
       const Value* offer = offeredBy(*op);
       if (!offer || offer->type() != updates.type || op->is(AtomicFMul) != first.is(AtomicFMul)) return std::nullopt;
-      if (!op->result()->isUnused() || !origins_.of(op->operand(0)).single()) return std::nullopt;
+      if (!op->result()->isUnused() || !pointsTo_.of(op->operand(0)).single()) return std::nullopt;
       updates.atomics.push_back(op);
     }
     return updates;
   }
 
   /// Whether the launch does the same when it is run twice, if the first run writes only to copies of the arguments.
-  bool canRehearse(const Op& launch, const std::vector<Op*>& ops) const {
+  bool canRunTwice(const Op& launch, const std::vector<Op*>& ops) const {
     analysis::ProgramOrder order(launch.region());
     auto readsBack = [&](const Op* write) {
       auto isAllocation = [](const analysis::Target& target) { return target.object->definedBy(Alloc) != nullptr; };
-      if (!write->has(trait::Writes) || std::ranges::none_of(origins_.of(write->operand(0)).targets, isAllocation))
+      if (!write->has(trait::Writes) || std::ranges::none_of(pointsTo_.of(write->operand(0)).targets, isAllocation))
         return false;
       return std::ranges::any_of(ops, [&](const Op* op) {
-        return op->is(Load) && order.mayFollow(*op, *write) && origins_.mayOverlap(*op, *write);
+        return op->is(Load) && order.mayFollow(*op, *write) && pointsTo_.mayOverlap(*op, *write);
       });
     };
-    return std::ranges::none_of(ops,
-                                [&](const Op* op) { return scheduling_.hasUnrepeatableResult(*op) || readsBack(op); });
+    return std::ranges::none_of(
+        ops, [&](const Op* op) { return nondeterminism_.hasUnrepeatableResult(*op) || readsBack(op); });
   }
 
   /// The whole object is settled afterwards, so it must hold nothing else, and be within reach of the launch.
@@ -75,7 +75,7 @@ class Rewriter {
     std::vector<Op*> ops = collect(launch.region(), [](const Op&) { return true; });
     std::optional<Updates> updates = gather(first, object, ops);
     bool isProduct = first.is(AtomicFMul);
-    if (!updates || !isArrayOf(object, updates->type, launch) || (!isProduct && !canRehearse(launch, ops)))
+    if (!updates || !isArrayOf(object, updates->type, launch) || (!isProduct && !canRunTwice(launch, ops)))
       return false;
     Value* bytes = object->isArgument() ? Builder(launch).emit(Extent, {object}) : object->op()->operand(0);
     (isProduct ? shareProducts : shareExtrema)(launch, *updates, bytes);
@@ -106,8 +106,8 @@ class Rewriter {
   }
 
   Function& entry_;
-  analysis::Origins origins_;
-  Scheduling scheduling_;
+  analysis::PointsTo pointsTo_;
+  Nondeterminism nondeterminism_;
   Activity activity_;
 };
 

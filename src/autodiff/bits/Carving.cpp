@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analysis/Moves.h"
+#include "analysis/control/Moves.h"
 #include "autodiff/bits/Offsets.h"
 
 namespace unweave::autodiff {
@@ -31,7 +31,7 @@ struct Access {
 };
 
 /// The one type that the memory behind a pointer is declared to hold.
-std::optional<Type> declaredType(const analysis::PointsTo& address) {
+std::optional<Type> declaredType(const analysis::PointsToSet& address) {
   const Value* object = address.single();
   if (!object || !object->isArgument()) return std::nullopt;
   const auto& fields = object->region()->function().buffer(object->index()).layout.fields;
@@ -41,26 +41,26 @@ std::optional<Type> declaredType(const analysis::PointsTo& address) {
 }
 
 /// The float that an integer comes straight from, by a cast or from an array.
-std::optional<Type> floatBehind(const Value* integer, const analysis::Origins& origins) {
+std::optional<Type> floatBehind(const Value* integer, const analysis::PointsTo& pointsTo) {
   Op* op = integer->op();
   if (!op) return std::nullopt;
   if (op->is(Opcode::Bitcast)) return op->operand(0)->type();
-  if (op->is(Opcode::Load)) return declaredType(origins.of(op->operand(0)));
+  if (op->is(Opcode::Load)) return declaredType(pointsTo.of(op->operand(0)));
   std::vector<analysis::Move> moves = op->is(Opcode::Loop) ? std::vector<analysis::Move>{} : analysis::movesOf(*op);
   std::erase_if(moves, [&](analysis::Move move) { return move.to != integer || move.from->isLiteral(); });
-  return moves.size() == 1 ? floatBehind(moves[0].from, origins) : std::nullopt;
+  return moves.size() == 1 ? floatBehind(moves[0].from, pointsTo) : std::nullopt;
 }
 
 /// An integer that just carries a float in or out, as in a packet, counts as that float.
-Type meantType(const Op& access, const analysis::Origins& origins) {
+Type meantType(const Op& access, const analysis::PointsTo& pointsTo) {
   Type type = analysis::accessedType(access);
   auto fits = [&](std::optional<Type> meant) { return meant && isFullFloat(*meant) && integerLike(*meant) == type; };
   auto makesFloat = [&](const Op* user) {
-    return user->is(Opcode::Bitcast) || (user->is(Opcode::Store) && fits(declaredType(origins.of(user->operand(0)))));
+    return user->is(Opcode::Bitcast) || (user->is(Opcode::Store) && fits(declaredType(pointsTo.of(user->operand(0)))));
   };
   bool carriesFloat = access.is(Opcode::Load)
                           ? std::ranges::all_of(access.result()->users(), makesFloat)
-                          : access.is(Opcode::Store) && fits(floatBehind(access.operand(1), origins));
+                          : access.is(Opcode::Store) && fits(floatBehind(access.operand(1), pointsTo));
   return !carriesFloat ? type : type == Type::I32 ? Type::F32 : type == Type::I64 ? Type::F64 : type;
 }
 
@@ -168,7 +168,7 @@ struct Uses {
   }
 };
 
-std::unordered_map<const Value*, Uses> usesIn(const Function& function, const analysis::Origins& origins) {
+std::unordered_map<const Value*, Uses> usesIn(const Function& function, const analysis::PointsTo& pointsTo) {
   std::unordered_map<const Value*, Uses> objects;
   size_t position = 0;
   walk(function.body(), [&](const Op& op) {
@@ -176,12 +176,12 @@ std::unordered_map<const Value*, Uses> usesIn(const Function& function, const an
     bool isCopy = op.is(Opcode::Copy);
     for (unsigned side = 0; side < analysis::addressesOf(op).size() && !op.is(Opcode::Fill); ++side) {
       Access access{&op, position, op.operand(side),
-                    isCopy ? declaredType(origins.of(op.operand(1 - side))) : meantType(op, origins)};
-      for (const analysis::Target& target : origins.of(access.address).targets) {
+                    isCopy ? declaredType(pointsTo.of(op.operand(1 - side))) : meantType(op, pointsTo)};
+      for (const analysis::Target& target : pointsTo.of(access.address).targets) {
         Uses& uses = objects[target.object];
         if (isCopy ? side == 1 : op.has(trait::Reads)) uses.reads.push_back(access);
         if (isCopy ? side == 0 : op.has(trait::Writes)) uses.writes.push_back(access);
-        if (access.type) uses.bytes[*access.type] |= origins.bytesAt(target, access.size());
+        if (access.type) uses.bytes[*access.type] |= pointsTo.bytesAt(target, access.size());
       }
     }
   });
@@ -190,10 +190,10 @@ std::unordered_map<const Value*, Uses> usesIn(const Function& function, const an
 
 }  // namespace
 
-Carving::Carving(const Function& function, const analysis::Origins& origins) {
+Carving::Carving(const Function& function, const analysis::PointsTo& pointsTo) {
   Offsets offsets;
   // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): it only fills a map
-  for (auto& [object, uses] : usesIn(function, origins)) {
+  for (auto& [object, uses] : usesIn(function, pointsTo)) {
     if (!uses.mixesTypes()) continue;
     for (auto* accesses : {&uses.reads, &uses.writes}) {
       for (Access& access : *accesses) {

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "analysis/Origins.h"
+#include "analysis/memory/PointsTo.h"
 
 namespace unweave::autodiff {
 
 /// Tells apart the arrays of different types into which a program carves one object, or for which it uses it in turn.
 class Carving {
  public:
-  Carving(const ir::Function& function, const analysis::Origins& origins);
+  Carving(const ir::Function& function, const analysis::PointsTo& pointsTo);
 
   /// The writes to the object that a load, an atomic or a copy reads from. Null if that may be any of them.
   const std::vector<const ir::Op*>* writesSeenBy(const ir::Op& read, const ir::Value* object) const;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analysis/Loops.h"
-#include "analysis/Moves.h"
+#include "analysis/control/Loops.h"
+#include "analysis/control/Moves.h"
 
 namespace unweave::autodiff {
 

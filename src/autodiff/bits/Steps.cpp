@@ -1,6 +1,6 @@
 #include "autodiff/bits/Steps.h"
 
-#include "analysis/Origins.h"
+#include "analysis/memory/PointsTo.h"
 
 namespace unweave::autodiff {
 

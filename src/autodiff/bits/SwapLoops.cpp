@@ -9,7 +9,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "analysis/Origins.h"
+#include "analysis/memory/PointsTo.h"
 #include "ir/Builder.h"
 #include "ir/Evaluate.h"
 
@@ -74,11 +74,11 @@ bool findOperand(SwapLoop& loop) {
 }
 
 /// Returns whether all that is left inside follows from the memory.
-bool hoistInvariants(const SwapLoop& loop, const analysis::Origins& origins) {
+bool hoistInvariants(const SwapLoop& loop, const analysis::PointsTo& pointsTo) {
   auto canLeave = [&](const Op& op) {
     bool isSureToRun = loop.root->is(Loop) && loop.root->operand(0)->is(1) && op.parentOp() == loop.root;
     return op.isPure() ||
-           (op.is(Load) && isSureToRun && !op.hasFlag(flag::Volatile) && !origins.mayOverlap(op, *loop.swap));
+           (op.is(Load) && isSureToRun && !op.hasFlag(flag::Volatile) && !pointsTo.mayOverlap(op, *loop.swap));
   };
   auto isInside = [&](const Value* value) {
     return std::ranges::any_of(loop.root->regions(), [&](const auto& region) { return region->defines(value); });
@@ -93,7 +93,7 @@ bool hoistInvariants(const SwapLoop& loop, const analysis::Origins& origins) {
                               [&](const Value* value) { return isInside(value) && !loop.observed.contains(value); });
 }
 
-std::optional<SwapLoop> loopAround(Op& swap, const analysis::Origins& origins) {
+std::optional<SwapLoop> loopAround(Op& swap, const analysis::PointsTo& pointsTo) {
   SwapLoop loop{&swap, swap.parentOp()};
   while (loop.root && loop.root->is(If)) loop.root = loop.root->parentOp();
   if (!loop.root || !loop.root->is(Loop)) return std::nullopt;
@@ -109,7 +109,7 @@ std::optional<SwapLoop> loopAround(Op& swap, const analysis::Origins& origins) {
     return &op != &swap && !op.is(Load) && !op.is(Yield) && op.has(trait::AnyEffect);
   };
   for (const auto& region : loop.root->regions()) isSealed &= collect(*region, hasOtherEffect).empty();
-  return isSealed && hoistInvariants(loop, origins) ? std::optional(loop) : std::nullopt;
+  return isSealed && hoistInvariants(loop, pointsTo) ? std::optional(loop) : std::nullopt;
 }
 
 /// One run of a loop. Before each of its first accesses, another thread sets the memory to the next of `contents`.
@@ -297,9 +297,9 @@ void replace(const SwapLoop& loop, Opcode combine, Type type) {
 void recognizeSwapLoops(Function& function) {
   std::vector<Op*> swaps = collect(function.body(), AtomicCas);
   if (swaps.empty()) return;
-  analysis::Origins origins(function);
+  analysis::PointsTo pointsTo(function);
   for (Op* swap : swaps) {
-    std::optional<SwapLoop> loop = loopAround(*swap, origins);
+    std::optional<SwapLoop> loop = loopAround(*swap, pointsTo);
     Type type = loop ? typeInMemory(*loop) : Type::Bool;
     if (!isFloat(type) || (isHalf(type) && loop->operand->type() == Type::F64)) continue;
     std::vector<Opcode> guesses = {AtomicFMax, AtomicFMin};

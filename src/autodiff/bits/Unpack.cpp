@@ -11,7 +11,7 @@
 #include <numeric>
 
 #include "autodiff/Activity.h"
-#include "autodiff/bits/Lanes.h"
+#include "autodiff/bits/PackedFloats.h"
 #include "ir/Expr.h"
 
 namespace unweave::autodiff {
@@ -66,10 +66,10 @@ class Unpacker {
  private:
   void visit(Op& op) {
     if (op.is(Load) && !lanes_.isPlain(op.result())) {
-      if (std::vector<Lane> lanes = lanes_.loadedBy(op); !lanes.empty())
+      if (std::vector<PackedFloat> lanes = lanes_.loadedBy(op); !lanes.empty())
         replacements_.emplace_back(&op, join(op, lanes));
     } else if (op.is(Store) && !lanes_.isPlain(op.operand(1))) {
-      if (std::vector<Lane> lanes = lanes_.storedBy(op); !lanes.empty()) split(op, lanes);
+      if (std::vector<PackedFloat> lanes = lanes_.storedBy(op); !lanes.empty()) split(op, lanes);
     } else if (op.is(Bitcast) && !lanes_.isWord(op.result())) {
       if (Value* twin = twinAs(op, op.operand(0), op.result()->type())) derivatives_.emplace_back(&op, twin);
     } else if (op.is(AtomicSMax) || op.is(AtomicSMin) || op.is(AtomicUMax) || op.is(AtomicUMin)) {
@@ -81,7 +81,7 @@ class Unpacker {
 
   /// The twin of a whole integer, for use by `user`. Null if it needs none, or has none.
   Value* twinAs(Op& user, Value* integer, Type type) {
-    Lane lane{type, 0};
+    PackedFloat lane{type, 0};
     if (lanes_.isPlain(integer) || !lane.fills(integer->type()) || !lanes_.sourceOf(integer, lane)) return nullptr;
     return converted(Builder(user), twinOf(integer, lane), type);
   }
@@ -95,29 +95,29 @@ class Unpacker {
                       at.cast(Bitcast, at.emit(Surrogate, {at.cast(Bitcast, bits, twin->type()), twin}), bits->type()));
   }
 
-  Value* partOf(Op& load, Lane lane) {
+  Value* partOf(Op& load, PackedFloat lane) {
     Value*& part = parts_[{&load, lane}];
     if (!part) part = accessPart(Builder(load), load, lane.first, lane.type).result();
     return part;
   }
 
   /// A word that is put together from its floats leaves each of them read once, which spares its gradient an atomic.
-  Value* join(Op& load, const std::vector<Lane>& lanes) {
+  Value* join(Op& load, const std::vector<PackedFloat>& lanes) {
     Builder at(load);
     Type type = load.result()->type();
     Expr word(at, at.zero(integerLike(type)));
-    for (Lane lane : lanes) {
+    for (PackedFloat lane : lanes) {
       Value* bits = at.cast(Bitcast, partOf(load, lane), integerLike(lane.type));
       word = word | word.with(at.resize(bits, word.type(), false)).apply(Shl, lane.first);
     }
     return isFloat(type) ? word.cast(Bitcast, type) : word;
   }
 
-  void split(Op& store, const std::vector<Lane>& lanes) {
+  void split(Op& store, const std::vector<PackedFloat>& lanes) {
     Builder at(store);
     Value* integer = store.operand(1);
     for (int first = 0; first < static_cast<int>(bitWidth(integer->type()));) {
-      auto lane = std::ranges::find(lanes, first, &Lane::first);
+      auto lane = std::ranges::find(lanes, first, &PackedFloat::first);
       Type type = lane != lanes.end() ? lane->type : Type::I16;
       Value* part = extract(at, integer, first, type);
       Value* twin =
@@ -144,7 +144,7 @@ class Unpacker {
   }
 
   /// It is visible wherever the integer is.
-  Value* twinOf(Value* integer, Lane lane) {
+  Value* twinOf(Value* integer, PackedFloat lane) {
     Type type = derivativeType(lane.type);
     if (integer->isLiteral()) {
       Bits bits = lane.first < 0 ? integer->bits() << -lane.first : integer->bits() >> lane.first;
@@ -153,21 +153,21 @@ class Unpacker {
     if (auto found = twins_.find({integer, lane}); found != twins_.end()) return found->second;
     Builder at = afterDefinitionOf(integer);
     auto exact = [&] { return converted(at, extract(at, integer, lane.first, lane.type), type); };
-    std::optional<LaneSource> source = lanes_.sourceOf(integer, lane);
+    std::optional<PackedSource> source = lanes_.sourceOf(integer, lane);
     if (!source)
       return twins_[{integer, lane}] = converted(at, extractAtSource(at, integer, lane.first, lane.type), type);
     if (source->root == integer && source->lane == lane) return twins_[{integer, lane}] = twinOfRoot(integer, lane);
 
     Expr twin(at, twinOf(source->root, source->lane));
-    if (source->sign == LaneSource::Sign::Replaced) twin = twin.apply(CopySign, twin.with(exact()));
-    if (source->sign == LaneSource::Sign::Flipped) {
+    if (source->sign == PackedSource::Sign::Replaced) twin = twin.apply(CopySign, twin.with(exact()));
+    if (source->sign == PackedSource::Sign::Flipped) {
       auto signOf = [](Expr x) { return x.like(1).apply(CopySign, x); };
       twin = twin * (signOf(twin) * signOf(twin.with(exact())));
     }
     return twins_[{integer, lane}] = twin;
   }
 
-  Value* twinOfRoot(Value* root, Lane lane) {
+  Value* twinOfRoot(Value* root, PackedFloat lane) {
     Type type = derivativeType(lane.type);
     if (root->isArgument()) return carry({*root->region()->parentOp(), root->index()}, lane).argument();
     Op& op = *root->op();
@@ -200,7 +200,7 @@ class Unpacker {
   }
 
   /// The twin is known before its operands are asked for, since they may lead back to it.
-  Carried carry(Carried integer, Lane lane) {
+  Carried carry(Carried integer, PackedFloat lane) {
     Carried twin = addCarried(integer.loop, function_.undefined(derivativeType(lane.type)));
     twins_[{integer.argument(), lane}] = twin.argument();
     twin.setInitial(twinOf(integer.initial(), lane));
@@ -209,15 +209,15 @@ class Unpacker {
   }
 
   Function& function_;
-  Lanes lanes_;
-  std::map<std::pair<const Value*, Lane>, Value*> twins_;
-  std::map<std::pair<const Op*, Lane>, Value*> parts_;
+  PackedFloats lanes_;
+  std::map<std::pair<const Value*, PackedFloat>, Value*> twins_;
+  std::map<std::pair<const Op*, PackedFloat>, Value*> parts_;
   std::vector<std::pair<Op*, Value*>> derivatives_, replacements_;
 };
 
 /// Whether any float could get into an integer, or into a float of another type.
 bool reinterpretsFloats(const Function& function) {
-  analysis::Origins origins(function);
+  analysis::PointsTo pointsTo(function);
   std::map<const Value*, std::set<Type>> types;
   for (const Value* parameter : function.body().arguments())
     for (const Layout::Field& field : function.buffer(parameter->index()).layout.fields)
@@ -226,7 +226,7 @@ bool reinterpretsFloats(const Function& function) {
   walk(function.body(), [&](const Op& op) {
     mayDo |= op.is(Bitcast) || op.is(Copy);
     if (!op.has(trait::Reads | trait::Writes)) return;
-    for (const analysis::Target& target : origins.of(op.operand(0)).targets) {
+    for (const analysis::Target& target : pointsTo.of(op.operand(0)).targets) {
       std::set<Type>& seen = types[target.object];
       seen.insert(analysis::accessedType(op));
       mayDo |= seen.size() > 1 && std::ranges::any_of(seen, isFloat);

@@ -7,11 +7,11 @@
 #include <algorithm>
 
 #include "autodiff/Activity.h"
-#include "autodiff/Elementwise.h"
-#include "autodiff/Replay.h"
 #include "autodiff/Shadows.h"
+#include "autodiff/kernel/Replay.h"
 #include "ir/Clone.h"
 #include "ir/Expr.h"
+#include "rewrite/build/Elementwise.h"
 
 namespace unweave::autodiff {
 
@@ -127,9 +127,9 @@ Value* floatsIn(const Builder& at, Value* bytes, Type type) { return Expr(at, by
 /// Runs the kernel ahead of itself, for nothing but the extrema.
 void findPeaks(Op& launch, const Updates& updates, const Contest& contest) {
   Cloner cloner(launch.function());
-  Op& rehearsal = cloner.clone(launch, Builder(launch));
-  rehearsal.attributes.text = "find_" + contest.peaks->name;
-  Replay replay(rehearsal, analysis::Origins(launch.function()));
+  Op& firstPass = cloner.clone(launch, Builder(launch));
+  firstPass.attributes.text = "find_" + contest.peaks->name;
+  Replay replay(firstPass, analysis::PointsTo(launch.function()));
   for (const Op* original : updates.atomics) {
     Op& atomic = *cloner[original->result()]->op();
     Builder at(atomic);
@@ -162,7 +162,7 @@ void shareExtrema(Op& launch, const Updates& updates, Value* bytes) {
   Contest contest{tables, tables.allocate(before, bytes, "peaks"), tables.allocate(before, bytes, "sums"),
                   tables.allocate(before, bytes, "counts")};
   Value* count = floatsIn(before, bytes, updates.type);
-  emitElementwise(before, "start_" + updates.object->name, count, [&](const Builder& at, Value* i) {
+  rewrite::emitElementwise(before, "start_" + updates.object->name, count, [&](const Builder& at, Value* i) {
     Value* initial = at.load(updates.type, tables.element(at, updates.object, i));
     at.store(tables.element(at, contest.peaks, i), stopped(at, initial));
   });
@@ -172,7 +172,7 @@ void shareExtrema(Op& launch, const Updates& updates, Value* bytes) {
     contest.claim(at, tables.indexOf(at, atomic->operand(0)), offeredBy(*atomic));
     atomic->erase();
   }
-  emitElementwise(after, "settle_" + updates.object->name, count, [&](const Builder& at, Value* i) {
+  rewrite::emitElementwise(after, "settle_" + updates.object->name, count, [&](const Builder& at, Value* i) {
     contest.settle(at, i, tables.readElement(at, updates.object, i));
   });
   tables.free(after);
@@ -184,7 +184,7 @@ void shareProducts(Op& launch, const Updates& updates, Value* bytes) {
   Value *products = tables.allocate(before, bytes, "products"), *logs = tables.allocate(before, bytes, "logs");
   Value *counts = tables.allocate(before, bytes, "zero_counts"), *zeros = tables.allocate(before, bytes, "zeros");
   Value *squares = tables.allocate(before, bytes, "zero_squares"), *count = floatsIn(before, bytes, updates.type);
-  emitElementwise(before, "start_" + updates.object->name, count, [&](const Builder& at, Value* i) {
+  rewrite::emitElementwise(before, "start_" + updates.object->name, count, [&](const Builder& at, Value* i) {
     at.store(tables.cell(at, products, i), at.number(tables.type, 1));
   });
   for (Op* atomic : updates.atomics) {
@@ -200,7 +200,7 @@ void shareProducts(Op& launch, const Updates& updates, Value* bytes) {
     tables.add(other, logs, index, Expr(other, factor).apply(FAbs).apply(Log));
     atomic->erase();
   }
-  emitElementwise(after, "settle_" + updates.object->name, count, [&](const Builder& at, Value* i) {
+  rewrite::emitElementwise(after, "settle_" + updates.object->name, count, [&](const Builder& at, Value* i) {
     Expr initial = tables.readElement(at, updates.object, i), product = tables.read(at, products, i);
     Expr log = tables.read(at, logs, i), n = tables.read(at, counts, i), z = tables.read(at, zeros, i);
     // The product of the zeros, as far as second derivatives can tell.

@@ -1,7 +1,7 @@
 // Atomic maxima, minima and products, which have a derivative only once all of them are done.
 #pragma once
 
-#include "analysis/Origins.h"
+#include "analysis/memory/PointsTo.h"
 #include "ir/Builder.h"
 
 namespace unweave::autodiff {

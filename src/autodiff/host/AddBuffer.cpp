@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "autodiff/Elementwise.h"
 #include "autodiff/Shadows.h"
 #include "ir/Expr.h"
+#include "rewrite/build/Elementwise.h"
 
 namespace unweave::autodiff {
 
@@ -22,7 +22,7 @@ void emitAddBuffer(const Builder& at, Value* to, Value* from, Value* bytes, cons
   if (word == byteSize(Type::F16) && filled > layout.size)
     refuse(at.location, "cannot differentiate a copy of memory that holds halves among other floats",
            "give each type an allocation of its own");
-  emitElementwise(at, "add_gradient", Expr(at, bytes) / word, [&](const Builder& inside, Value* i) {
+  rewrite::emitElementwise(at, "add_gradient", Expr(at, bytes) / word, [&](const Builder& inside, Value* i) {
     auto add = [&](const Builder& b, Type type) {
       Value* sum = b.ptrAdd(to, i, word);
       Value* source = b.ptrAdd(from, i, word);
@@ -40,7 +40,7 @@ void emitAddBuffer(const Builder& at, Value* to, Value* from, Value* bytes, cons
 }
 
 void emitAddScalar(const Builder& at, Value* sum, Value* term) {
-  Builder kernel = openLaunch(at, "add_scalar_gradient", at.integer(Type::I64, 1), 1);
+  Builder kernel = rewrite::openLaunch(at, "add_scalar_gradient", at.integer(Type::I64, 1), 1);
   if (term->type() != Type::F64) term = kernel.cast(Opcode::FloatCast, term, Type::F64);
   kernel.emit(Opcode::AtomicAdd, {sum, term}, flag::Gradient);
 }

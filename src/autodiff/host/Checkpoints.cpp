@@ -1,9 +1,9 @@
 #include "autodiff/host/Checkpoints.h"
 
-#include "analysis/Binomial.h"
-#include "analysis/Loops.h"
+#include "analysis/control/Loops.h"
 #include "ir/Expr.h"
 #include "ir/Stored.h"
+#include "rewrite/build/Binomial.h"
 
 namespace unweave::autodiff {
 
@@ -19,23 +19,24 @@ void Checkpoints::Column::save(const Builder& at, Value* slot) const {
   at.store(at.ptrAdd(array, slot, byteSize(type)), at.resize(variable.get(at), storedType(type), false));
 }
 
-Checkpoints::Checkpoints(const Builder& at, Frame& frame, const Op& loop, const Locations& outside,
-                         Memory::Scope& scope)
-    : frame_(frame),
+Checkpoints::Checkpoints(const Builder& at, BackwardFunction& backward, const Op& loop, const Locations& outside,
+                         ObjectMemory::Scope& scope)
+    : backward_(backward),
       loop_(loop),
-      versions_(frame, frame.needs().ofSweep(loop) & frame.needs().writtenBy(loop), outside),
+      versions_(backward, backward.needs().ofSweep(loop) & backward.needs().writtenBy(loop), outside),
       iterations_(analysis::countIterations(versions_.survey(at, loop), Type::I64)),
-      top_(frame.variables.declare(Type::I64, "top")),
-      position_(frame.variables.declare(Type::I64, "iteration")) {
+      top_(backward.variables.declare(Type::I64, "top")),
+      position_(backward.variables.declare(Type::I64, "iteration")) {
   for (const Value* argument : scalarsAmong(loop.region().arguments())) {
     if (analysis::inductionOf(argument)) continue;
-    Variable scalar = scalars_.emplace_back(argument, frame.variables.declare(argument->type(), argument->name)).second;
-    scalar.set(at, frame.rerun.values[loop.operand(argument->index() + 1)]);
+    rewrite::Variable scalar =
+        scalars_.emplace_back(argument, backward.variables.declare(argument->type(), argument->name)).second;
+    scalar.set(at, backward.rerun.values[loop.operand(argument->index() + 1)]);
     columns_.push_back({scalar});
   }
-  for (const Variable& variable : versions_.state()) columns_.push_back({variable});
+  for (const rewrite::Variable& variable : versions_.state()) columns_.push_back({variable});
   // Whether the function takes a budget does not depend on what its loops save.
-  frame.budgetForLoop();
+  backward.budgetForLoop();
   if (columns_.empty()) return;
   columns_.insert(columns_.begin(), {position_});
 
@@ -56,7 +57,7 @@ Checkpoints::Checkpoints(const Builder& at, Frame& frame, const Op& loop, const 
 Value* Checkpoints::countSlots(const Builder& at) const {
   unsigned scalarBytes = 0;
   for (const Column& column : columns_) scalarBytes += byteSize(column.variable.type());
-  Expr states = Expr(at, iterations_) + 1, budget(at, frame_.budgetForLoop());
+  Expr states = Expr(at, iterations_) + 1, budget(at, backward_.budgetForLoop());
   Expr allFit = states * scalarBytes + states.with(versions_.bytesForAll(at)) <= budget;
   Expr affordable = (budget / (budget.with(versions_.bytesForOne(at)) + scalarBytes)).apply(Opcode::SMax, 2);
   Value* slots = select(allFit, states, affordable.apply(Opcode::SMin, states));
@@ -67,7 +68,7 @@ Value* Checkpoints::countSlots(const Builder& at) const {
 Locations Checkpoints::runToEnd(const Builder& at, const Objects& wanted) {
   if (columns_.empty()) {
     Locations outside = versions_.locations(at);
-    frame_.rerun.emitLoop(at, loop_, outside, wanted);
+    backward_.rerun.emitLoop(at, loop_, outside, wanted);
     return outside;
   }
   approach(at, iterations_, wanted);
@@ -75,8 +76,8 @@ Locations Checkpoints::runToEnd(const Builder& at, const Objects& wanted) {
   return versions_.locations(at);
 }
 
-Locations Checkpoints::seek(const Builder& at, Value* iteration) {
-  if (!columns_.empty()) approach(at, iteration, frame_.needs().ofSweep(loop_));
+Locations Checkpoints::stateAt(const Builder& at, Value* iteration) {
+  if (!columns_.empty()) approach(at, iteration, backward_.needs().ofSweep(loop_));
   setArguments(at, iteration);
   Locations locations = versions_.locations(at);
   for (auto [object, test] : versions_.appendOnly()) locations.appendOnly[object] = test;
@@ -99,7 +100,7 @@ void Checkpoints::approach(const Builder& at, Value* goal, const Objects& wanted
 void Checkpoints::advance(const Builder& at, Value* goal, const Objects& wanted) {
   Expr slot = Expr(at, top_.get(at)) + 1;
   Value* from = position_.get(at);
-  Value* stop = analysis::emitNextCheckpoint(at, from, goal, slot.with(slots_) - slot);
+  Value* stop = rewrite::emitNextCheckpoint(at, from, goal, slot.with(slots_) - slot);
   versions_.share(at);
   at.forRange(from, stop, slot.like(1), [&](const Builder& inside, Value* iteration) {
     iteration->name = "iteration";
@@ -107,7 +108,7 @@ void Checkpoints::advance(const Builder& at, Value* goal, const Objects& wanted)
     const Region& body = loop_.region();
     versions_.rerun(inside, body, wanted);
     for (const auto& [argument, scalar] : scalars_)
-      scalar.set(inside, frame_.rerun.values[body.yield().operand(argument->index() + 1)]);
+      scalar.set(inside, backward_.rerun.values[body.yield().operand(argument->index() + 1)]);
   });
   position_.set(at, stop);
   for (const Column& column : columns_) column.save(at, slot);
@@ -115,7 +116,7 @@ void Checkpoints::advance(const Builder& at, Value* goal, const Objects& wanted)
 }
 
 void Checkpoints::setArguments(const Builder& at, Value* iteration) const {
-  Cloner& values = frame_.rerun.values;
+  Cloner& values = backward_.rerun.values;
   auto next = scalars_.begin();
   for (const Value* argument : scalarsAmong(loop_.region().arguments())) {
     auto counter = analysis::inductionOf(argument);

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <limits>
 
-#include "analysis/Coverage.h"
-#include "analysis/LinearForm.h"
-#include "analysis/Loops.h"
+#include "analysis/control/Loops.h"
+#include "analysis/index/LinearForm.h"
 #include "ir/Expr.h"
+#include "rewrite/guards/Coverage.h"
 
 namespace unweave::autodiff {
 
 using namespace ir;
-using analysis::Span;
+using rewrite::Span;
 
 namespace {
 
@@ -33,7 +33,7 @@ bool looksAtAddresses(const Op& launch, const analysis::Linearizer& linearizer) 
 
 }  // namespace
 
-Footprints::Footprints(const Program& program, const Objects& objects) : program_(program), objects_(objects) {
+Footprints::Footprints(const PrimalProgram& program, const Objects& objects) : program_(program), objects_(objects) {
   findWrittenInParts();
   for (Op* op : hostOps(*program.function)) {
     if (!op->is(Opcode::Launch)) {
@@ -46,7 +46,7 @@ Footprints::Footprints(const Program& program, const Objects& objects) : program
 
 void Footprints::findWrittenInParts() {
   auto mayMove = [&](Value* value) {
-    if (value->type() == Type::Ptr) return variesInLoop(program_.places.of(value).offset);
+    if (value->type() == Type::Ptr) return variesInLoop(program_.offsets.of(value).offset);
     return !isFloat(value->type()) && variesInLoop(value);
   };
   for (const Op* op : hostOps(*program_.function)) {
@@ -61,7 +61,7 @@ void Footprints::addHostAction(const Op& op) {
   Function& function = *program_.function;
   auto add = [&](Use use, Value* pointer, Value* bytes) {
     Span span{function.integer(Type::I64, 0), bytes, function.boolean(true)};
-    touches_[&op].push_back({use, program_.places.of(pointer), span, span});
+    touches_[&op].push_back({use, program_.offsets.of(pointer), span, span});
   };
   if (op.is(Opcode::Alloc)) add(Use::Write, op.result(), function.integer(Type::I64, kFarthest));
   if (op.is(Opcode::Store))
@@ -76,7 +76,7 @@ void Footprints::addLaunch(Op& launch, Use use) {
   std::vector<std::pair<Value*, std::vector<Op*>>> byBase;
   for (Op* access : collect(launch.region(),
                             [&](const Op& op) { return op.has(use == Use::Read ? trait::Reads : trait::Writes); })) {
-    Objects reached = program_.places.reachedBy(access->operand(0));
+    Objects reached = program_.offsets.reachedBy(access->operand(0));
     if ((reached & objects_).empty()) continue;
     Value* base = linearizer.expand(access->operand(0)).base;
     if (launch.region().defines(base)) {
@@ -87,10 +87,10 @@ void Footprints::addLaunch(Op& launch, Use use) {
     (group == byBase.end() ? byBase.emplace_back(base, 0) : *group).second.push_back(access);
   }
   for (const auto& [base, accesses] : byBase) {
-    Touch& touch = touches_[&launch].emplace_back(Touch{use, program_.places.of(base)});
+    Touch& touch = touches_[&launch].emplace_back(Touch{use, program_.offsets.of(base)});
     if (isOpaque) continue;
-    if (!(touch.place.candidates & writtenInParts_).empty()) touch.reached = analysis::emitSpan(launch, base, accesses);
-    if (use == Use::Write) touch.covered = analysis::emitCoveredSpan(launch, base, accesses);
+    if (!(touch.place.candidates & writtenInParts_).empty()) touch.reached = rewrite::emitSpan(launch, base, accesses);
+    if (use == Use::Write) touch.covered = rewrite::emitCoveredSpan(launch, base, accesses);
   }
 }
 

@@ -2,8 +2,8 @@
 // and on the sizes of a launch, so the answers are values that the backward function computes.
 #pragma once
 
-#include "analysis/Ownership.h"
-#include "autodiff/host/Program.h"
+#include "autodiff/host/PrimalProgram.h"
+#include "rewrite/guards/Ownership.h"
 
 namespace unweave::autodiff {
 
@@ -16,7 +16,7 @@ struct Effect {
 class Footprints {
  public:
   /// Puts what it takes to answer for `objects` in front of each action of the program.
-  Footprints(const Program& program, const Objects& objects);
+  Footprints(const PrimalProgram& program, const Objects& objects);
 
   /// Those of them that an operation may read or write itself.
   Objects touchedBy(const ir::Op& op) const;
@@ -42,9 +42,9 @@ class Footprints {
   /// The accesses of one action through one pointer.
   struct Touch {
     Use use;
-    Place place;                            ///< Without `which` if the host cannot tell.
-    std::optional<analysis::Span> reached;  ///< From the place.
-    std::optional<analysis::Span> covered;
+    ObjectOffset place;                    ///< Without `which` if the host cannot tell.
+    std::optional<rewrite::Span> reached;  ///< From the place.
+    std::optional<rewrite::Span> covered;
 
     ir::Value* leadsTo(const ir::Builder& at, unsigned object, const ir::Cloner& values) const;
   };
@@ -54,7 +54,7 @@ class Footprints {
   void addLaunch(ir::Op& launch, Use use);
   std::vector<Touch> touchesOf(const ir::Op& action, unsigned object, Use use) const;
 
-  const Program& program_;
+  const PrimalProgram& program_;
   Objects objects_, writtenInParts_;
   std::unordered_map<const ir::Op*, std::vector<Touch>> touches_;
 };

@@ -10,7 +10,7 @@ using namespace ir;
 void HostAdjoints::add(const Builder& at, const Value* scalar, Value* term) {
   if (!term || !activity_.isActive(scalar)) return;
   if (!adjoints_.contains(scalar)) adjoints_.emplace(scalar, variables_.declare(term->type(), derivativeName(scalar)));
-  const Variable& adjoint = adjoints_.at(scalar);
+  const rewrite::Variable& adjoint = adjoints_.at(scalar);
   adjoint.set(at, sum(at, adjoint.get(at), term));
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "autodiff/Activity.h"
-#include "autodiff/host/Memory.h"
-#include "autodiff/host/Variables.h"
+#include "autodiff/host/ObjectMemory.h"
+#include "rewrite/build/MutableVariables.h"
 
 namespace unweave::autodiff {
 
@@ -11,7 +11,8 @@ namespace unweave::autodiff {
 class HostAdjoints {
  public:
   /// Sums are allocated at `start`.
-  HostAdjoints(const Activity& activity, Variables& variables, const ir::Builder& start, Memory::Scope& scope)
+  HostAdjoints(const Activity& activity, rewrite::MutableVariables& variables, const ir::Builder& start,
+               ObjectMemory::Scope& scope)
       : activity_(activity), variables_(variables), start_(start), scope_(scope) {}
 
   /// Does nothing if the scalar is inactive or the term is null.
@@ -25,10 +26,10 @@ class HostAdjoints {
 
  private:
   const Activity& activity_;
-  Variables& variables_;
+  rewrite::MutableVariables& variables_;
   ir::Builder start_;
-  Memory::Scope& scope_;
-  std::unordered_map<const ir::Value*, Variable> adjoints_;
+  ObjectMemory::Scope& scope_;
+  std::unordered_map<const ir::Value*, rewrite::Variable> adjoints_;
   std::unordered_map<const ir::Value*, ir::Value*> sums_, gradients_;
 };
 

@@ -4,7 +4,7 @@
 //   copy to, from     add the shadow of `to` to that of `from`, and clear it
 //   fill, store       take the shadow, leaving zero
 //   if                the same branch, run again and swept
-//   loop              for each iteration, last first: seek its state among the checkpoints, run it again and sweep it
+//   loop              for each iteration, last first: find its state among the checkpoints, run it again and sweep it
 //
 // Nothing is ever restored. On the way forward an operation pins the buffers that its sweep will read, and whoever
 // writes to a pinned buffer moves on to new memory, taking along what it does not replace. Each allocation is made
@@ -13,12 +13,12 @@
 
 #include <utility>
 
-#include "analysis/Loops.h"
+#include "analysis/control/Loops.h"
 #include "autodiff/Chain.h"
 #include "autodiff/Shadows.h"
 #include "autodiff/host/AddBuffer.h"
+#include "autodiff/host/BackwardFunction.h"
 #include "autodiff/host/Checkpoints.h"
-#include "autodiff/host/Frame.h"
 #include "autodiff/host/HostAdjoints.h"
 #include "ir/Expr.h"
 
@@ -30,24 +30,24 @@ namespace {
 
 class HostSweep {
  public:
-  HostSweep(const Program& program, const LaunchPass& finishLaunch)
+  HostSweep(const PrimalProgram& program, const LaunchPass& finishLaunch)
       : program_(program),
         gradients_(differentiateLaunches(program, finishLaunch)),
         plan_(planReruns(program, gradients_)),
-        frame_(program, plan_),
-        adjoints_(program.activity, frame_.variables, frame_.start(), frame_.scope) {}
+        backward_(program, plan_),
+        adjoints_(program.activity, backward_.variables, backward_.start(), backward_.scope) {}
 
   void build(ReverseMode& mode) {
-    Builder at = frame_.end();
+    Builder at = backward_.end();
     Values scalars = scalarsAmong(program_.function->body().arguments());
-    for (const Value* scalar : scalars) adjoints_.setGradient(scalar, frame_.derivativeOf(scalar));
-    Locations locations = frame_.primals;
+    for (const Value* scalar : scalars) adjoints_.setGradient(scalar, backward_.derivativeOf(scalar));
+    Locations locations = backward_.primals;
     std::vector<Step> steps = goForward(at, program_.function->body(), locations, plan_.results);
-    frame_.turn(locations, mode);
+    backward_.turn(locations, mode);
     goBack(at, steps);
     for (const Value* scalar : scalars)
-      if (Value* adjoint = adjoints_.take(at, scalar)) emitAddScalar(at, frame_.derivativeOf(scalar), adjoint);
-    frame_.finish(mode);
+      if (Value* adjoint = adjoints_.take(at, scalar)) emitAddScalar(at, backward_.derivativeOf(scalar), adjoint);
+    backward_.finish(mode);
   }
 
  private:
@@ -55,7 +55,7 @@ class HostSweep {
   struct Step {
     const Op* op;
     Locations before;
-    Memory::Scope scope;
+    ObjectMemory::Scope scope;
     std::unique_ptr<Checkpoints> checkpoints;
   };
 
@@ -92,7 +92,7 @@ class HostSweep {
     locations.pinned |= plan_.needs.ofSweep(op);
     if (!(plan_.needs.writtenBy(op) & wanted).empty())
       makeWritable(at, step, locations, plan_.needs.before(op, wanted));
-    frame_.rerun.emit(at, op, locations, wanted);
+    backward_.rerun.emit(at, op, locations, wanted);
   }
 
   /// Running a loop for what comes after it is also the first pass over its checkpoints.
@@ -100,7 +100,7 @@ class HostSweep {
     const Op& loop = *step.op;
     Objects needed = plan_.needs.withSweep(loop, wanted);
     makeWritable(at, step, locations, needed);
-    step.checkpoints = std::make_unique<Checkpoints>(at, frame_, loop, locations, step.scope);
+    step.checkpoints = std::make_unique<Checkpoints>(at, backward_, loop, locations, step.scope);
     if (!(plan_.needs.writtenBy(loop) & wanted).empty()) locations = step.checkpoints->runToEnd(at, needed);
     locations.pinned |= plan_.needs.ofSweep(loop);
   }
@@ -110,10 +110,10 @@ class HostSweep {
     const Op& op = *step.op;
     for (unsigned object : plan_.needs.writtenBy(op) & locations.pinned) {
       Effect effect = plan_.footprints.touchedBy(op).contains(object)
-                          ? frame_.effectOf(at, op, object)
+                          ? backward_.effectOf(at, op, object)
                           : Effect{at.boolean(true), at.boolean(true), at.boolean(false)};
       Value* isKept = kept.contains(object) ? at.emit(Opcode::Not, {effect.replaces}) : at.boolean(false);
-      frame_.memory.makeWritable(at, object, effect.writes, isKept, locations, step.scope);
+      backward_.memory.makeWritable(at, object, effect.writes, isKept, locations, step.scope);
     }
   }
 
@@ -125,7 +125,7 @@ class HostSweep {
       case Opcode::If: return sweepIf(at, op, step.before);
       case Opcode::Loop: return sweepLoop(at, op, *step.checkpoints);
       case Opcode::Launch:
-        return gradients_.at(&op).emit(at, {frame_.rerun, frame_.memory, step.before, frame_.shadows,
+        return gradients_.at(&op).emit(at, {backward_.rerun, backward_.memory, step.before, backward_.shadows,
                                             [&](const Value* scalar) { return adjoints_.sumFor(scalar); }});
       case Opcode::Copy: return sweepCopy(at, op);
       case Opcode::Fill: return clear(at, op, op.operand(0), valueOf(op.operand(2)));
@@ -135,12 +135,12 @@ class HostSweep {
     }
   }
 
-  Value* valueOf(Value* scalar) const { return frame_.rerun.values[scalar]; }
+  Value* valueOf(Value* scalar) const { return backward_.rerun.values[scalar]; }
   Value* shadowOf(const Builder& at, Value* pointer) const {
-    return frame_.shadows.address(at, frame_.rerun.placeOf(pointer));
+    return backward_.shadows.address(at, backward_.rerun.placeOf(pointer));
   }
   bool leadsTo(const Value* pointer, const Objects& objects) const {
-    return !(program_.places.reachedBy(pointer) & objects).empty();
+    return !(program_.offsets.reachedBy(pointer) & objects).empty();
   }
 
   /// Whether the adjoints that the sweep of a write takes must be gone afterwards, for an earlier write or a gradient.
@@ -149,7 +149,7 @@ class HostSweep {
     if (write.parentOp()) return true;
     Objects seenAgain;
     for (unsigned object : program_.shadowed) {
-      const Value* origin = program_.places.origins()[object];
+      const Value* origin = program_.offsets.pointsTo()[object];
       if (origin->isArgument() && contains(program_.request.inputs, origin->index())) seenAgain.insert(object);
     }
     for (const Op* op : hostOps(*program_.function)) {
@@ -171,10 +171,10 @@ class HostSweep {
 
   void sweepCopy(const Builder& at, const Op& copy) const {
     Value *to = copy.operand(0), *from = copy.operand(1), *bytes = valueOf(copy.operand(2));
-    Objects sources = program_.places.reachedBy(from);
+    Objects sources = program_.offsets.reachedBy(from);
     Layout layout = leadsTo(from, program_.shadowed) ? program_.activeLayout(sources) : Layout{};
     if (layout.fields.empty()) return clear(at, copy, to, bytes);
-    Memory::Scope scope;
+    ObjectMemory::Scope scope;
     Value* adjoints = shadowOf(at, to);
     bool mayOverlap = leadsTo(to, sources);
     if (mayOverlap) {
@@ -184,7 +184,7 @@ class HostSweep {
     }
     Value* sums = shadowOf(at, from);
     if (sums->name.empty()) sums->name = derivativeName(from);
-    emitAddBuffer(at, sums, adjoints, bytes, layout, frame_.rerun.placeOf(from).offset,
+    emitAddBuffer(at, sums, adjoints, bytes, layout, backward_.rerun.placeOf(from).offset,
                   !mayOverlap && mustClear(copy, to));
     scope.release(at);
   }
@@ -228,15 +228,15 @@ class HostSweep {
   void sweepLoop(const Builder& at, const Op& loop, Checkpoints& checkpoints) {
     Value* count = checkpoints.iterations();
     const Region& body = loop.region();
-    std::vector<std::pair<const Value*, Variable>> carried;
-    auto hand = [&](const Builder& b, const Variable& adjoint, const Value* from) {
+    std::vector<std::pair<const Value*, rewrite::Variable>> carried;
+    auto hand = [&](const Builder& b, const rewrite::Variable& adjoint, const Value* from) {
       Value* taken = adjoints_.take(b, from);
       adjoint.set(b, taken ? taken : b.zero(derivativeType(from->type())));
     };
     for (const Value* argument : body.arguments()) {
       if (!program_.activity.isActive(argument)) continue;
       carried.emplace_back(argument,
-                           frame_.variables.declare(derivativeType(argument->type()), derivativeName(argument)));
+                           backward_.variables.declare(derivativeType(argument->type()), derivativeName(argument)));
       hand(at, carried.back().second, loop.result(argument->index()));
     }
 
@@ -248,7 +248,7 @@ class HostSweep {
     iteration.value()->name = "iteration";
     for (const auto& [argument, adjoint] : carried)
       adjoints_.add(inside, body.yield().operand(argument->index() + 1), adjoint.get(inside));
-    sweep(inside, body, checkpoints.seek(inside, iteration));
+    sweep(inside, body, checkpoints.stateAt(inside, iteration));
     checkpoints.pop(inside);
     for (const auto& [argument, adjoint] : carried) hand(inside, adjoint, argument);
     remaining.setNext(iteration);
@@ -258,10 +258,10 @@ class HostSweep {
       adjoints_.add(at, loop.operand(argument->index() + 1), adjoint.get(at));
   }
 
-  const Program& program_;
+  const PrimalProgram& program_;
   LaunchGradients gradients_;
-  Plan plan_;
-  Frame frame_;
+  RerunPlan plan_;
+  BackwardFunction backward_;
   HostAdjoints adjoints_;
 };
 
@@ -269,7 +269,7 @@ class HostSweep {
 
 void reverseHostProgram(const Function& entry, const Request& request, const LaunchPass& finishLaunch,
                         ReverseMode& mode) {
-  Program program(entry, request, mode.recording != nullptr);
+  PrimalProgram program(entry, request, mode.recording != nullptr);
   HostSweep(program, finishLaunch).build(mode);
 }
 

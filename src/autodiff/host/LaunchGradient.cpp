@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "analysis/Distinct.h"
-#include "analysis/Effects.h"
-#include "autodiff/Entry.h"
-#include "autodiff/ReverseLaunch.h"
+#include "analysis/memory/Distinct.h"
+#include "analysis/memory/Effects.h"
+#include "autodiff/DerivativeFunction.h"
+#include "autodiff/kernel/ReverseLaunch.h"
 
 namespace unweave::autodiff {
 
@@ -15,7 +15,7 @@ using namespace ir;
 
 namespace {
 
-bool haveOneObject(const Place& a, const Place& b) {
+bool haveOneObject(const ObjectOffset& a, const ObjectOffset& b) {
   return a.which == b.which && a.candidates == b.candidates && a.mayBeNull == b.mayBeNull;
 }
 
@@ -34,7 +34,7 @@ void takeSizesAsParameters(Function& function, const std::vector<std::vector<Val
 /// Makes one version.
 class LaunchGradient::Extractor {
  public:
-  Extractor(const Op& launch, const Program& program, bool isGeneral)
+  Extractor(const Op& launch, const PrimalProgram& program, bool isGeneral)
       : launch_(launch),
         program_(program),
         isGeneral_(isGeneral),
@@ -49,7 +49,7 @@ class LaunchGradient::Extractor {
     for (Value* scalar : launch_.operands()) addScalar(scalar);
     for (Value* scalar : scalarsAmong(used)) addScalar(scalar);
     for (Value* pointer : pointers) {
-      Place place = program_.places.of(pointer);
+      ObjectOffset place = program_.offsets.of(pointer);
       addScalar(place.offset);
       if (isGeneral_) addScalar(place.which);
     }
@@ -61,7 +61,7 @@ class LaunchGradient::Extractor {
   }
 
  private:
-  Place placeOf(unsigned object) const {
+  ObjectOffset placeOf(unsigned object) const {
     return {{object}, false, program_.function->integer(Type::I32, object), program_.function->integer(Type::I64, 0)};
   }
 
@@ -78,7 +78,7 @@ class LaunchGradient::Extractor {
   }
 
   void addBuffers(Value* pointer) {
-    Place place = program_.places.of(pointer);
+    ObjectOffset place = program_.offsets.of(pointer);
     if (!isGeneral_ && !place.isFixed()) {
       bufferFor(place, pointer->name);
       return;
@@ -86,11 +86,11 @@ class LaunchGradient::Extractor {
     for (unsigned object : place.candidates) bufferFor(object);
   }
 
-  Value* bufferFor(unsigned object) { return bufferFor(placeOf(object), program_.places.origins()[object]->name); }
+  Value* bufferFor(unsigned object) { return bufferFor(placeOf(object), program_.offsets.pointsTo()[object]->name); }
 
-  Value* bufferFor(const Place& place, const std::string& name) {
+  Value* bufferFor(const ObjectOffset& place, const std::string& name) {
     auto known =
-        std::ranges::find_if(version_.buffers, [&](const Place& other) { return haveOneObject(place, other); });
+        std::ranges::find_if(version_.buffers, [&](const ObjectOffset& other) { return haveOneObject(place, other); });
     if (known != version_.buffers.end())
       return function_->parameter(version_.scalars.size() + (known - version_.buffers.begin()));
     Layout layout = place.candidates.empty() ? Layout{} : program_.activeLayout(place.candidates);
@@ -108,9 +108,9 @@ class LaunchGradient::Extractor {
   /// Says where the pointers that the kernel finds in buffers lead. That must be to something that never moves.
   void addLinks() {
     for (const Op* load : collect(launch_.region(), Opcode::Load)) {
-      Objects holders = program_.places.reachedBy(load->operand(0));
-      for (unsigned target : holders.empty() ? Objects{} : program_.places.reachedBy(load->result())) {
-        const Value* origin = program_.places.origins()[target];
+      Objects holders = program_.offsets.reachedBy(load->operand(0));
+      for (unsigned target : holders.empty() ? Objects{} : program_.offsets.reachedBy(load->result())) {
+        const Value* origin = program_.offsets.pointsTo()[target];
         if (!origin->isArgument() || program_.written.contains(target) || program_.shadowed.contains(target)) {
           refuse(load->location,
                  fmt::format("cannot differentiate through a pointer to '{}' that is kept in memory", origin->name),
@@ -134,7 +134,7 @@ class LaunchGradient::Extractor {
     for (Value* scalar : version_.scalars)
       if (const Op* cast = values_[scalar]->op()) values_.map(scalar, Cloner(*function_).clone(*cast, inside).result());
     for (Value* pointer : pointers) {
-      Place place = program_.places.of(pointer), here = place.in(values_);
+      ObjectOffset place = program_.offsets.of(pointer), here = place.in(values_);
       Value* start = isGeneral_ ? here.choose(inside, Type::Ptr, [&](unsigned object) { return bufferFor(object); })
                                 : bufferFor(place.isFixed() ? placeOf(*place.candidates.begin()) : place, "");
       values_.map(pointer, here.offset->is(0) ? start : inside.ptrAdd(start, here.offset, 1));
@@ -158,23 +158,23 @@ class LaunchGradient::Extractor {
   }
 
   const Op& launch_;
-  const Program& program_;
+  const PrimalProgram& program_;
   bool isGeneral_;
   std::unique_ptr<Function> function_;
   Cloner values_;
   Version version_;
 };
 
-LaunchGradient::LaunchGradient(const Op& launch, const Program& program, const LaunchPass& finish)
+LaunchGradient::LaunchGradient(const Op& launch, const PrimalProgram& program, const LaunchPass& finish)
     : apart_(Extractor(launch, program, false).extract(finish)) {
   Objects changed = program.writtenBy(launch) | program.shadowed;
   Values used = freeValues(launch.region());
   std::erase_if(used, [](const Value* value) { return value->type() != Type::Ptr; });
   for (size_t i = 0; i < used.size(); ++i) {
     for (size_t j = 0; j < i; ++j) {
-      Place a = program.places.of(used[i]), b = program.places.of(used[j]);
+      ObjectOffset a = program.offsets.of(used[i]), b = program.offsets.of(used[j]);
       bool mayClash = !haveOneObject(a, b) && !(a.candidates & b.candidates & changed).empty();
-      if (mayClash && !analysis::areDistinct(used[i], used[j], program.origins)) mustDiffer_.emplace_back(a, b);
+      if (mayClash && !analysis::areDistinct(used[i], used[j], program.pointsTo)) mustDiffer_.emplace_back(a, b);
     }
   }
   if (!mustDiffer_.empty()) general_ = Extractor(launch, program, true).extract(finish);
@@ -208,7 +208,7 @@ void LaunchGradient::emit(const Builder& at, const Version& version, const Setti
     if (argument->name.empty() && !argument->isLiteral()) argument->name = parameter->name;
     inliner.map(parameter, argument);
   };
-  bool needsPromise = !std::ranges::all_of(version.buffers, &Place::isFixed);
+  bool needsPromise = !std::ranges::all_of(version.buffers, &ObjectOffset::isFixed);
   auto passBuffer = [&](const Locations& locations, size_t index) {
     Value* start = locations.start(at, version.buffers[index].in(setting.rerun.values));
     pass(needsPromise ? at.emit(Opcode::Restrict, {start}) : start);
@@ -223,7 +223,7 @@ void LaunchGradient::emit(const Builder& at, const Version& version, const Setti
       passBuffer(setting.shadows, index - version.scalars.size());
     }
   }
-  for (const Place& place : version.buffers) pass(setting.memory.bytesOf(at, place.in(setting.rerun.values)));
+  for (const ObjectOffset& place : version.buffers) pass(setting.memory.bytesOf(at, place.in(setting.rerun.values)));
   inliner.inlineRegion(backward.body(), at);
 }
 

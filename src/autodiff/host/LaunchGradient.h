@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autodiff/host/Program.h"
+#include "autodiff/host/PrimalProgram.h"
 #include "autodiff/host/Rerun.h"
 
 namespace unweave::autodiff {
@@ -9,13 +9,13 @@ namespace unweave::autodiff {
 /// and differentiated as a kernel is. If the host's pointers may or may not lead to one object there are two versions.
 class LaunchGradient {
  public:
-  LaunchGradient(const ir::Op& launch, const Program& program, const LaunchPass& finish);
+  LaunchGradient(const ir::Op& launch, const PrimalProgram& program, const LaunchPass& finish);
 
   const Objects& reads() const { return reads_; }
 
   struct Setting {
     const Rerun& rerun;
-    const Memory& memory;
+    const ObjectMemory& memory;
     const Locations& primals;  ///< As they were before the launch.
     const Locations& shadows;
     /// Gives the f64 to which the adjoint of a scalar is added.
@@ -28,7 +28,7 @@ class LaunchGradient {
   /// buffers.
   struct Version {
     ir::Values scalars;
-    std::vector<Place> buffers;
+    std::vector<ObjectOffset> buffers;
     Request request;
     std::unique_ptr<ir::Function> backward;
   };
@@ -38,7 +38,7 @@ class LaunchGradient {
 
   Version apart_;
   std::optional<Version> general_;
-  std::vector<std::pair<Place, Place>> mustDiffer_;  ///< For `apart_` to be right.
+  std::vector<std::pair<ObjectOffset, ObjectOffset>> mustDiffer_;  ///< For `apart_` to be right.
   Objects reads_;
 };
 

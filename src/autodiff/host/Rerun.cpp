@@ -43,7 +43,7 @@ void Rerun::emitWithAddresses(const Builder& at, const Op& op, const Locations& 
   for (Value* pointer : isLaunch ? freeValues(op.region()) : op.operands()) {
     if (pointer->type() != Type::Ptr || pointer->isLiteral()) continue;
     Value* address = locations.address(at, placeOf(pointer));
-    if (isLaunch && places_.isRestricted(op)) address = at.emit(Opcode::Restrict, {address});
+    if (isLaunch && offsets_.isRestricted(op)) address = at.emit(Opcode::Restrict, {address});
     if (address->name.empty() && !address->isLiteral()) address->name = pointer->name;
     values.map(pointer, address);
   }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "autodiff/Log.h"
-#include "autodiff/host/Memory.h"
-#include "autodiff/host/Needs.h"
+#include "autodiff/host/BufferLiveness.h"
+#include "autodiff/host/ObjectMemory.h"
+#include "autodiff/kernel/ReplayLog.h"
 
 namespace unweave::autodiff {
 
@@ -10,8 +10,9 @@ namespace unweave::autodiff {
 /// `wanted`. What the host read back comes from the log, so with nothing wanted a rerun only computes scalars.
 class Rerun {
  public:
-  Rerun(ir::Function& backward, const Places& places, const Needs& needs, const RecalledLoads& recalled)
-      : values(backward), places_(places), needs_(needs), recalled_(recalled) {}
+  Rerun(ir::Function& backward, const ObjectOffsets& offsets, const BufferLiveness& needs,
+        const RecalledLoads& recalled)
+      : values(backward), offsets_(offsets), needs_(needs), recalled_(recalled) {}
 
   /// What the actions write must be writable.
   void emit(const ir::Builder& at, const ir::Op& op, const Locations& locations, const Objects& wanted);
@@ -19,7 +20,7 @@ class Rerun {
   /// Returns the new loop.
   ir::Op& emitLoop(const ir::Builder& at, const ir::Op& loop, const Locations& locations, const Objects& wanted);
 
-  Place placeOf(ir::Value* pointer) const { return places_.of(pointer).in(values); }
+  ObjectOffset placeOf(ir::Value* pointer) const { return offsets_.of(pointer).in(values); }
 
   /// What each scalar of the program became when it was last emitted.
   ir::Cloner values;
@@ -31,8 +32,8 @@ class Rerun {
   void emitAction(const ir::Builder& at, const ir::Op& action, Locations locations, const Objects& wanted);
   void emitWithAddresses(const ir::Builder& at, const ir::Op& op, const Locations& locations);
 
-  const Places& places_;
-  const Needs& needs_;
+  const ObjectOffsets& offsets_;
+  const BufferLiveness& needs_;
   const RecalledLoads& recalled_;
 };
 

@@ -15,7 +15,7 @@ bool differsInRerun(const Op& op) {
   return op.is(Opcode::Print) || op.is(Opcode::PtrToInt) || op.is(Opcode::IntToPtr);
 }
 
-bool canStandInForEntry(const Program& program) {
+bool canStandInForEntry(const PrimalProgram& program) {
   const Function& function = *program.function;
   auto holdsAddresses = [&](const Value* parameter) { return !function.buffer(parameter->index()).pointsInto.empty(); };
   return !program.hasLog && program.unrepeatableWrites.empty() && collect(function.body(), differsInRerun).empty() &&
@@ -23,7 +23,7 @@ bool canStandInForEntry(const Program& program) {
 }
 
 /// What is nested in a branch is run again for its sweep anyway.
-bool rerunsLoop(const Program& program, const Objects& rebuilt) {
+bool rerunsLoop(const PrimalProgram& program, const Objects& rebuilt) {
   auto rebuilds = [&](const Op& op) { return !(program.writtenBy(op) & rebuilt).empty(); };
   return std::ranges::any_of(program.function->body().ops(), [&](const Op* op) {
     return op->is(Opcode::Loop) && !collect(op->region(), rebuilds).empty();
@@ -32,10 +32,10 @@ bool rerunsLoop(const Program& program, const Objects& rebuilt) {
 
 }  // namespace
 
-Objects chooseResults(const Program& program, const Objects& rebuilt) {
+Objects chooseResults(const PrimalProgram& program, const Objects& rebuilt) {
   if (!program.request.givesResults || !canStandInForEntry(program) || !rerunsLoop(program, rebuilt)) return {};
   Objects results = program.written;
-  std::erase_if(results, [&](unsigned object) { return !program.places.origins()[object]->isArgument(); });
+  std::erase_if(results, [&](unsigned object) { return !program.offsets.pointsTo()[object]->isArgument(); });
   return results;
 }
 

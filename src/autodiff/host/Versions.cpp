@@ -20,19 +20,19 @@ namespace {
 /// Follows the actions of a loop, to see whether an object is append-only.
 class AppendTest {
  public:
-  AppendTest(const Builder& at, Frame& frame, unsigned object)
-      : frame_(frame),
+  AppendTest(const Builder& at, BackwardFunction& backward, unsigned object)
+      : backward_(backward),
         object_(object),
-        begin_(frame.variables.declare(Type::I64, "first_read_" + frame.memory[object].name)),
-        end_(frame.variables.declare(Type::I64, "last_read_" + frame.memory[object].name)),
-        holds_(frame.variables.declare(Type::Bool, "appends_to_" + frame.memory[object].name)) {
+        begin_(backward.variables.declare(Type::I64, "first_read_" + backward.memory[object].name)),
+        end_(backward.variables.declare(Type::I64, "last_read_" + backward.memory[object].name)),
+        holds_(backward.variables.declare(Type::Bool, "appends_to_" + backward.memory[object].name)) {
     setRead(at, Footprints::Range::none(at));
     holds_.set(at, at.boolean(true));
   }
 
   void note(const Builder& at, const Op& action) const {
     auto rangeOf = [&](Footprints::Use use) {
-      return frame_.footprints().rangeOf(at, action, object_, use, frame_.rerun.values);
+      return backward_.footprints().rangeOf(at, action, object_, use, backward_.rerun.values);
     };
     Footprints::Range read = rangeOf(Footprints::Use::Read).joined(at, {begin_.get(at), end_.get(at)});
     setRead(at, read);
@@ -47,21 +47,21 @@ class AppendTest {
     end_.set(at, range.end);
   }
 
-  Frame& frame_;
+  BackwardFunction& backward_;
   unsigned object_;
-  Variable begin_, end_, holds_;
+  rewrite::Variable begin_, end_, holds_;
 };
 
 }  // namespace
 
-Versions::Versions(Frame& frame, const Objects& objects, Locations outside)
-    : frame_(frame), objects_(objects), outside_(std::move(outside)) {
+Versions::Versions(BackwardFunction& backward, const Objects& objects, Locations outside)
+    : backward_(backward), objects_(objects), outside_(std::move(outside)) {
   for (unsigned object : objects) {
     auto declare = [&](Type type, const char* prefix) {
-      return frame.variables.declare(type, prefix + frame.memory[object].name);
+      return backward.variables.declare(type, prefix + backward.memory[object].name);
     };
     stacks_.emplace(object, Stack{declare(Type::I64, "version_"), declare(Type::Bool, "is_private_"),
-                                  declare(Type::Bool, "is_wanted_"), frame.end().boolean(false)});
+                                  declare(Type::Bool, "is_wanted_"), backward.end().boolean(false)});
   }
 }
 
@@ -69,21 +69,21 @@ Op& Versions::survey(const Builder& at, const Op& loop) {
   restart(at);
   std::map<unsigned, AppendTest> tests;
   for (unsigned object : objects_)
-    if (frame_.footprints().isWrittenInParts(object)) tests.try_emplace(object, at, frame_, object);
-  frame_.rerun.onAction = [&](const Builder& inside, const Op& action, Locations&) {
-    for (unsigned object : frame_.footprints().touchedBy(action) & objects_) {
+    if (backward_.footprints().isWrittenInParts(object)) tests.try_emplace(object, at, backward_, object);
+  backward_.rerun.onAction = [&](const Builder& inside, const Op& action, Locations&) {
+    for (unsigned object : backward_.footprints().touchedBy(action) & objects_) {
       note(inside, action, object);
       if (tests.contains(object)) tests.at(object).note(inside, action);
     }
   };
-  Op& copy = frame_.rerun.emitLoop(at, loop, outside_, {});
-  frame_.rerun.onAction = nullptr;
+  Op& copy = backward_.rerun.emitLoop(at, loop, outside_, {});
+  backward_.rerun.onAction = nullptr;
   share(Builder::atEnd(copy.region()).at(at.location));
 
   for (auto& [object, stack] : stacks_) {
     if (tests.contains(object)) stack.isAppendOnly = tests.at(object).holds(at);
     stack.copies = at.select(stack.isAppendOnly, at.zero(Type::I64), stack.version.get(at));
-    Expr bytes(at, frame_.memory[object].bytes);
+    Expr bytes(at, backward_.memory[object].bytes);
     stack.stride = (bytes + (kAllocationAlignment - 1)).apply(Opcode::And, -kAllocationAlignment);
   }
   return copy;
@@ -103,9 +103,9 @@ Value* Versions::bytesForAll(const Builder& at) const {
 }
 
 /// An object moves at most once between checkpoints, and fewer checkpoints never make it move more often.
-void Versions::allocate(const Builder& at, Value* checkpoints, Memory::Scope& scope) {
+void Versions::allocate(const Builder& at, Value* checkpoints, ObjectMemory::Scope& scope) {
   for (auto& [object, stack] : stacks_) {
-    Memory::Object saved = frame_.memory[object];
+    ObjectMemory::Object saved = backward_.memory[object];
     saved.name = "saved_" + saved.name;
     Expr copies(at, at.emit(Opcode::SMin, {stack.copies, checkpoints}));
     stack.array = scope.allocate(at, saved, copies * copies.with(stack.stride));
@@ -121,8 +121,8 @@ void Versions::restart(const Builder& at) const {
   share(at);
 }
 
-std::vector<Variable> Versions::state() const {
-  std::vector<Variable> state;
+std::vector<rewrite::Variable> Versions::state() const {
+  std::vector<rewrite::Variable> state;
   for (const auto& [object, stack] : stacks_) state.insert(state.end(), {stack.version, stack.isWanted});
   return state;
 }
@@ -132,22 +132,22 @@ void Versions::share(const Builder& at) const {
 }
 
 void Versions::rerun(const Builder& at, const Region& body, const Objects& wanted) {
-  frame_.rerun.onAction = [&](const Builder& inside, const Op& action, Locations& locations) {
-    for (unsigned object : frame_.footprints().touchedBy(action) & objects_) {
+  backward_.rerun.onAction = [&](const Builder& inside, const Op& action, Locations& locations) {
+    for (unsigned object : backward_.footprints().touchedBy(action) & objects_) {
       Value* old = start(inside, object);
       Value* isCopied = note(inside, action, object);
       Value* current = locations.starts[object] = start(inside, object);
       inside.ifThen(isCopied,
-                    [&](const Builder& b) { b.create(Opcode::Copy, {current, old, frame_.memory[object].bytes}); });
+                    [&](const Builder& b) { b.create(Opcode::Copy, {current, old, backward_.memory[object].bytes}); });
     }
   };
-  frame_.rerun.emit(at, body, outside_, wanted);
-  frame_.rerun.onAction = nullptr;
+  backward_.rerun.emit(at, body, outside_, wanted);
+  backward_.rerun.onAction = nullptr;
 }
 
 Value* Versions::note(const Builder& at, const Op& action, unsigned object) const {
   const Stack& stack = stacks_.at(object);
-  Effect effect = frame_.effectOf(at, action, object);
+  Effect effect = backward_.effectOf(at, action, object);
   auto of = [&](Value* value) { return Expr(at, value); };
   Expr isPrivate = of(stack.isPrivate.get(at));
   Expr isWanted = of(stack.isWanted.get(at)) | (of(effect.reads) & !(isPrivate | of(stack.isAppendOnly)));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autodiff/host/Frame.h"
+#include "autodiff/host/BackwardFunction.h"
 
 namespace unweave::autodiff {
 
@@ -9,7 +9,7 @@ namespace unweave::autodiff {
 class Versions {
  public:
   /// The objects must be writable in `outside`.
-  Versions(Frame& frame, const Objects& objects, Locations outside);
+  Versions(BackwardFunction& backward, const Objects& objects, Locations outside);
 
   /// Emits the loop without its actions, to count the versions that a checkpoint at every iteration would take. Returns
   /// the new loop. Call it first.
@@ -18,10 +18,10 @@ class Versions {
   ir::Value* bytesForOne(const ir::Builder& at) const;
   ir::Value* bytesForAll(const ir::Builder& at) const;
   /// Makes room for so many checkpoints after the first, and starts from the first versions.
-  void allocate(const ir::Builder& at, ir::Value* checkpoints, Memory::Scope& scope);
+  void allocate(const ir::Builder& at, ir::Value* checkpoints, ObjectMemory::Scope& scope);
 
   /// What a checkpoint keeps, and puts back before the loop goes on from there.
-  std::vector<Variable> state() const;
+  std::vector<rewrite::Variable> state() const;
   /// Says that the current versions are those of a checkpoint.
   void share(const ir::Builder& at) const;
   /// Runs one iteration.
@@ -33,9 +33,9 @@ class Versions {
 
  private:
   struct Stack {
-    Variable version;
-    Variable isPrivate;  ///< No checkpoint will read this version, whatever is done with it.
-    Variable isWanted;   ///< It was read after a checkpoint, so going on from there will read it again.
+    rewrite::Variable version;
+    rewrite::Variable isPrivate;  ///< No checkpoint will read this version, whatever is done with it.
+    rewrite::Variable isWanted;   ///< It was read after a checkpoint, so going on from there will read it again.
     ir::Value* isAppendOnly;
     ir::Value *copies = nullptr, *stride = nullptr, *array = nullptr;
   };
@@ -45,7 +45,7 @@ class Versions {
   ir::Value* note(const ir::Builder& at, const ir::Op& action, unsigned object) const;
   ir::Value* start(const ir::Builder& at, unsigned object) const;
 
-  Frame& frame_;
+  BackwardFunction& backward_;
   Objects objects_;
   Locations outside_;
   std::map<unsigned, Stack> stacks_;

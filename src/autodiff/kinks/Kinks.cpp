@@ -129,9 +129,9 @@ class Finder {
 class Settler {
  public:
   Settler(Function& function, bool isForSecondOrder)
-      : origins_(function), numbering_(function, origins_), isForSecondOrder_(isForSecondOrder) {
+      : pointsTo_(function), numbering_(function, pointsTo_), isForSecondOrder_(isForSecondOrder) {
     for (const Op* load : collect(function.body(), Load))
-      for (const analysis::Target& target : origins_.of(load->operand(0)).targets) loaded_.insert(target.object);
+      for (const analysis::Target& target : pointsTo_.of(load->operand(0)).targets) loaded_.insert(target.object);
   }
 
   /// Nothing is rewritten until all the kinks are found.
@@ -176,7 +176,7 @@ class Settler {
       return op->is(FDiv) ? varies(op->operand(1)) : op->has(trait::Library) || op->is(Sqrt);
     };
     auto isReadBack = [&](const Op* write) {
-      return std::ranges::any_of(origins_.of(write->operand(0)).targets,
+      return std::ranges::any_of(pointsTo_.of(write->operand(0)).targets,
                                  [&](const analysis::Target& target) { return loaded_.contains(target.object); });
     };
     return std::ranges::any_of(kinks, [&](const Kink& kink) {
@@ -255,7 +255,7 @@ class Settler {
         if (user->operand(i) == value) user->setOperand(i, settled);
   }
 
-  analysis::Origins origins_;
+  analysis::PointsTo pointsTo_;
   Numbering numbering_;
   bool isForSecondOrder_;
   std::unordered_set<const Value*> loaded_;

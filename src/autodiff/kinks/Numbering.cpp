@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "analysis/Loops.h"
+#include "analysis/control/Loops.h"
 
 namespace unweave::autodiff {
 
 using namespace ir;
 
-Numbering::Numbering(const Function& function, const analysis::Origins& origins) : origins_(origins) {
+Numbering::Numbering(const Function& function, const analysis::PointsTo& pointsTo) : pointsTo_(pointsTo) {
   for (const Value* parameter : function.body().arguments()) take(parameter);
   number(function.body());
 }
@@ -51,7 +51,7 @@ void Numbering::numberArguments(Op& loop) {
 
 void Numbering::noteWrite(const Op& op) {
   if (!analysis::writesMemory(op)) return;
-  for (const analysis::Target& target : origins_.of(op.operand(0)).targets) ++writesTo_[target.object];
+  for (const analysis::Target& target : pointsTo_.of(op.operand(0)).targets) ++writesTo_[target.object];
 }
 
 Numbering::Recipe Numbering::recipeOf(const Op& op) {
@@ -61,7 +61,7 @@ Numbering::Recipe Numbering::recipeOf(const Op& op) {
   recipe.insert(recipe.begin(), {static_cast<size_t>(op.opcode()), static_cast<size_t>(op.result()->type()),
                                  static_cast<size_t>(op.attributes.axis), static_cast<size_t>(op.attributes.scale)});
   if (op.is(Opcode::Load))
-    for (const analysis::Target& target : origins_.of(op.operand(0)).targets)
+    for (const analysis::Target& target : pointsTo_.of(op.operand(0)).targets)
       recipe.push_back(writesTo_[target.object]);
   return recipe;
 }

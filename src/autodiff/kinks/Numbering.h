@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "analysis/Origins.h"
+#include "analysis/memory/PointsTo.h"
 
 namespace unweave::autodiff {
 
@@ -10,7 +10,7 @@ namespace unweave::autodiff {
 /// from the same address with no write in between. An operation's number is above those of its operands.
 class Numbering {
  public:
-  Numbering(const ir::Function& function, const analysis::Origins& origins);
+  Numbering(const ir::Function& function, const analysis::PointsTo& pointsTo);
 
   /// 0 for a value that is newer than the numbering.
   size_t of(const ir::Value* value) const;
@@ -24,7 +24,7 @@ class Numbering {
   size_t take(const ir::Value* value);
   Recipe recipeOf(const ir::Op& op);
 
-  const analysis::Origins& origins_;
+  const analysis::PointsTo& pointsTo_;
   std::unordered_map<const ir::Value*, size_t> numbers_, writesTo_;
   std::map<Recipe, size_t> recipes_;
 };

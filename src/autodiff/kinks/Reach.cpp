@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/Moves.h"
+#include "analysis/control/Moves.h"
 #include "autodiff/Rules.h"
 
 namespace unweave::autodiff {

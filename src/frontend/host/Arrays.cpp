@@ -15,9 +15,9 @@
 #include <bitset>
 #include <numeric>
 
-#include "frontend/Copies.h"
 #include "frontend/host/Failures.h"
 #include "frontend/host/Library.h"
+#include "frontend/normalize/Copies.h"
 
 namespace unweave::frontend {
 namespace {

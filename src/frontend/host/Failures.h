@@ -1,7 +1,7 @@
 // An assertion, abort, exit or throw ends the run with an error.
 #pragma once
 
-#include "frontend/Program.h"
+#include "frontend/normalize/LlvmProgram.h"
 
 namespace unweave::frontend {
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "frontend/Program.h"
+#include "frontend/normalize/LlvmProgram.h"
 
 namespace unweave::frontend {
 

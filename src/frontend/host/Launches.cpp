@@ -7,9 +7,9 @@
 #include <llvm/IR/Module.h>
 #include <llvm/Transforms/Utils/BasicBlockUtils.h>
 
-#include "frontend/Callees.h"
 #include "frontend/host/Failures.h"
 #include "frontend/host/Library.h"
+#include "frontend/normalize/Callees.h"
 
 namespace unweave::frontend {
 namespace {

@@ -1,7 +1,7 @@
 // The parts of the C and C++ libraries that host code may call.
 #pragma once
 
-#include "frontend/Program.h"
+#include "frontend/normalize/LlvmProgram.h"
 
 namespace unweave::frontend {
 

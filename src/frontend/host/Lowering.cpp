@@ -5,12 +5,12 @@
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/Transforms/Utils/GlobalStatus.h>
 
-#include "analysis/Origins.h"
-#include "frontend/Lowering.h"
-#include "frontend/Structure.h"
+#include "analysis/memory/PointsTo.h"
 #include "frontend/host/Launches.h"
 #include "frontend/host/Library.h"
 #include "frontend/host/Sites.h"
+#include "frontend/lower/Lowering.h"
+#include "frontend/lower/Structure.h"
 
 namespace unweave::frontend {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "frontend/Globals.h"
 #include "frontend/host/Sides.h"
+#include "frontend/lower/Globals.h"
 
 namespace unweave::frontend {
 

@@ -7,17 +7,17 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 
-#include "frontend/Copies.h"
-#include "frontend/CustomRules.h"
-#include "frontend/ExitPaths.h"
-#include "frontend/Inline.h"
-#include "frontend/Loops.h"
-#include "frontend/Passes.h"
-#include "frontend/Signature.h"
 #include "frontend/host/Arrays.h"
 #include "frontend/host/Failures.h"
 #include "frontend/host/Launches.h"
 #include "frontend/host/Library.h"
+#include "frontend/normalize/Copies.h"
+#include "frontend/normalize/CustomRules.h"
+#include "frontend/normalize/ExitPaths.h"
+#include "frontend/normalize/FlattenSignature.h"
+#include "frontend/normalize/Inline.h"
+#include "frontend/normalize/LoopPasses.h"
+#include "frontend/normalize/Passes.h"
 
 namespace unweave::frontend {
 namespace {

@@ -10,7 +10,7 @@
 #include <llvm/IR/Function.h>
 #include <llvm/IR/GlobalVariable.h>
 
-#include "frontend/Generate.h"
+#include "frontend/parse/Generate.h"
 
 namespace unweave::frontend {
 namespace {

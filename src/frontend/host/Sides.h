@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "frontend/Parse.h"
 #include "frontend/host/HostCode.h"
+#include "frontend/parse/Parse.h"
 
 namespace clang {
 class FunctionDecl;

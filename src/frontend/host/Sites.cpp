@@ -4,8 +4,8 @@
 
 #include <numeric>
 
-#include "analysis/Origins.h"
-#include "frontend/Limits.h"
+#include "analysis/memory/PointsTo.h"
+#include "frontend/SourceLimits.h"
 #include "ir/Clone.h"
 #include "ir/Expr.h"
 
@@ -77,10 +77,10 @@ void LaunchSites::add(const Entry& kernel, const Values& arguments, const Builde
 }
 
 void LaunchSites::inferStrides(Function& host) const {
-  analysis::Origins origins(host);
+  analysis::PointsTo pointsTo(host);
   std::map<Op*, int64_t> declared, accessed;
   auto note = [&](std::map<Op*, int64_t>& sizes, const Value* pointer, int64_t size) {
-    for (const analysis::Target& target : origins.of(pointer).targets)
+    for (const analysis::Target& target : pointsTo.of(pointer).targets)
       if (Op* allocation = target.object->definedBy(Opcode::Alloc))
         sizes[allocation] = std::gcd(sizes[allocation], size);
   };

@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "analysis/Origins.h"
+#include "analysis/memory/PointsTo.h"
 #include "ir/Expr.h"
 #include "transform/grid/Levels.h"
 
@@ -18,7 +18,7 @@ namespace unweave::transform::grid {
 namespace {
 
 using namespace ir;
-using analysis::PointsTo;
+using analysis::PointsToSet;
 using analysis::Target;
 
 constexpr unsigned kOffsetBits = 52;
@@ -55,7 +55,7 @@ class Stretches {
 
 class Encoder {
  public:
-  explicit Encoder(const Op& launch) : kernel_(launch.region()), levels_(launch), origins_(launch.function()) {}
+  explicit Encoder(const Op& launch) : kernel_(launch.region()), levels_(launch), pointsTo_(launch.function()) {}
 
   void run() {
     std::vector<Op*> stores = collect(kernel_, [&](const Op& op) { return op.is(Opcode::Store) && movesCode(op); });
@@ -72,7 +72,7 @@ class Encoder {
   /// Whether it is an access to a pointer in local or shared memory.
   bool movesCode(const Op& access) const {
     if (analysis::accessedType(access) != Type::Ptr) return false;
-    const PointsTo& address = origins_.of(access.operand(0));
+    const PointsToSet& address = pointsTo_.of(access.operand(0));
     size_t global = std::ranges::count_if(address.targets, analysis::isGlobal, &Target::object);
     if (global == address.targets.size()) return false;
     if (global != 0 || address.isUnknown) refusePointer(access, "a pointer in memory that may or may not be global");
@@ -81,7 +81,7 @@ class Encoder {
 
   void refuseReinterpretation(const std::vector<Op*>& stores) const {
     for (const Op* load : collect(kernel_, Opcode::Load)) {
-      auto overlaps = [&](const Op* store) { return origins_.mayOverlap(*load, *store); };
+      auto overlaps = [&](const Op* store) { return pointsTo_.mayOverlap(*load, *store); };
       if (load->result()->type() == Type::I64 && std::ranges::any_of(stores, overlaps))
         refusePointer(*load, "a pointer in memory that is read here as an integer");
     }
@@ -140,7 +140,7 @@ class Encoder {
 
   Value* encodeBase(Value* base) {
     Builder at = Builder::atStart(kernel_);
-    if (origins_.of(base).targets.empty()) return at.cast(Opcode::PtrToInt, base, Type::I64);
+    if (pointsTo_.of(base).targets.empty()) return at.cast(Opcode::PtrToInt, base, Type::I64);
     bases_.push_back(base);
     return at.integer(Type::I64, std::ssize(bases_) << kOffsetBits);
   }
@@ -157,7 +157,7 @@ class Encoder {
 
   /// For a pointer that comes out of global memory or out of an integer.
   Value* encodeAddress(Value* pointer, const Builder& at) {
-    const PointsTo& pointsTo = origins_.of(pointer);
+    const PointsToSet& pointsTo = pointsTo_.of(pointer);
     Expr address(at, at.cast(Opcode::PtrToInt, pointer, Type::I64));
     if (pointsTo.isUnknown || pointsTo.targets.empty()) return address;
     Value* object = pointsTo.single();
@@ -168,8 +168,8 @@ class Encoder {
   }
 
   bool mayComeFrom(const Value* pointer, const Value* base) const {
-    const PointsTo& pointsTo = origins_.of(pointer);
-    return pointsTo.isUnknown || std::ranges::all_of(origins_.of(base).targets, [&](const Target& target) {
+    const PointsToSet& pointsTo = pointsTo_.of(pointer);
+    return pointsTo.isUnknown || std::ranges::all_of(pointsTo_.of(base).targets, [&](const Target& target) {
              return pointsTo.contains(target.object);
            });
   }
@@ -183,7 +183,7 @@ class Encoder {
     for (size_t i = 0; i < bases_.size(); ++i)
       if (mayComeFrom(pointer, bases_[i])) base = at.select(number.equals(i + 1), bases_[i], base);
     Value* decoded = at.ptrAdd(base, code - number.apply(Opcode::Shl, kOffsetBits), 1);
-    if (origins_.of(pointer).isUnknown) {
+    if (pointsTo_.of(pointer).isUnknown) {
       Value* address = at.cast(Opcode::IntToPtr, code, Type::Ptr);
       decoded = at.select(number.equals(0), address, decoded);
     }
@@ -208,7 +208,7 @@ class Encoder {
 
   const Region& kernel_;
   Levels levels_;
-  analysis::Origins origins_;
+  analysis::PointsTo pointsTo_;
   Values bases_;
   std::unordered_map<const Value*, Value*> codes_;
 };

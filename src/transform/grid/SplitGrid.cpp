@@ -15,8 +15,8 @@
 #include <unordered_set>
 #include <utility>
 
-#include "analysis/LoopGuard.h"
-#include "transform/grid/Arrays.h"
+#include "rewrite/build/LoopGuard.h"
+#include "transform/grid/CarriedArrays.h"
 #include "transform/grid/Pointers.h"
 #include "transform/grid/Registers.h"
 #include "transform/grid/Resume.h"
@@ -232,7 +232,7 @@ void split(Op& launch) {
   if (launch.attributes.text.empty()) launch.attributes.text = launch.function().name;
   // A guard would take launches of its own, to hand on what the loop carries.
   for (Op* loop : collect(launch.region(), Opcode::Loop))
-    if (!collect(loop->region(), endsPhase).empty() || endsPhase(*loop)) analysis::absorbGuard(*loop);
+    if (!collect(loop->region(), endsPhase).empty() || endsPhase(*loop)) rewrite::absorbGuard(*loop);
   encodePointers(launch);
   Levels levels(launch);
   Scratch scratch(launch);

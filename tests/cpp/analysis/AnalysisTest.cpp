@@ -1,15 +1,15 @@
 #include <gtest/gtest.h>
 
-#include "analysis/Effects.h"
 #include "analysis/Named.h"
-#include "analysis/Origins.h"
-#include "analysis/Uniformity.h"
+#include "analysis/control/Uniformity.h"
+#include "analysis/memory/Effects.h"
+#include "analysis/memory/PointsTo.h"
 #include "ir/Text.h"
 
 namespace unweave::analysis {
 namespace {
 
-TEST(Origins, TellsFieldsApartInAnArrayOfStructs) {
+TEST(PointsTo, TellsFieldsApartInAnArrayOfStructs) {
   auto f = ir::parse(R"(kernel @f(%x: ptr<f32> noalias, %y: ptr<f32> noalias, %k: i32, %c: bool) {
     %slots = local 48:i64 stride=16 : ptr
     %slot = ptr_add %slots, %k scale=16 : ptr
@@ -21,15 +21,15 @@ TEST(Origins, TellsFieldsApartInAnArrayOfStructs) {
     %any = load %either : ptr
     %wild = load %x : ptr
   })");
-  Origins origins(*f);
-  EXPECT_EQ(origins.of(named(*f, "first")).single(), named(*f, "x"));
-  EXPECT_EQ(origins.of(named(*f, "any")).targets.size(), 2);
-  EXPECT_TRUE(origins.of(named(*f, "wild")).isUnknown);
-  EXPECT_FALSE(origins.mayOverlap(*named(*f, "first")->op(), *ir::collect(f->body(), ir::Opcode::Store)[1]));
-  EXPECT_TRUE(origins.mayOverlap(*named(*f, "first")->op(), *ir::collect(f->body(), ir::Opcode::Store)[0]));
+  PointsTo pointsTo(*f);
+  EXPECT_EQ(pointsTo.of(named(*f, "first")).single(), named(*f, "x"));
+  EXPECT_EQ(pointsTo.of(named(*f, "any")).targets.size(), 2);
+  EXPECT_TRUE(pointsTo.of(named(*f, "wild")).isUnknown);
+  EXPECT_FALSE(pointsTo.mayOverlap(*named(*f, "first")->op(), *ir::collect(f->body(), ir::Opcode::Store)[1]));
+  EXPECT_TRUE(pointsTo.mayOverlap(*named(*f, "first")->op(), *ir::collect(f->body(), ir::Opcode::Store)[0]));
 }
 
-TEST(Origins, FindsEveryOffsetThatALoopStepsTo) {
+TEST(PointsTo, FindsEveryOffsetThatALoopStepsTo) {
   auto f = ir::parse(R"(kernel @f(%c: bool) {
     %record = local 20:i64 stride=20 : ptr
     %start = ptr_add %record, 2:i32 scale=1 : ptr
@@ -38,10 +38,10 @@ TEST(Origins, FindsEveryOffsetThatALoopStepsTo) {
       yield %c, %next
     }
   })");
-  Origins origins(*f);
-  const Target& end = origins.of(named(*f, "end")).targets.at(0);
+  PointsTo pointsTo(*f);
+  const Target& end = pointsTo.of(named(*f, "end")).targets.at(0);
   EXPECT_EQ(end.offsets, ByteSet(0b0100'0100'0100'0100'0100));
-  EXPECT_EQ(origins.bytesAt(end, 3), ByteSet(0b1101'1101'1101'1101'1101));
+  EXPECT_EQ(pointsTo.bytesAt(end, 3), ByteSet(0b1101'1101'1101'1101'1101));
 }
 
 TEST(Effects, FollowPointersAroundLoops) {

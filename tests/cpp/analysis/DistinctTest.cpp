@@ -1,5 +1,5 @@
 // Random host functions that select, swap and allocate pointers. Those that a launch is told are distinct must be.
-#include "analysis/Distinct.h"
+#include "analysis/memory/Distinct.h"
 
 #include <gtest/gtest.h>
 
@@ -77,16 +77,16 @@ class PointerProgram {
 
 TEST(Enumerated, DistinctPointersLeadToDifferentBuffers) {
   constexpr int64_t kApart = Enumeration::kAllocationsApart;
-  unsigned seeds = test::seedCount(500), despiteOrigins = 0;
+  unsigned seeds = test::seedCount(500), despitePointsTo = 0;
   for (unsigned seed = 0; seed < seeds; ++seed) {
     PointerProgram program(seed);
     verify(program.host());
-    Origins origins(program.host());
+    PointsTo pointsTo(program.host());
     std::map<const Op*, bool> areApart;
     for (const Op* launch : collect(program.host().body(), Launch)) {
       std::vector<Op*> stores = launch->region().ops();
-      areApart[launch] = areDistinct(stores[0]->operand(0), stores[1]->operand(0), origins);
-      despiteOrigins += areApart[launch] && origins.mayOverlap(*stores[0], *stores[1]);
+      areApart[launch] = areDistinct(stores[0]->operand(0), stores[1]->operand(0), pointsTo);
+      despitePointsTo += areApart[launch] && pointsTo.mayOverlap(*stores[0], *stores[1]);
     }
     for (int64_t state = 0; state < 16; ++state) {
       Enumeration run(program.host(), {kApart, 2 * kApart, 3 * kApart, state});
@@ -99,7 +99,7 @@ TEST(Enumerated, DistinctPointersLeadToDifferentBuffers) {
       }
     }
   }
-  EXPECT_GE(despiteOrigins, seeds / 4);
+  EXPECT_GE(despitePointsTo, seeds / 4);
 }
 
 }  // namespace

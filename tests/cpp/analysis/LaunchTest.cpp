@@ -1,13 +1,13 @@
 // What is concluded from the sizes of a launch must be true of every thread in it.
 #include <gtest/gtest.h>
 
-#include "analysis/Waits.h"
+#include "analysis/control/Waits.h"
 #include "analysis/launch/Overruns.h"
 #include "analysis/launch/Races.h"
+#include "rewrite/simplify/Simplify.h"
 #include "support/Enumeration.h"
 #include "support/IndexKernel.h"
-#include "transform/Outline.h"
-#include "transform/Simplify.h"
+#include "transform/finish/Outline.h"
 
 namespace unweave::analysis {
 namespace {
@@ -80,13 +80,13 @@ void forEachTrial(const std::function<void(const Trial&)>& examine) {
   for (unsigned seed = 0; seed < test::seedCount(600) && !testing::Test::HasFailure(); ++seed) {
     IndexKernel random(seed);
     Function& host = random.host();
-    transform::simplify(host);
+    rewrite::simplify(host);
     // Memory must be safe even from a program that overflows.
     walk(host.body(), [](Op& op) { op.attributes.flags = 0; });
     std::vector<Op*> accesses = collect(host.body(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
     if (accesses.empty()) continue;
-    Origins origins(host);
-    auto [kernel, operands] = transform::outline(random.launch(), origins);
+    PointsTo pointsTo(host);
+    auto [kernel, operands] = transform::outline(random.launch(), pointsTo);
     IndexSlice slice(*kernel);
     Dice dice(seed);
     for (unsigned draw = 0; draw < 8; ++draw) {
@@ -106,13 +106,13 @@ void forEachTrial(const std::function<void(const Trial&)>& examine) {
       std::vector<runtime::Argument> arguments;
       for (const Value* operand : operands) {
         runtime::Argument& argument = arguments.emplace_back(runtime::Argument{run.hostValue(operand)});
-        const Value* buffer = origins.of(operand).single();
+        const Value* buffer = pointsTo.of(operand).single();
         if (buffer) argument.buffer = {reinterpret_cast<std::byte*>(sizes[buffer->index()]), bytesOf(buffer)};
       }
       auto size = [&](size_t index) { return static_cast<uint32_t>(sizes[index]); };
       Evaluator evaluator(slice, {{size(3), size(4), 1}, {size(5), size(6), 1}, 0, arguments});
       examine({evaluator, run, accesses, [&](const Enumeration::Access& access) {
-                 const Value* buffer = origins.of(access.op->operand(0)).single();
+                 const Value* buffer = pointsTo.of(access.op->operand(0)).single();
                  Bits start = sizes[buffer->index()];
                  return access.begin - start < bytesOf(buffer) && access.end - start <= bytesOf(buffer);
                }});
@@ -165,7 +165,7 @@ bool loopOnlyWaits(std::string_view body) {
     }}
   }})",
                                   body));
-  return onlyWaits(*collect(kernel->body(), Loop).front(), Origins(*kernel));
+  return onlyWaits(*collect(kernel->body(), Loop).front(), PointsTo(*kernel));
 }
 
 TEST(Waits, DoTheSameInEachIteration) {

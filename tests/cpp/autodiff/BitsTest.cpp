@@ -2,9 +2,9 @@
 #include "autodiff/WidenShadows.h"
 #include "autodiff/bits/SwapLoops.h"
 #include "autodiff/bits/Unpack.h"
-#include "transform/DeadCode.h"
-#include "transform/ExpandAtomics.h"
-#include "transform/Rewrites.h"
+#include "rewrite/simplify/DeadCode.h"
+#include "support/Rewrites.h"
+#include "transform/kernel/ExpandAtomics.h"
 
 namespace unweave::autodiff {
 namespace {
@@ -13,7 +13,7 @@ TEST(SwapLoops, UndoTheExpansionOfAnAtomic) {
   auto roundTrip = [](ir::Function& kernel) {
     transform::expandAtomics(kernel, false);
     EXPECT_EQ(collect(kernel.body(), ir::Opcode::AtomicCas).size(), 1);
-    transform::removeDeadCode(kernel);
+    rewrite::removeDeadCode(kernel);
     recognizeSwapLoops(kernel);
   };
   for (std::string atomic : {"atomic_fmin", "atomic_fmax", "atomic_fmul"}) {
@@ -26,7 +26,7 @@ TEST(Unpack, TheUpperHalfOfAFloatTakesItsDerivative) {
   expectRewrite(
       [](ir::Function& kernel) {
         unpackFloats(kernel);
-        transform::removeDeadCode(kernel);
+        rewrite::removeDeadCode(kernel);
       },
       "%p: ptr<f32>, %x: f32",
       R"(%bits = bitcast %x : i32
@@ -44,7 +44,7 @@ TEST(WidenShadows, ALocalSumOfHalvesBecomesOneOfFloats) {
   expectRewrite(
       [](ir::Function& kernel) {
         widenShadows(kernel);
-        transform::removeDeadCode(kernel);
+        rewrite::removeDeadCode(kernel);
       },
       "%p: ptr<f32>, %i: i32, %x: f32",
       R"(%sums = local 8:i64 stride=2 : ptr

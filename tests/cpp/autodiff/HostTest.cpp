@@ -1,13 +1,13 @@
 // The form of the derivatives of host programs. Their values are tested from source, in tests/python.
 #include <gmock/gmock.h>
 
-#include "analysis/Distinct.h"
-#include "analysis/Effects.h"
+#include "analysis/memory/Distinct.h"
+#include "analysis/memory/Effects.h"
 #include "autodiff/Autodiff.h"
-#include "autodiff/host/Variables.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
-#include "transform/Simplify.h"
+#include "rewrite/build/MutableVariables.h"
+#include "rewrite/simplify/Simplify.h"
 
 namespace unweave::autodiff {
 namespace {
@@ -34,9 +34,9 @@ std::unique_ptr<Function> program(const std::string& body) {
 }
 
 ReverseMode reversed(const std::string& body) {
-  ReverseMode mode = reverseMode(*program(body), kRequest, transform::simplify);
+  ReverseMode mode = reverseMode(*program(body), kRequest, rewrite::simplify);
   verify(*mode.backward);
-  transform::simplify(*mode.backward);
+  rewrite::simplify(*mode.backward);
   return mode;
 }
 
@@ -107,14 +107,14 @@ TEST(Distinct, FollowsALoopThatSwapsButNotOneThatMerges) {
     auto function = program(std::string("%p, %q = loop true, %a, %b : ptr, ptr (%from, %to) {\nyield true, %to, ") +
                             (swaps ? "%from" : "%to") + "\n}\n");
     const Op& loop = *collect(function->body(), Opcode::Loop)[0];
-    EXPECT_EQ(analysis::areDistinct(loop.result(0), loop.result(1), analysis::Origins(*function)), swaps);
+    EXPECT_EQ(analysis::areDistinct(loop.result(0), loop.result(1), analysis::PointsTo(*function)), swaps);
   }
 }
 
-TEST(Variables, AreThreadedThroughLoopsAndBranches) {
+TEST(rewrite::MutableVariables, AreThreadedThroughLoopsAndBranches) {
   auto function = parse("func @f(%out: ptr<i32> noalias, %n: i32, %c: bool) {\n}");
-  Variables variables(*function);
-  Variable last = variables.declare(Type::I32, "last");
+  rewrite::MutableVariables variables(*function);
+  rewrite::Variable last = variables.declare(Type::I32, "last");
   Builder at = Builder::atEnd(function->body());
   at.forRange(at.zero(Type::I32), function->parameter(1), at.integer(Type::I32, 1), [&](const Builder& body, Value* i) {
     body.ifThen(function->parameter(2), [&](const Builder& inside) { last.set(inside, i); });

@@ -1,6 +1,6 @@
 #include "autodiff/kinks/Kinks.h"
-#include "transform/Rewrites.h"
-#include "transform/Simplify.h"
+#include "rewrite/simplify/Simplify.h"
+#include "support/Rewrites.h"
 
 namespace unweave::autodiff {
 namespace {
@@ -14,7 +14,7 @@ constexpr const char* kMaximumAndSize = R"(
 
 void settle(ir::Function& kernel) {
   settleKinks(kernel, false);
-  transform::simplify(kernel);
+  rewrite::simplify(kernel);
 }
 
 TEST(Kinks, OneThatMeetsAnotherTakesTheMeanAtTheTie) {

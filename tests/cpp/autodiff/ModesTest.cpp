@@ -1,11 +1,11 @@
 // The form of derivatives. Their values are tested from source, against references, in tests/python.
 #include <gmock/gmock.h>
 
-#include "analysis/Effects.h"
+#include "analysis/memory/Effects.h"
 #include "autodiff/Autodiff.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
-#include "transform/Simplify.h"
+#include "rewrite/simplify/Simplify.h"
 
 namespace unweave::autodiff {
 namespace {
@@ -34,7 +34,7 @@ std::unique_ptr<Function> entry(const std::string& body) {
 
 std::unique_ptr<Function> tidied(std::unique_ptr<Function> function) {
   verify(*function);
-  transform::simplify(*function);
+  rewrite::simplify(*function);
   verify(*function);
   return function;
 }

@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "check/Checker.h"
+#include "check/hazards/Checker.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
 #include "support/RunKernel.h"

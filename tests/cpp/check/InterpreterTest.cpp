@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "check/Interpreter.h"
+#include "check/interpreter/Interpreter.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
 #include "support/RunKernel.h"

@@ -4,7 +4,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "check/Interpreter.h"
+#include "check/interpreter/Interpreter.h"
 #include "cpu/Backend.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "cpu/Kernels.h"
-#include "cpu/Lowering.h"
+#include "cpu/plan/LoweredKernel.h"
 #include "runtime/ThreadPool.h"
 
 namespace unweave::cpu {

@@ -1,7 +1,7 @@
 // The passes that run before any code is emitted.
-#include "cpu/DeadValues.h"
 #include "cpu/Kernels.h"
-#include "cpu/Lowering.h"
+#include "cpu/plan/DeadValues.h"
+#include "cpu/plan/LoweredKernel.h"
 
 namespace unweave::cpu {
 namespace {
@@ -28,7 +28,7 @@ std::string patternOf(std::string_view body, test::BlockShape block = {64, 1, 1}
 /// The same, of the address of the last store once it has been narrowed.
 std::string addressPattern(std::string_view body, bool buffersAreSmall = true) {
   auto kernel = kernelOf(body, {64, 1, 1});
-  Addressing addressing = narrowAddresses(*kernel, analysis::Origins(*kernel), 16, buffersAreSmall);
+  Addressing addressing = narrowAddresses(*kernel, analysis::PointsTo(*kernel), 16, buffersAreSmall);
   removeDeadValues(*kernel);
   verify(*kernel);
   return describe(
@@ -176,7 +176,7 @@ TEST(FullGangs, AreWorthAVersionAtAnEdgeButNotWhereDataDecides) {
   EXPECT_EQ(versionsOn("%v"), 0U);
 }
 
-TEST(Streams, TheBlockWalksDownColumnsTogetherButNotAlongARow) {
+TEST(Prefetches, TheBlockWalksDownColumnsTogetherButNotAlongARow) {
   auto lowerWithStep = [](std::string_view step) {
     return lower(fmt::format(R"(%end = loop true, %i : i32 (%k) {{
                                   %at = ptr_add %y, %k scale=4 : ptr
@@ -192,13 +192,13 @@ TEST(Streams, TheBlockWalksDownColumnsTogetherButNotAlongARow) {
   LoweredKernel columns = lowerWithStep("%n"), row = lowerWithStep("128:i32");
   EXPECT_EQ(columns.program.phases.size(), 2U);
   EXPECT_EQ(row.program.phases.size(), 1U);
-  EXPECT_EQ(columns.streams.prefetches.size(), 1U);
-  EXPECT_THAT(row.streams.prefetches, UnorderedElementsAre(Pair(_, kCacheLine), Pair(_, kCacheLine)));
+  EXPECT_EQ(columns.prefetches.prefetches.size(), 1U);
+  EXPECT_THAT(row.prefetches.prefetches, UnorderedElementsAre(Pair(_, kCacheLine), Pair(_, kCacheLine)));
   EXPECT_EQ(columns.mostBlocksTogether, 16U);
   EXPECT_EQ(row.mostBlocksTogether, 1U);
 }
 
-TEST(Streams, SeeWhenEachThreadHasARowOfItsOwn) {
+TEST(Prefetches, SeeWhenEachThreadHasARowOfItsOwn) {
   auto walksRows = [](std::string_view row) {
     return threadsWalkRows(*kernelOf(fmt::format(R"(%start = mul {}, %n : i32
                                                     %end = loop true, %t : i32 (%k) {{
@@ -214,7 +214,7 @@ TEST(Streams, SeeWhenEachThreadHasARowOfItsOwn) {
   EXPECT_FALSE(walksRows("%block"));
 }
 
-TEST(Streams, FindTheNextRowsOfWarps) {
+TEST(Prefetches, FindTheNextRowsOfWarps) {
   LoweredKernel kernel = lower(R"(%warp = sdiv %i, 32:i32 : i32
                                   %lane = and %t, 31:i32 : i32
                                   %start = mul %warp, %n : i32
@@ -226,8 +226,8 @@ TEST(Streams, FindTheNextRowsOfWarps) {
                                     %again = slt %next, %n : bool
                                     yield %again, %next
                                   })");
-  ASSERT_FALSE(kernel.streams.prefetches.empty());
-  const Op& ahead = *kernel.streams.prefetches.begin()->first->operand(0)->op();
+  ASSERT_FALSE(kernel.prefetches.prefetches.empty());
+  const Op& ahead = *kernel.prefetches.prefetches.begin()->first->operand(0)->op();
   EXPECT_FALSE(ahead.operand(1)->isConstant()) << "the step is that of a block, which depends on %n";
 }
 

@@ -1,5 +1,5 @@
 // Set UNWEAVE_MATH_SAMPLES to try more points than the few thousand that are quick.
-#include "cpu/VectorMath.h"
+#include "cpu/math/VectorMath.h"
 
 #include <gtest/gtest.h>
 #include <llvm/IR/IRBuilder.h>
@@ -9,7 +9,7 @@
 #include <numbers>
 #include <random>
 
-#include "cpu/Jit.h"
+#include "cpu/run/Jit.h"
 #include "ir/Builder.h"
 #include "ir/Evaluate.h"
 

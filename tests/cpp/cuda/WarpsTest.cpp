@@ -4,9 +4,9 @@
 
 #include <numeric>
 
-#include "check/Interpreter.h"
-#include "cuda/LowerCollectives.h"
-#include "cuda/ReduceAdditions.h"
+#include "check/interpreter/Interpreter.h"
+#include "cuda/lower/LowerCollectives.h"
+#include "cuda/lower/ReduceAdditions.h"
 #include "ir/Builder.h"
 #include "ir/Clone.h"
 #include "ir/Text.h"

@@ -2,8 +2,8 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "driver/Buffers.h"
-#include "driver/CompiledEntry.h"
+#include "driver/arguments/Buffers.h"
+#include "driver/compile/CompiledEntry.h"
 #include "ir/Text.h"
 
 namespace unweave::driver {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "driver/Buffers.h"
-#include "driver/HostProgram.h"
+#include "driver/arguments/Buffers.h"
+#include "driver/execute/HostProgram.h"
 #include "ir/Text.h"
 
 namespace unweave::driver {
@@ -58,18 +58,18 @@ TEST(HostProgram, ChecksTheShapeOfEachLaunch) {
       ThrowsMessage<ir::Error>(HasSubstr("is 4294967296, and must be from 0 to 2147483647")));
 }
 
-TEST(HostProgram, RehearsalShowsEachSiteOnceAndTouchesNothing) {
+TEST(HostProgram, VisitShowsEachSiteOnceAndTouchesNothing) {
   std::vector<float> x = {1};
   std::vector<bool> inHostLoop;
   HostProgram(ir::parse(PingPong))
-      .rehearse(
+      .visitLaunchSites(
           std::vector<runtime::Argument>{pointerInto(x), {5}, {0}},
           [&](const LaunchSite& site, const runtime::LaunchRecord&) { inHostLoop.push_back(site.isInHostLoop()); });
   EXPECT_THAT(inHostLoop, ElementsAre(true));
   EXPECT_THAT(x, ElementsAre(1));
 }
 
-TEST(HostProgram, RehearsalShowsBothArmsButOneOfTwoVersions) {
+TEST(HostProgram, VisitShowsBothArmsButOneOfTwoVersions) {
   HostProgram program(ir::parse(R"(func @f(%c: bool) {
     %huge = alloc 1125899906842624:i64 : ptr
     %threads = load %huge : i64
@@ -86,10 +86,10 @@ TEST(HostProgram, RehearsalShowsBothArmsButOneOfTwoVersions) {
     }
   })"));
   std::vector<std::string> shown;
-  program.rehearse(std::vector<runtime::Argument>{{0}},
-                   [&](const LaunchSite& site, const runtime::LaunchRecord& record) {
-                     shown.push_back(site.name() + std::to_string(record.block[0]));
-                   });
+  program.visitLaunchSites(std::vector<runtime::Argument>{{0}},
+                           [&](const LaunchSite& site, const runtime::LaunchRecord& record) {
+                             shown.push_back(site.name() + std::to_string(record.block[0]));
+                           });
   EXPECT_THAT(shown, ElementsAre("first1", "twin3"));
 }
 
@@ -117,7 +117,7 @@ TEST(HostProgram, CompilesAKernelWithEachValueOfAFlag) {
                 [](const LaunchSite& site, const runtime::LaunchRecord& record) {
                   FunctionPtr kernel = site.kernelFor(record, Backend::Interpreter);
                   EXPECT_TRUE(ir::collect(kernel->body(), ir::Opcode::Select).empty());
-                  site.launch(record, Backend::Interpreter, Care::Careful);
+                  site.launch(record, Backend::Interpreter, Products::ZeroWins);
                 });
     EXPECT_THAT(x, ElementsAre(wanted ? 1 : 2));
   }

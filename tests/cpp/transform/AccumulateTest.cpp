@@ -1,6 +1,6 @@
-#include "transform/Accumulate.h"
+#include "transform/kernel/Accumulate.h"
 
-#include "transform/Rewrites.h"
+#include "support/Rewrites.h"
 
 namespace unweave::transform {
 namespace {

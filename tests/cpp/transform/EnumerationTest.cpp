@@ -5,13 +5,13 @@
 
 #include <set>
 
-#include "StencilKernel.h"
 #include "analysis/Stencils.h"
+#include "autodiff/stencil/ScatterToGather.h"
 #include "ir/Clone.h"
 #include "ir/Verifier.h"
-#include "transform/Narrow.h"
-#include "transform/Simplify.h"
-#include "transform/gather/Gather.h"
+#include "rewrite/simplify/Simplify.h"
+#include "support/StencilKernel.h"
+#include "transform/finish/Narrow.h"
 
 namespace unweave::transform {
 namespace {
@@ -29,7 +29,7 @@ void compareRuns(void (*pass)(Function&), unsigned usualSeeds, double leastShare
   unsigned seeds = test::seedCount(usualSeeds), rewritten = 0;
   for (unsigned seed = 0; seed < seeds; ++seed) {
     Kernel kernel(seed);
-    simplify(kernel.host());
+    rewrite::simplify(kernel.host());
     std::unique_ptr<Function> changed = clone(kernel.host());
     pass(*changed);
     verify(*changed);
@@ -64,13 +64,14 @@ bool areExclusiveAtomicsAlone(const Enumeration& run) {
 }
 
 TEST(Enumerated, AGatheredStencilAddsWhatTheScatteredOneDid) {
-  compareRuns<test::StencilKernel>(gatherStencils, 300, 0.12, [](const Enumeration& before, const Enumeration& after) {
-    EXPECT_TRUE(addressesOf(after) == addressesOf(before));
-    EXPECT_TRUE(after.memory == before.memory);
-    EXPECT_TRUE(areExclusiveAtomicsAlone(after));
-    return std::ranges::any_of(after.accesses,
-                               [](const Access& access) { return access.op->attributes.text == analysis::kGathered; });
-  });
+  compareRuns<test::StencilKernel>(
+      autodiff::scatterToGather, 300, 0.12, [](const Enumeration& before, const Enumeration& after) {
+        EXPECT_TRUE(addressesOf(after) == addressesOf(before));
+        EXPECT_TRUE(after.memory == before.memory);
+        EXPECT_TRUE(areExclusiveAtomicsAlone(after));
+        return std::ranges::any_of(
+            after.accesses, [](const Access& access) { return access.op->attributes.text == analysis::kGathered; });
+      });
 }
 
 TEST(Enumerated, NarrowIndicesGiveTheSameAddresses) {

@@ -4,7 +4,7 @@
 #include "ir/Evaluate.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
-#include "transform/MergeShared.h"
+#include "transform/finish/MergeShared.h"
 
 namespace unweave::transform {
 namespace {

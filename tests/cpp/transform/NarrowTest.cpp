@@ -1,4 +1,4 @@
-#include "transform/Narrow.h"
+#include "transform/finish/Narrow.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
@@ -6,7 +6,7 @@
 #include "ir/Evaluate.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
-#include "transform/Simplify.h"
+#include "rewrite/simplify/Simplify.h"
 
 namespace unweave::transform {
 namespace {
@@ -42,10 +42,10 @@ class Narrowed {
     }}
   }})",
                                 body))) {
-    simplify(*host_);
+    rewrite::simplify(*host_);
     narrowIndices(*host_);
     verify(*host_);
-    simplify(*host_);
+    rewrite::simplify(*host_);
   }
 
   std::vector<Op*> launches() const { return collect(host_->body(), Opcode::Launch); }

@@ -2,7 +2,7 @@
 
 #include "ir/Text.h"
 #include "ir/Verifier.h"
-#include "transform/Outline.h"
+#include "transform/finish/Outline.h"
 
 namespace unweave::transform {
 namespace {
@@ -17,7 +17,7 @@ std::unique_ptr<ir::Function> outlined(const std::string& parameters, const std:
                             "\nlaunch 1:i64, 1:i64, 1:i64, 32:i64, 1:i64, 1:i64, 0:i64 {\n" + body + "\n}\n}");
   function->buffer(0).pointsInto = firstPointsInto;
   const ir::Op& launch = *ir::collect(function->body(), ir::Opcode::Launch)[0];
-  std::unique_ptr<ir::Function> kernel = outline(launch, analysis::Origins(*function)).function;
+  std::unique_ptr<ir::Function> kernel = outline(launch, analysis::PointsTo(*function)).function;
   ir::verify(*kernel);
   return kernel;
 }

@@ -1,4 +1,4 @@
-#include "transform/PlaceOnHost.h"
+#include "transform/finish/PlaceOnHost.h"
 
 #include <gtest/gtest.h>
 

@@ -1,9 +1,9 @@
-#include "transform/ReuseAcrossLoops.h"
+#include "transform/kernel/ReuseAcrossLoops.h"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "check/Interpreter.h"
+#include "check/interpreter/Interpreter.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
 #include "support/RunKernel.h"

@@ -4,7 +4,7 @@
 
 #include "ir/Text.h"
 #include "ir/Verifier.h"
-#include "transform/Simplify.h"
+#include "rewrite/simplify/Simplify.h"
 
 namespace unweave::transform {
 namespace {
@@ -23,7 +23,7 @@ std::unique_ptr<Function> split(const std::string& kernel, void (*pass)(Function
   verify(*function);
   pass(*function);
   verify(*function);
-  simplify(*function);
+  rewrite::simplify(*function);
   EXPECT_FALSE(hasPhases(*function));
   for (const Op* store : collect(function->body(), Opcode::Store)) EXPECT_NE(store->operand(1)->type(), Type::Ptr);
   return function;

@@ -1,7 +1,7 @@
-#include "transform/UniformBarriers.h"
+#include "transform/prepare/UniformBarriers.h"
 
-#include "transform/Rewrites.h"
-#include "transform/Simplify.h"
+#include "rewrite/simplify/Simplify.h"
+#include "support/Rewrites.h"
 
 namespace unweave::transform {
 namespace {
@@ -10,7 +10,7 @@ void expectWidened(const std::string& before, const std::string& after) {
   auto pass = [](ir::Function& function) {
     makeBarriersUniform(function);
     ir::verify(function);
-    simplify(function);
+    rewrite::simplify(function);
   };
   std::string start = "%t = thread_idx : i32\n%c = slt %t, %n : bool\n";
   expectRewrite(pass, "%p: ptr<f32>, %n: i32", start + before, start + after);

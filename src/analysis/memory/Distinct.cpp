@@ -1,0 +1,96 @@
+// Two pointers are distinct if every pair that they could have been chosen from is. Pointers that were chosen together
+// are traced back together, and otherwise the later one goes first. A pair that comes up again has gone round a loop,
+// and holds by induction.
+#include "analysis/memory/Distinct.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/Builder.h"
+
+namespace unweave::analysis {
+
+using namespace ir;
+
+namespace {
+
+Op* definerOf(const Value* value) { return value->isArgument() ? value->region()->parentOp() : value->op(); }
+
+const Value* withoutOffset(const Value* pointer) {
+  while (const Op* step = pointer->definedBy(Opcode::PtrAdd)) pointer = step->operand(0);
+  return pointer;
+}
+
+bool areChosenTogether(const Value* a, const Value* b) {
+  const Op *first = definerOf(a), *second = definerOf(b);
+  if (!first || !second) return false;
+  if (first->is(Opcode::Select) && second->is(Opcode::Select)) return first->operand(0) == second->operand(0);
+  return first == second && a->isArgument() == b->isArgument();
+}
+
+class Tracer {
+ public:
+  Tracer(const Function& function, const PointsTo& pointsTo) : function_(function), pointsTo_(pointsTo) {
+    number(function.body());
+  }
+
+  bool areDistinct(const Value* a, const Value* b) {
+    a = withoutOffset(a);
+    b = withoutOffset(b);
+    if (!mayMeet(a, b)) return true;
+    if (a == b) return false;
+    if (a->definedBy(Opcode::Restrict) && b->definedBy(Opcode::Restrict)) return true;
+    if (positions_.at(a) < positions_.at(b)) std::swap(a, b);
+    if (a->definedBy(Opcode::Alloc) || !seen_.emplace(a, b).second) return true;
+    Values choices = choicesOf(a), others = areChosenTogether(a, b) ? choicesOf(b) : Values{};
+    for (size_t i = 0; i < choices.size(); ++i)
+      if (!areDistinct(choices[i], others.empty() ? b : others[i])) return false;
+    return !choices.empty();
+  }
+
+ private:
+  void number(const Region& region) {
+    for (const Value* argument : region.arguments()) positions_.emplace(argument, positions_.size());
+    for (const Op& op : region) {
+      if (op.is(Opcode::Launch)) continue;
+      for (const auto& nested : op.regions()) number(*nested);
+      for (const Value* result : op.results()) positions_.emplace(result, positions_.size());
+    }
+  }
+
+  bool mayMeet(const Value* a, const Value* b) const {
+    if (a->isLiteral() || b->isLiteral()) return false;
+    const PointsToSet &first = pointsTo_.of(a), &second = pointsTo_.of(b);
+    auto mayAlias = [&](const Target& target) {
+      return target.object->isArgument() && !function_.buffer(target.object->index()).noAlias;
+    };
+    return first.isUnknown || second.isUnknown ||
+           (std::ranges::any_of(first.targets, mayAlias) && std::ranges::any_of(second.targets, mayAlias)) ||
+           std::ranges::any_of(first.targets, [&](const Target& target) { return second.contains(target.object); });
+  }
+
+  const Function& function_;
+  const PointsTo& pointsTo_;
+  std::unordered_map<const Value*, size_t> positions_;
+  std::set<std::pair<const Value*, const Value*>> seen_;
+};
+
+}  // namespace
+
+Values choicesOf(const Value* value) {
+  Op* op = definerOf(value);
+  if (!op) return {};
+  size_t index = value->index();
+  switch (op->opcode()) {
+    case Opcode::Select: return {op->operand(1), op->operand(2)};
+    case Opcode::If: return {op->region(0).yield().operand(index), op->region(1).yield().operand(index)};
+    case Opcode::Loop: return {Carried{*op, index}.initial(), Carried{*op, index}.next()};
+    default: return {};
+  }
+}
+
+bool areDistinct(const Value* a, const Value* b, const PointsTo& pointsTo) {
+  return a->isLiteral() || Tracer(a->region()->function(), pointsTo).areDistinct(a, b);
+}
+
+}  // namespace unweave::analysis

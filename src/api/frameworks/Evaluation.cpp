@@ -1,0 +1,265 @@
+#include "api/frameworks/Evaluation.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "api/frameworks/Paths.h"
+#include "driver/Errors.h"
+#include "runtime/Determinism.h"
+
+namespace unweave::driver {
+namespace {
+
+void* nowhere(size_t slot) { return reinterpret_cast<void*>((uint64_t{1} << 62) + (uint64_t{slot} << 48)); }
+
+runtime::DevicePtr deviceOf(const Array& array) {
+  return array.device.empty() ? runtime::host() : openStream(array.device, array.stream);
+}
+
+Array onHost(Array array, bool isTrial) {
+  if (array.device.empty() && !isTrial) return array;
+  auto copy = std::make_shared<std::vector<std::byte>>(array.bytes());
+  if (!isTrial) deviceOf(array)->read(copy->data(), bytesOf(array), copy->size());
+  return {.data = copy->data(), .type = array.type, .shape = array.shape, .owner = copy};
+}
+
+/// Appends the floats of a derivative by something that was passed by value. What holds none counts as zero.
+void addScalars(const Value& value, std::vector<double>& scalars) {
+  if (const auto* sequence = std::get_if<Sequence>(&value)) {
+    for (const Value& item : *sequence) addScalars(item, scalars);
+  } else {
+    scalars.push_back(std::holds_alternative<double>(value) ? std::get<double>(value) : 0);
+  }
+}
+
+}  // namespace
+
+Evaluation::Evaluation(const detail::Operation& operation, const std::shared_ptr<const CompiledEntry>& entry,
+                       const std::optional<LaunchShape>& shape, std::span<const Array> operands, bool isTrial)
+    : operation_(operation),
+      operands_(operands),
+      slots_(slotsOf(*entry, isTrial)),
+      call_(entry, shape, arguments(*entry, isTrial)) {}
+
+std::vector<Evaluation::Slot> Evaluation::slotsOf(const CompiledEntry& entry, bool isTrial) const {
+  std::vector<Slot> slots;
+  for (const detail::Slot& given : operation_.slots) {
+    const Parameter* parameter = parameterAt(entry.signature(), given.paths.front());
+    Slot slot{parameter, parameter ? pointerOf(*parameter) : nullptr, operands_[slots.size()]};
+    if (given.isDeclared) {
+      slot.array.shape.erase(slot.array.shape.begin());
+      slot.array.data = nullptr;
+    }
+    if (parameter && !slot.pointer) slot.array = onHost(slot.array, isTrial);
+    slots.push_back(std::move(slot));
+  }
+  return slots;
+}
+
+Arguments Evaluation::arguments(const CompiledEntry& entry, bool isTrial) const {
+  Arguments arguments;
+  for (const auto& [path, value] : operation_.constants) place(arguments, path, value);
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Array array = slots_[i].array;
+    if (slots_[i].pointer) array.data = nowhere(i);
+    if (slots_[i].pointer && isTrial && entry.backend() == Backend::Cuda) array.device = "cuda:0";
+    for (const detail::Path& path : operation_.slots[i].paths) place(arguments, path, array);
+  }
+  return arguments;
+}
+
+/// A framework may hand over a slice that starts anywhere.
+Array Evaluation::aligned(Array array, const Slot& slot) {
+  unsigned alignment = 1;
+  for (const Parameter* leaf : call_.entry().signature().leaves())
+    if (call_.bufferOf(leaf->index) == bufferOf(slot))
+      alignment = std::max(alignment, call_.entry().effects(leaf->index).alignment);
+  if (reinterpret_cast<uintptr_t>(array.data) % std::min(alignment, MaxAlignment) == 0) return array;
+  std::byte* copy = allocate(array.bytes());
+  call_.device().copy(copy, bytesOf(array), array.bytes());
+  array.data = copy;
+  return array;
+}
+
+std::byte* Evaluation::allocate(size_t bytes) {
+  std::shared_ptr<std::byte> memory = call_.device().allocate(bytes);
+  memory_.push_back(memory);
+  return memory.get();
+}
+
+const std::string& Evaluation::nameOf(size_t slot) const {
+  return (slots_[slot].pointer ? slots_[slot].pointer : slots_[slot].parameter)->name;
+}
+
+Names Evaluation::namesOf(const std::vector<size_t>& group) const {
+  Names names;
+  for (size_t slot : group) names.push_back(nameOf(slot));
+  return names;
+}
+
+autodiff::Request Evaluation::firstRequest() const {
+  return requestFor(call_, indicesOf(call_, selectInputs(call_, namesOf(operation_.groups[1]))));
+}
+
+/// Of the closed groups, in order.
+std::vector<Record> Evaluation::seeds() {
+  std::vector<Record> seeds;
+  size_t next = slots_.size() + (operation_.influences.stateBytes != 0);
+  for (size_t group = 0; group < operation_.groups.size(); ++group) {
+    if (group == operation_.open) continue;
+    Record& record = seeds.emplace_back();
+    for (size_t slot : operation_.groups[group]) {
+      const Array& seed = operands_[next++];
+      record.push_back({nameOf(slot), slots_[slot].pointer ? aligned(seed, slots_[slot]) : onHost(seed, false)});
+    }
+  }
+  return seeds;
+}
+
+/// Gives `memory` the initial contents of a buffer, and has the call use it.
+void Evaluation::start(const Slot& slot, std::byte* memory) {
+  if (slot.array.data) {
+    call_.device().copy(memory, bytesOf(slot.array), slot.array.bytes());
+  } else {
+    call_.device().zero(memory, slot.array.bytes());
+  }
+  call_.moveBuffer(bufferOf(slot), memory);
+}
+
+/// A backward program writes none of the entry's buffers, and may not even read them.
+void Evaluation::placeBuffers(const ReversePrograms* onlyBackward) {
+  for (const Slot& slot : slots_) {
+    if (!slot.pointer) continue;
+    unsigned index = bufferOf(slot);
+    if (!call_.isWritten(index) || (onlyBackward && slot.array.data)) {
+      call_.moveBuffer(index, bytesOf(aligned(slot.array, slot)));
+    } else if (order() > 0 && (!onlyBackward || onlyBackward->backwardEffects[index].isRead)) {
+      start(slot, allocate(slot.array.bytes()));
+    }
+  }
+}
+
+void Evaluation::transferState(const Array& state, Transfer transfer) const {
+  std::byte* next = bytesOf(state);
+  for (unsigned index = call_.entry().signature().firstGlobal(); const auto& global : call_.entry().globals()) {
+    const runtime::Buffer& variable = call_.arguments()[index++].buffer;
+    if (isImmutable(global)) continue;
+    if (transfer == Transfer::Save) {
+      call_.device().copy(next, variable.data, variable.bytes);
+    } else {
+      call_.device().copy(variable.data, next, variable.bytes);
+    }
+    next += variable.bytes;
+  }
+}
+
+void Evaluation::restoreState() {
+  if (operation_.influences.stateBytes == 0) return;
+  std::map<unsigned, Scratch> copies;
+  std::byte* next = bytesOf(operands_[slots_.size()]);
+  for (unsigned index = call_.entry().signature().firstGlobal(); const auto& global : call_.entry().globals()) {
+    const runtime::Buffer& variable = call_.arguments()[index].buffer;
+    if (!isImmutable(global)) {
+      Scratch& copy = copies[index] = Scratch::like(call_.device(), variable);
+      call_.device().copy(copy.buffer.data, std::exchange(next, next + variable.bytes), variable.bytes);
+    } else if (!global.relocations.empty()) {
+      copies[index] = Scratch::copyOf(call_.device(), variable);
+    }
+    ++index;
+  }
+  relocate(call_, copies);
+  for (const auto& [index, copy] : copies) {
+    call_.moveBuffer(index, copy.buffer.data);
+    memory_.push_back(copy.owner);
+  }
+}
+
+void Evaluation::compile() const {
+  if (order() != 1) return;
+  if (operation_.open == 0) {
+    call_.specialization().forwardMode(firstRequest());
+  } else {
+    call_.specialization().reverseMode(firstRequest(), call_.backend());
+  }
+}
+
+void Evaluation::run(std::span<const Array> results) {
+  bool isOrdered = operation_.influences.isOrdered, isOnGpu = call_.backend() == Backend::Cuda;
+  // A derivative runs the entry again, and must find its threads in the same order.
+  runtime::DeterministicScope scope(operation_.isDeterministic || (isOrdered && !isOnGpu));
+  if (order() == 0) return runEntry(results);
+  if (isOrdered && isOnGpu && call_.specialization().reverseMode(firstRequest(), Backend::Cuda).recording) {
+    ir::refuse(call_.entry().lowered().location,
+               fmt::format("'{}' uses the result of an atomic, which a GPU would not give again", call_.entry().name()),
+               "do that part in a call of its own, or use vjp, which keeps those results");
+  }
+  restoreState();
+  std::vector<Record> given = seeds();
+  Record found = order() == 1 && operation_.open == 1 ? gradients(given[0], results) : otherDerivative(given);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Slot& slot = slots_[operation_.groups[operation_.open][i]];
+    auto isIt = [&](const NamedValue& item) {
+      const Parameter& named = call_.entry().signature().find(item.name);
+      return slot.pointer ? call_.bufferOf(named.index) == bufferOf(slot) : &named == slot.parameter;
+    };
+    auto item = std::ranges::find_if(found, isIt);
+    if (item == found.end()) ir::internalError(fmt::format("'{}' got no derivative", slot.parameter->name));
+    deliver(item->value, results[i]);
+  }
+}
+
+void Evaluation::runEntry(std::span<const Array> results) {
+  placeBuffers(nullptr);
+  for (size_t i = 0; i < operation_.groups[0].size(); ++i) start(slots_[operation_.groups[0][i]], bytesOf(results[i]));
+  bool hasState = operation_.influences.stateBytes != 0;
+  if (hasState) transferState(results.back(), Transfer::Save);
+  try {
+    call_.run(call_.specialization().primal(), call_.arguments(), launcherFor(call_.backend()));
+  } catch (const ir::Error&) {
+    if (hasState && operation_.isDeterministic) transferState(results.back(), Transfer::PutBack);
+    throw;
+  }
+}
+
+Record Evaluation::gradients(const Record& cotangents, std::span<const Array> results) {
+  const ReversePrograms& programs = call_.specialization().reverseMode(firstRequest(), call_.backend());
+  placeBuffers(programs.recording ? nullptr : &programs);
+  ForwardRun::Destinations destinations;
+  for (size_t i = 0; i < results.size(); ++i)
+    if (const Slot& slot = slots_[operation_.groups[1][i]]; slot.pointer)
+      destinations[bufferOf(slot)] = bytesOf(results[i]);
+  Launcher launcher = launcherFor(call_.backend());
+  ForwardRun run(call_, {namesOf(operation_.groups[1]), false, operation_.memoryBudget}, launcher, {},
+                 ForwardRun::Outputs::Unwanted);
+  return run.pullback(cotangents, launcher, destinations);
+}
+
+Record Evaluation::otherDerivative(const std::vector<Record>& seeds) {
+  placeBuffers(nullptr);
+  Launcher launcher = launcherFor(call_.backend());
+  if (operation_.open != 0)
+    return hvp(call_, seeds[0], seeds[1], {namesOf(operation_.groups[operation_.open]), false, operation_.memoryBudget},
+               launcher);
+  return order() == 1 ? jvp(call_, seeds[0], launcher) : jvpOfJvp(call_, seeds[0], seeds[1], launcher);
+}
+
+void Evaluation::deliver(const Value& value, const Array& result) const {
+  if (const auto* array = std::get_if<Array>(&value)) {
+    if (array->data != result.data) call_.device().copy(bytesOf(result), bytesOf(*array), result.bytes());
+    return;
+  }
+  std::vector<double> scalars;
+  addScalars(value, scalars);
+  std::optional<ir::Type> type = irTypeOf(result.type);
+  if (!type || scalars.size() != result.count()) ir::internalError("a derivative is not like its argument");
+  std::vector<std::byte> bytes(result.bytes());
+  for (size_t i = 0; i < scalars.size(); ++i) {
+    ir::Bits bits = ir::floatBits(scalars[i], *type);
+    std::memcpy(&bytes[i * result.type.size], &bits, result.type.size);
+  }
+  deviceOf(result)->write(bytesOf(result), bytes.data(), bytes.size());
+}
+
+}  // namespace unweave::driver

@@ -1,0 +1,53 @@
+#include "unweave/detail/Operation.h"
+
+#include <algorithm>
+
+#include "api/frameworks/Evaluation.h"
+#include "api/frameworks/Paths.h"
+#include "driver/Errors.h"
+
+namespace unweave::detail {
+
+using driver::Evaluation;
+using driver::withPublicErrors;
+
+Receiver Operation::receiverAt(const Entry& entry, const Path& path) {
+  const driver::Parameter* parameter = parameterAt(entry.compiled_->signature(), path);
+  if (!parameter) return {};
+  const driver::Parameter* pointer = pointerOf(*parameter);
+  auto isDouble = [](const driver::Parameter* leaf) {
+    return leaf->type->kind == driver::SourceType::Kind::Float && leaf->type->size == sizeof(double);
+  };
+  if (!pointer) return {.name = parameter->name, .takesAnyWidth = std::ranges::any_of(parameter->leaves(), isDouble)};
+  return {parameter->name, true, entry.compiled_->effects(pointer->index).isWritten, pointer->pointeeScalar,
+          pointer->isUntyped()};
+}
+
+Influences Operation::influencesOn(const Entry& entry) {
+  Influences influences;
+  for (unsigned index = entry.compiled_->signature().firstGlobal(); const auto& global : entry.compiled_->globals()) {
+    const analysis::BufferEffects& effects = entry.compiled_->effects(index++);
+    if (driver::isImmutable(global)) continue;
+    influences.stateBytes += driver::sizeOf(global);
+    if (global.isReadOnly) {
+      influences.writesConstants |= effects.isWritten;
+    } else {
+      influences.usesDeviceVariables = true;
+      influences.writesDeviceVariables |= effects.isWritten;
+      influences.updatesDeviceVariables |= effects.isWritten && effects.isRead;
+    }
+  }
+  ir::walk(entry.compiled_->lowered().body(),
+           [&](const ir::Op& op) { influences.isOrdered |= op.isAtomic() && !op.result()->isUnused(); });
+  return influences;
+}
+
+void Operation::check(std::span<const Array> operands) const {
+  withPublicErrors([&] { Evaluation(*this, entry.compiled_, entry.shape_, operands, true).compile(); });
+}
+
+void Operation::run(std::span<const Array> operands, std::span<const Array> results) const {
+  withPublicErrors([&] { Evaluation(*this, entry.compiled_, entry.shape_, operands, false).run(results); });
+}
+
+}  // namespace unweave::detail

@@ -1,0 +1,127 @@
+#include "autodiff/host/PrimalProgram.h"
+
+#include <algorithm>
+
+#include "analysis/control/Loops.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+
+namespace {
+
+/// A copy in which no allocation has contents of its own.
+std::unique_ptr<Function> plainCopy(const Function& entry) {
+  analysis::PointsTo pointsTo(entry);
+  for (const Op* op : hostOps(entry)) {
+    if (!op->is(Opcode::Load) || pointsTo.of(op->result()).targets.empty()) continue;
+    refuse(op->location, "cannot differentiate through this pointer, which the host keeps in memory",
+           "keep it in a variable or a small array, or keep an offset instead");
+  }
+  std::unique_ptr<Function> copy = clone(entry);
+  for (Op* allocation : collect(copy->body(), Opcode::Alloc)) {
+    if (!allocation->hasFlag(flag::Zeroed)) continue;
+    allocation->attributes.flags ^= flag::Zeroed;
+    Builder at = Builder::after(*allocation);
+    at.create(Opcode::Fill, {allocation->result(), at.zero(Type::I8), allocation->operand(0)});
+  }
+  return copy;
+}
+
+std::set<const Op*> findUnrepeatableWrites(const Function& function) {
+  analysis::PointsTo pointsTo(function);
+  Nondeterminism nondeterminism(function, pointsTo);
+  std::vector<Op*> writes =
+      collect(function.body(), [&](const Op& op) { return nondeterminism.hasUnrepeatableEffect(op); });
+  return {writes.begin(), writes.end()};
+}
+
+std::vector<const Op*> accessesOf(const Op& op) {
+  if (!op.is(Opcode::Launch)) return analysis::addressesOf(op).empty() ? std::vector<const Op*>{} : std::vector{&op};
+  std::vector<Op*> accesses = collect(op.region(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+  return {accesses.begin(), accesses.end()};
+}
+
+}  // namespace
+
+std::vector<Op*> hostOps(const Function& function) {
+  return collect(function.body(), [](const Op& op) { return !analysis::launchAround(op); });
+}
+
+PrimalProgram::PrimalProgram(const Function& entry, const Request& request, bool hasLog)
+    : request(request),
+      hasLog(hasLog),
+      function(plainCopy(entry)),
+      unrepeatableWrites(findUnrepeatableWrites(*function)),
+      recalled(hasLog ? recallResults(*function) : RecalledLoads{}),
+      pointsTo(*function),
+      activity(*function, {.inputs = request.inputs}, pointsTo, Nondeterminism(*function, pointsTo)),
+      offsets(*function, pointsTo) {
+  for (const Op* op : hostOps(*function)) written |= writtenBy(*op);
+  findShadowed();
+  findCotangentsInPlace();
+}
+
+Objects PrimalProgram::readBy(const Op& op) const {
+  Objects read;
+  for (const Op* access : accessesOf(op))
+    if (access->is(Opcode::Load) || access->is(Opcode::Copy))
+      read |= offsets.reachedBy(analysis::addressesOf(*access).back());
+  return read;
+}
+
+Objects PrimalProgram::writtenBy(const Op& op) const {
+  Objects objects;
+  for (const Op* access : accessesOf(op))
+    if (analysis::writesMemory(*access)) objects |= offsets.reachedBy(access->operand(0));
+  return objects;
+}
+
+Layout PrimalProgram::activeLayout(const Objects& objects) const {
+  Values values;
+  for (unsigned object : objects) values.push_back(offsets.pointsTo()[object]);
+  return activity.activeLayout(values);
+}
+
+void PrimalProgram::findShadowed() {
+  std::vector<Objects> together;
+  Objects touched;
+  for (const Op* op : hostOps(*function)) {
+    touched |= readBy(*op) | writtenBy(*op);
+    for (const Value* pointer : op->is(Opcode::Launch) ? freeValues(op->region()) : op->operands())
+      if (pointer->type() == Type::Ptr) together.push_back(offsets.reachedBy(pointer));
+  }
+  for (unsigned object : touched)
+    if (activity.holdsActive(offsets.pointsTo()[object])) shadowed.insert(object);
+  for (size_t known = 0; known != shadowed.size();) {
+    known = shadowed.size();
+    for (const Objects& objects : together)
+      if (!(objects & shadowed).empty()) shadowed |= objects;
+  }
+}
+
+/// A sweep clears the adjoints that it takes, for the sake of earlier writes, and adds to those of what was read.
+void PrimalProgram::findCotangentsInPlace() {
+  std::vector<Op*> ops = hostOps(*function);
+  for (unsigned object : shadowed) {
+    const Value* origin = offsets.pointsTo()[object];
+    auto isIn = [&](const Parameters& list) { return contains(list, origin->index()); };
+    if (!origin->isArgument() || !isIn(request.outputs) || isIn(request.inputs)) continue;
+    unsigned actions = 0;
+    bool isOnlyAddedTo = true, isSimple = true;
+    for (const Op* op : ops) {
+      if (!(readBy(*op) | writtenBy(*op)).contains(object)) continue;
+      ++actions;
+      isSimple &= analysis::loopDepth(*op) == 0 && (op->is(Opcode::Launch) || !readBy(*op).contains(object));
+      for (const Value* pointer : op->is(Opcode::Launch) ? freeValues(op->region()) : op->operands())
+        if (Objects reached = offsets.reachedBy(pointer); reached.contains(object) && reached.size() > 1)
+          isSimple = isOnlyAddedTo = false;
+      for (const Op* access : accessesOf(*op))
+        for (const Value* address : analysis::addressesOf(*access))
+          isOnlyAddedTo &= access->is(Opcode::AtomicAdd) || !offsets.reachedBy(address).contains(object);
+    }
+    if (isOnlyAddedTo || (isSimple && actions == 1)) cotangentsInPlace.insert(object);
+  }
+}
+
+}  // namespace unweave::autodiff

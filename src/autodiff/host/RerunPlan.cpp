@@ -1,0 +1,99 @@
+#include "autodiff/host/RerunPlan.h"
+
+#include <algorithm>
+
+#include "autodiff/host/Results.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+
+namespace {
+
+/// The object that an operation leaves nothing of, if there is one.
+Objects replacedBy(const Op& op, const ObjectOffsets& offsets) {
+  if (!op.is(Opcode::Alloc) && !op.is(Opcode::Copy) && !op.is(Opcode::Fill)) return {};
+  ObjectOffset place = offsets.of(op.is(Opcode::Alloc) ? op.result() : op.operand(0));
+  if (!place.isFixed() || !place.offset->is(0)) return {};
+  const Op* allocation = offsets.pointsTo()[*place.candidates.begin()]->op();
+  return allocation && allocation->operand(0) == op.operands().back() ? place.candidates : Objects{};
+}
+
+/// A write that is run again needs all the objects that it may go to, and so does the kernel that it stands in.
+Objects findRebuilt(const PrimalProgram& program, Objects rebuilt) {
+  std::vector<Op*> writes = collect(program.function->body(), analysis::writesMemory);
+  for (size_t known = 0; known != rebuilt.size();) {
+    known = rebuilt.size();
+    for (const Op* op : hostOps(*program.function))
+      if (!(program.writtenBy(*op) & rebuilt).empty()) rebuilt |= program.readBy(*op);
+    for (const Op* write : writes)
+      if (Objects targets = program.writtenBy(*write); !(targets & rebuilt).empty()) rebuilt |= targets;
+  }
+  return rebuilt;
+}
+
+/// The atomics of a launch must find values there, even in an object that nothing goes on to need.
+Objects updatedBy(const Op& op, const PrimalProgram& program) {
+  Objects updated;
+  if (op.is(Opcode::Launch))
+    for (const Op* atomic : collect(op.region(), std::mem_fn(&Op::isAtomic))) updated |= program.writtenBy(*atomic);
+  return updated;
+}
+
+void trimKernel(const Op& launch, const PrimalProgram& program, const Objects& rebuilt) {
+  auto isInKernel = [&](const analysis::Target& target) { return launch.region().defines(target.object); };
+  for (Op* op : collect(launch.region(), [](const Op& op) { return op.has(trait::Writes | trait::Acts); })) {
+    bool isNeeded =
+        op->has(trait::Writes) && (!(program.writtenBy(*op) & rebuilt).empty() ||
+                                   std::ranges::any_of(program.pointsTo.of(op->operand(0)).targets, isInKernel));
+    if (!isNeeded) op->erase();
+  }
+}
+
+void refuseUnrepeatableWrites(const PrimalProgram& program, const Objects& rebuilt) {
+  walk(program.function->body(), [&](const Op& op) {
+    if (!program.unrepeatableWrites.contains(&op)) return;
+    for (unsigned object : program.writtenBy(op) & rebuilt) {
+      refuse(op.location,
+             "cannot differentiate: the gradient needs '" + program.offsets.pointsTo()[object]->name +
+                 "' again, but what this leaves there depends on the order in which threads run",
+             "fill that array in a call of its own, and pass it in");
+    }
+  });
+}
+
+}  // namespace
+
+LaunchGradients differentiateLaunches(const PrimalProgram& program, const LaunchPass& finish) {
+  LaunchGradients gradients;
+  for (const Op* launch : collect(program.function->body(), Opcode::Launch))
+    if (!(program.writtenBy(*launch) & program.shadowed).empty())
+      gradients.try_emplace(launch, *launch, program, finish);
+  return gradients;
+}
+
+RerunPlan planReruns(const PrimalProgram& program, const LaunchGradients& gradients) {
+  Objects rebuilt;
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): it only fills a set
+  for (const auto& [launch, gradient] : gradients) rebuilt |= gradient.reads();
+  rebuilt = findRebuilt(program, rebuilt);
+  Objects results = chooseResults(program, rebuilt);
+  rebuilt = findRebuilt(program, rebuilt | results);
+  refuseUnrepeatableWrites(program, rebuilt);
+  std::unordered_map<const Op*, Action> actions;
+  for (const Op* op : hostOps(*program.function)) {
+    Objects writes = program.writtenBy(*op);
+    auto gradient = gradients.find(op);
+    auto isActive = [&](const Value* value) { return program.activity.isActive(value); };
+    Action action{.reads = program.readBy(*op) | (updatedBy(*op, program) & rebuilt),
+                  .writes = writes & rebuilt,
+                  .replaces = replacedBy(*op, program.offsets),
+                  .sweepReads = gradient == gradients.end() ? Objects{} : gradient->second.reads(),
+                  .isSwept = !(writes & program.shadowed).empty() || std::ranges::any_of(op->results(), isActive)};
+    if (!writes.empty() || action.isSwept || !action.replaces.empty()) actions.emplace(op, std::move(action));
+    if (op->is(Opcode::Launch)) trimKernel(*op, program, rebuilt);
+  }
+  return {BufferLiveness(std::move(actions)), rebuilt, results, Footprints(program, rebuilt & program.written)};
+}
+
+}  // namespace unweave::autodiff

@@ -1,0 +1,75 @@
+#include "autodiff/kernel/Overwrite.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "autodiff/Shadows.h"
+#include "ir/Clone.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+
+namespace {
+
+void addConditions(const Op& control, Values& values) {
+  values.push_back(control.operand(0));
+  if (control.is(Opcode::Loop)) values.push_back(control.region().yield().operand(0));
+}
+
+/// Whether the address of an access, or whether it happens, follows from anything but pure operations.
+bool dependsOnMemory(const Op& access, const Op& launch) {
+  Values pending = {access.operand(0)};
+  for (const Op* outer = access.parentOp(); outer != &launch; outer = outer->parentOp()) addConditions(*outer, pending);
+  std::unordered_set<const Value*> seen;
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (!launch.region().defines(value) || !seen.insert(value).second) continue;
+    const Op& op = value->isArgument() ? *value->region()->parentOp() : *value->op();
+    if (op.regions().empty()) {
+      if (!op.isPure()) return true;
+      std::ranges::copy(op.operands(), std::back_inserter(pending));
+      continue;
+    }
+    addConditions(op, pending);
+    size_t slot = value->index() + op.is(Opcode::Loop);
+    if (op.is(Opcode::Loop)) pending.push_back(op.operand(slot));
+    for (const auto& region : op.regions()) pending.push_back(region->yield().operand(slot));
+  }
+  return false;
+}
+
+}  // namespace
+
+bool hasFixedReads(const Op& launch, const Value* buffer, const analysis::PointsTo& pointsTo) {
+  auto spoils = [&](const Op& op) {
+    if (!op.has(trait::Reads | trait::Writes)) return false;
+    const analysis::PointsToSet& address = pointsTo.of(op.operand(0));
+    if (!address.isUnknown && !address.contains(buffer)) return false;
+    return !op.is(Opcode::Load) || !isFloat(op.result()->type()) || !address.single() || dependsOnMemory(op, launch);
+  };
+  return collect(launch.region(), spoils).empty();
+}
+
+void emitClearing(const Builder& at, const Op& launch, const std::vector<std::pair<Value*, Value*>>& gradients) {
+  Op& clearing = Cloner(at.function()).clone(launch, at);
+  clearing.attributes.text += "_clear";
+  analysis::PointsTo pointsTo(at.function());
+  std::vector<Op*> effects = collect(
+      clearing.region(), [](const Op& op) { return !op.isPure() && op.regions().empty() && !op.is(Opcode::Yield); });
+  for (Op* op : effects) {
+    const Value* source = op->is(Opcode::Load) ? pointsTo.of(op->operand(0)).single() : nullptr;
+    auto found = std::ranges::find(gradients, source, &std::pair<Value*, Value*>::first);
+    Builder here(*op);
+    if (found != gradients.end())
+      here.store(rebase(here, op->operand(0), found->first, found->second), here.zero(op->result()->type()));
+  }
+  for (Op* op : effects) {
+    Values nothing;
+    for (const Value* result : op->results()) nothing.push_back(at.function().undefined(result->type()));
+    op->replaceWith(nothing);
+  }
+}
+
+}  // namespace unweave::autodiff

@@ -1,0 +1,245 @@
+// The backward function launches the forward kernel again, as a replay, with the reverse sweep appended to it.
+#include "autodiff/kernel/ReverseLaunch.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "analysis/memory/ProgramOrder.h"
+#include "autodiff/DerivativeFunction.h"
+#include "autodiff/kernel/Overwrite.h"
+#include "autodiff/kernel/ReadBack.h"
+#include "autodiff/kernel/Sweep.h"
+#include "ir/Expr.h"
+#include "rewrite/guards/Coverage.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+
+namespace {
+
+/// An array may end in a half.
+Value* inWholeWords(const Builder& at, Value* bytes) {
+  if (bytes->isConstant()) return at.integer(Type::I64, (bytes->asInteger() + 2) & -4);
+  return (Expr(at, bytes) + 2).apply(Opcode::And, -4);
+}
+
+/// The threads of the block share the work, and need a barrier afterwards.
+void zeroTogether(const Builder& at, Op& shared) {
+  Value* bytes = shared.operand(0);
+  shared.attributes.align = std::max<int64_t>(shared.attributes.align, 4);
+  Value* words = at.resize(at.emit(Opcode::LShr, {bytes, at.integer(Type::I64, 2)}), Type::I32, false);
+  at.forRange(at.linearIndex(Opcode::ThreadIdx), words, at.threadsPerBlock(), [&](const Builder& inside, Value* i) {
+    inside.store(inside.ptrAdd(shared.result(), i, 4), inside.zero(Type::F32));
+  });
+}
+
+class BackwardBuilder {
+ public:
+  BackwardBuilder(Function& function, const Request& request, Values derivatives)
+      : function_(function),
+        request_(request),
+        derivatives_(std::move(derivatives)),
+        launch_(*onlyLaunch(function)),
+        pointsTo_(function),
+        activity_(function, {.inputs = request.inputs}, pointsTo_, Nondeterminism(function, pointsTo_)),
+        shadows_(function, pointsTo_, activity_),
+        replay_(launch_, pointsTo_, !request.isForCheckpoints),
+        context_{pointsTo_, activity_, shadows_, replay_, {}, {}, {}} {}
+
+  Parameters build(bool readsBack) {
+    if (readsBack) context_.readBack = storesOfStates(launch_, pointsTo_);
+    const Region& kernel = launch_.region();
+    accesses_ = collect(kernel, [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+    walk(kernel, [&](Op& op) {
+      context_.primalOps.insert(&op);
+      // Lanes that have returned come back for the sweep.
+      op.attributes.flags &= ~flag::Awaits;
+    });
+    for (size_t i = 0; i < derivatives_.size(); ++i)
+      if (Value* buffer = function_.parameter(i); shadows_.isShadowed(buffer)) shadows_.set(buffer, shadowOf(buffer));
+    Parameters toClear;
+    for (unsigned input : request_.inputs)
+      if (request_.overwrites && std::ranges::count(request_.outputs, input) == 0) toClear.push_back(input);
+    if (request_.sparesExtents) {
+      overwriteFixedReads(toClear);
+    } else {
+      for (unsigned input : std::exchange(toClear, {}))
+        if (Value* buffer = function_.parameter(input); buffer->type() == Type::Ptr) overwriteGradient(buffer);
+    }
+
+    std::vector<Op*> sharedArrays = collect(kernel, Opcode::Shared);
+    shadows_.emitPointers(kernel);
+    clearStaleShadowPointers();
+    zeroSharedShadows(sharedArrays);
+    Builder end = Builder::atEnd(kernel).at(launch_.location);
+    for (auto [scalar, adjoint] : appendSweep(kernel, context_)) {
+      if (!scalar->isArgument()) internalError("an active value is computed on the host");
+      if (adjoint->type() == Type::F32) adjoint = end.cast(Opcode::FloatCast, adjoint, Type::F64);
+      end.emit(Opcode::AtomicAdd, {derivatives_[scalar->index()], adjoint}, flag::Gradient);
+    }
+    for (Op* tile : replay_.restoreTiles().finish()) {
+      Builder start = Builder::after(*tile);
+      zeroTogether(start, *tile);
+      start.create(Opcode::Barrier, {});
+    }
+    replay_.confineEffects();
+    return toClear;
+  }
+
+ private:
+  template <class Predicate>
+  bool anyAccessTo(const Value* buffer, Predicate&& holds) const {
+    return std::ranges::any_of(
+        accesses_, [&](const Op* op) { return pointsTo_.of(op->operand(0)).contains(buffer) && holds(*op); });
+  }
+
+  /// The memory in which the sweep works on a buffer's adjoints.
+  Value* shadowOf(Value* buffer) {
+    rewrite::Ownership& ownership = context_.ownership[buffer] = emitOwnershipTests(launch_, buffer, pointsTo_);
+    Value* never = function_.boolean(false);
+    Value* isTouchedOnce = context_.touchedOnce[buffer] = std::exchange(ownership.isTouchedOnce, never);
+    if (ownership.isExclusive->op() && ownership.isExclusive->name.empty())
+      ownership.isExclusive->name = "owns_" + buffer->name;
+    Value* given = derivatives_[buffer->index()];
+    if (!given) return zerosLike(buffer);
+    if (std::ranges::count(request_.inputs, buffer->index()) != 0) return given;
+
+    // A cotangent must stay as it is. The sweep can use it in place if it has nothing to add or to clear.
+    if (!anyAccessTo(buffer, [](const Op& op) { return !op.isAtomic(); })) return given;
+    if (!anyAccessTo(buffer, [](const Op& op) { return op.is(Opcode::Load); }) && !shadows_.holdsPointers(buffer)) {
+      ownership.isTouchedOnce = isTouchedOnce;
+      if (request_.sparesExtents && allocateMarks(buffer, isTouchedOnce)) return given;
+    }
+    Value* shadow =
+        Builder(launch_).select(ownership.isTouchedOnce, given, copyOf(launch_, given, ownership.isTouchedOnce));
+    shadow->name = given->name;
+    return shadow;
+  }
+
+  /// The loads of a buffer that the sweep reverses before all its other accesses, if they stand side by side.
+  std::vector<Op*> lastLoadsOf(const Value* buffer) const {
+    std::vector<Op*> earlier, last;
+    for (Op* op : accesses_)
+      if (pointsTo_.of(op->operand(0)).contains(buffer)) earlier.push_back(op);
+    for (; !earlier.empty() && (last.empty() || &earlier.back()->parent() == &last.back()->parent());
+         earlier.pop_back()) {
+      if (!earlier.back()->is(Opcode::Load) || !activity_.isActive(earlier.back()->result())) return {};
+      last.push_back(earlier.back());
+    }
+    bool sharesLoop =
+        !earlier.empty() && analysis::ProgramOrder(launch_.region()).mayFollow(*earlier.back(), *last.back());
+    return sharesLoop ? std::vector<Op*>{} : last;
+  }
+
+  /// Zeroes a gradient, unless the sweep can begin by storing to every element of it.
+  void overwriteGradient(Value* buffer) {
+    Builder host(launch_);
+    Value* isStored = host.boolean(false);
+    std::vector<Op*> loads = lastLoadsOf(buffer);
+    if (!loads.empty() && !context_.ownership.at(buffer).isExclusive->is(0)) {
+      Value* isCovered = rewrite::emitCoverageTest(launch_, buffer, loads);
+      isStored = host.emit(Opcode::Specialize,
+                           {host.emit(Opcode::And, {context_.ownership.at(buffer).isExclusive, isCovered})});
+      for (const Op* load : loads) context_.storingLoads[load] = isStored;
+    }
+    Value* bytes = host.select(isStored, host.zero(Type::I64), host.emit(Opcode::Extent, {buffer}));
+    host.create(Opcode::Fill, {derivatives_[buffer->index()], host.zero(Type::I8), bytes});
+  }
+
+  /// Unlike a copy of the cotangent, marks may be larger than the buffer, so a bound on the indices is enough for them.
+  bool allocateMarks(Value* buffer, Value* areSpared) {
+    std::set<Type> stored;
+    auto isUnsuitable = [&](const Op& op) {
+      if (op.is(Opcode::Store) && !activity_.touchesActive(op)) return false;
+      stored.insert(analysis::accessedType(op));
+      return !op.is(Opcode::Store) || stored.size() > 1 || byteSize(*stored.begin()) < 4 ||
+             op.attributes.align % 4 != 0;
+    };
+    std::optional<rewrite::Reach> reach =
+        anyAccessTo(buffer, isUnsuitable) ? std::nullopt : emitReach(launch_, buffer, pointsTo_);
+    if (!reach) return false;
+    Builder host(launch_);
+    host.ifThen(host.emit(Opcode::Not, {host.emit(Opcode::Or, {areSpared, reach->isValid})}),
+                [&](const Builder& invalid) {
+                  invalid.create(Opcode::Fail, {}, {}, {.text = "The indices into " + buffer->name + " may overflow."});
+                });
+    Value* bytes = host.select(areSpared, host.zero(Type::I64), reach->bytes);
+    bytes->name = "taken_bytes";
+    Value* marks = host.create(Opcode::Alloc, {bytes}, {Type::Ptr}, {.flags = flag::Zeroed}).result();
+    marks->name = "taken_" + buffer->name;
+    Builder::after(launch_).create(Opcode::Free, {marks});
+    context_.marks[buffer] = host.ptrAdd(marks, host.select(areSpared, host.zero(Type::I64), reach->before), 1);
+    return true;
+  }
+
+  /// A gradient is stored where each element is read once. Otherwise those that are read are cleared first, and added
+  /// to. Removes the inputs that it has dealt with.
+  void overwriteFixedReads(Parameters& inputs) {
+    std::vector<std::pair<Value*, Value*>> gradients;
+    Builder host(launch_);
+    Value* areAllStored = host.boolean(true);
+    std::erase_if(inputs, [&](unsigned index) {
+      Value* input = function_.parameter(index);
+      if (!shadows_.isShadowed(input) || !hasFixedReads(launch_, input, pointsTo_)) return false;
+      for (const Op* load : accesses_)
+        if (pointsTo_.of(load->operand(0)).contains(input))
+          context_.storingLoads[load] = context_.touchedOnce.at(input);
+      areAllStored = host.emit(Opcode::And, {areAllStored, context_.touchedOnce.at(input)});
+      gradients.emplace_back(input, derivatives_[index]);
+      return true;
+    });
+    if (!gradients.empty()) emitClearing(Builder::atEnd(host.createIf(areAllStored).region(1)), launch_, gradients);
+  }
+
+  /// Where a float overwrites a pointer, as in a union, the shadow pointer must not be taken for its adjoint.
+  void clearStaleShadowPointers() const {
+    std::vector<const Op*> pointerStores;
+    for (const Op* op : accesses_)
+      if (op->is(Opcode::Store) && op->operand(1)->type() == Type::Ptr) pointerStores.push_back(op);
+    for (Op* op : accesses_) {
+      if (!op->is(Opcode::Store) || op->operand(1)->type() == Type::Ptr || !activity_.touchesActive(*op)) continue;
+      if (std::ranges::none_of(pointerStores, [&](const Op* other) { return pointsTo_.mayOverlap(*op, *other); }))
+        continue;
+      Builder at = shadows_.whereShadowed(Builder::after(*op), op->operand(0));
+      at.store(shadows_.of(op->operand(0)), at.zero(op->operand(1)->type()));
+    }
+  }
+
+  /// As late as possible, so that a shadow can take the place of an array that only the replay needs.
+  void zeroSharedShadows(const std::vector<Op*>& arrays) const {
+    bool isPending = false;
+    Builder end = Builder::atEnd(launch_.region());
+    for (const Op* array : arrays) {
+      if (!shadows_.isShadowed(array->result())) continue;
+      Value* shadow = shadows_.of(array->result());
+      bool isUsedInReplay = shadows_.holdsPointers(array->result());
+      Builder at = (isUsedInReplay ? Builder::after(*shadow->op()) : end).at(array->location);
+      shadow->op()->setOperand(0, inWholeWords(Builder(*shadow->op()), array->operand(0)));
+      zeroTogether(at, *shadow->op());
+      if (isUsedInReplay) at.create(Opcode::Barrier, {});
+      isPending |= !isUsedInReplay;
+    }
+    if (isPending) end.at(launch_.location).create(Opcode::Barrier, {});
+  }
+
+  Function& function_;
+  const Request& request_;
+  Values derivatives_;
+  Op& launch_;
+  analysis::PointsTo pointsTo_;
+  Activity activity_;
+  Shadows shadows_;
+  Replay replay_;
+  SweepContext context_;
+  std::vector<Op*> accesses_;  ///< Those of the forward kernel.
+};
+
+}  // namespace
+
+Parameters reverseLaunch(Function& function, const Request& request, Values derivatives, bool readsBack) {
+  return BackwardBuilder(function, request, std::move(derivatives)).build(readsBack);
+}
+
+}  // namespace unweave::autodiff

@@ -1,0 +1,285 @@
+// The sweep mirrors the kernel: each operation, last first, passes the adjoint of its result on to its operands.
+//
+//   load p               add to the shadow of p
+//   store p, v           take the shadow of p, leaving zero
+//   atomic_add p, v      read the shadow of p
+//   shuffle              the transposed shuffle
+//   barrier              barrier
+//   if c                 if c, so each thread goes back the way that it came
+//   loop                 a loop that counts the iterations down, each with the threads that ran it; or, if their order
+//                        does not matter, one that goes the same way
+//
+// It refers to the kernel's values freely. Tapes then brings those within reach.
+#include "autodiff/kernel/Sweep.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "analysis/control/Loops.h"
+#include "autodiff/Chain.h"
+#include "autodiff/kernel/ForwardOrder.h"
+#include "autodiff/kernel/ReadBack.h"
+#include "autodiff/kernel/Tapes.h"
+#include "ir/Expr.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+
+namespace {
+
+/// The adjoints that have built up in one region of the sweep.
+class Adjoints {
+ public:
+  void add(const Builder& at, Value* primal, Value* contribution) {
+    if (!contribution) return;
+    auto [entry, isNew] = sums_.try_emplace(primal);
+    if (isNew) order_.push_back(primal);
+    entry->second = sum(at, entry->second, contribution);
+    if (entry->second->name.empty() && !entry->second->isLiteral()) entry->second->name = derivativeName(primal);
+  }
+
+  /// Null stands for zero.
+  Value* of(const Value* primal) const {
+    auto found = sums_.find(primal);
+    return found == sums_.end() ? nullptr : found->second;
+  }
+
+  Value* orZero(const Builder& at, const Value* primal) const {
+    return of(primal) ? of(primal) : at.zero(derivativeType(primal->type()));
+  }
+
+  AdjointList outside(const Region& region) const {
+    AdjointList list;
+    for (Value* primal : order_)
+      if (!region.defines(primal)) list.emplace_back(primal, of(primal));
+    return list;
+  }
+
+ private:
+  std::unordered_map<const Value*, Value*> sums_;
+  Values order_;
+};
+
+/// Whether 31 bits are enough to count the iterations.
+bool isShort(Op& loop) {
+  auto limit = analysis::limitOf(loop);
+  if (!limit || limit->countsDown || limit->isInclusive || !limit->isSigned || limit->limit->type() == Type::I64)
+    return false;
+  const Value* first = limit->counter.carried.initial();
+  bool startsAtOrAboveZero = first->definedBy(Opcode::ThreadIdx) || (first->isConstant() && first->asInteger() >= 0);
+  return startsAtOrAboveZero && (!limit->counter.mayWrap || limit->counter.step->definedBy(Opcode::BlockDim));
+}
+
+class Sweep {
+ public:
+  Sweep(const Region& kernel, const SweepContext& context)
+      : kernel_(kernel),
+        context_(context),
+        uniformity_(kernel.function()),
+        tapes_(kernel, context.replay, uniformity_) {}
+
+  AdjointList run() {
+    Builder at = Builder::atEnd(kernel_);
+    Adjoints adjoints;
+    sweep(kernel_, at, adjoints);
+    tapes_.supplyBranches();
+    return adjoints.outside(kernel_);
+  }
+
+ private:
+  bool isActive(const Value* value) const { return context_.activity.isActive(value); }
+
+  void pass(const Builder& at, Adjoints& adjoints, Value* primal, Value* contribution) const {
+    if (isActive(primal)) adjoints.add(at, primal, contribution);
+  }
+
+  /// Whether the sweep of `op` does anything even when its results have no adjoint.
+  bool actsInSweep(const Op& op) const {
+    if (!context_.primalOps.contains(&op)) return false;
+    if (context_.storingLoads.contains(&op) || context_.replay.restoreTiles().covers(op)) return true;
+    if (op.has(trait::Writes)) return op.isAtomic() ? isActive(op.operand(1)) : context_.activity.touchesActive(op);
+    if (op.has(trait::Orders)) return op.has(trait::Convergent);
+    return std::ranges::any_of(op.regions(), [&](const auto& region) {
+      return std::any_of(region->begin(), region->end(), [&](const Op& nested) { return actsInSweep(nested); });
+    });
+  }
+
+  void sweep(const Region& region, const Builder& where, Adjoints& adjoints) {
+    std::vector<Op*> ops = region.ops();
+    for (auto next = ops.rbegin(); next != ops.rend(); ++next) {
+      Op& op = **next;
+      bool hasAdjoint = std::ranges::any_of(op.results(), [&](const Value* result) { return adjoints.of(result); });
+      if (hasAdjoint || actsInSweep(op)) sweep(op, where.at(op.location), adjoints);
+    }
+  }
+
+  void sweep(Op& op, const Builder& at, Adjoints& adjoints) {
+    switch (op.opcode()) {
+      case Opcode::If: return sweepIf(op, at, adjoints);
+      case Opcode::Loop: return sweepLoop(op, at, adjoints);
+      case Opcode::Load: return sweepLoad(op, at, adjoints.orZero(at, op.result()));
+      case Opcode::Store:
+        if (context_.replay.restoreTiles().covers(op)) context_.replay.restoreTiles().emit(op, at);
+        if (context_.activity.touchesActive(op)) pass(at, adjoints, op.operand(1), sweepStore(op, at));
+        return;
+      case Opcode::AtomicAdd:
+        if (!isFloat(op.result()->type())) return;
+        return pass(at, adjoints, op.operand(1),
+                    accessShadow(at, Opcode::Load, {context_.shadows.of(op.operand(0))}, op.result()->type()));
+      case Opcode::Barrier:
+      case Opcode::BarrierCount: at.create(Opcode::Barrier, {}); return;
+      case Opcode::WarpBarrier: at.create(Opcode::WarpBarrier, op.operands()); return;
+      default: break;
+    }
+    if (op.info().shape == Shape::Shuffle) {
+      Values operands = op.operands();
+      operands[1] = adjoints.of(op.result());
+      return pass(at, adjoints, op.operand(1), at.emit(op.opcode(), operands, op.attributes.flags ^ flag::Transposed));
+    }
+    if (op.isPure()) sweepComputation(op, at, adjoints);
+  }
+
+  void sweepComputation(Op& op, const Builder& at, Adjoints& adjoints) const {
+    Value* adjoint = adjoints.of(op.result());
+    // The squares in a sum then share one doubled adjoint.
+    bool isSquare = (op.is(Opcode::FMul) || op.is(Opcode::Fma)) && op.operand(0) == op.operand(1);
+    for (unsigned i = isSquare; i < op.operands().size(); ++i) {
+      Value* operand = op.operand(i);
+      if (!isActive(operand)) continue;
+      Value* factor = isSquare && i == 1 ? at.emit(Opcode::FAdd, {adjoint, adjoint}) : adjoint;
+      adjoints.add(at, operand, chain(at, op, i, factor, derivativeType(operand->type())));
+    }
+  }
+
+  rewrite::Ownership ownershipOf(const Builder& at, const Value* pointer) const {
+    const analysis::PointsToSet& address = context_.pointsTo.of(pointer);
+    if (auto found = context_.ownership.find(address.single()); found != context_.ownership.end()) return found->second;
+    bool isLocal = std::ranges::all_of(address.targets, analysis::isLocal, &analysis::Target::object);
+    return {at.boolean(isLocal), at.boolean(false)};
+  }
+
+  /// Halves that are added to just once need no wider sum. The branch leaves that to widenShadows.
+  void sweepLoad(const Op& load, const Builder& at, Value* adjoint) const {
+    auto once = context_.touchedOnce.find(context_.pointsTo.of(load.operand(0)).single());
+    if (!isHalf(load.result()->type()) || once == context_.touchedOnce.end()) return addToShadow(load, at, adjoint);
+    Op& choice = at.createIf(once->second);
+    choice.attributes.flags = flag::Summed;
+    for (const auto& side : choice.regions()) addToShadow(load, Builder::atEnd(*side).at(at.location), adjoint);
+  }
+
+  void addToShadow(const Op& load, const Builder& at, Value* adjoint) const {
+    Type type = shadowType(load.result()->type());
+    Value* address = load.operand(0);
+    Value* shadow = context_.shadows.of(address);
+    Attributes attributes{.flags = flag::Gradient, .align = load.attributes.align};
+    Builder adding = context_.shadows.whereShadowed(at, address);
+    if (auto storing = context_.storingLoads.find(&load); storing != context_.storingLoads.end()) {
+      Op& choice = adding.createIf(storing->second);
+      accessShadow(Builder::atEnd(choice.region(0)), Opcode::Store, {shadow, adjoint}, type, attributes);
+      adding = Builder::atEnd(choice.region(1));
+    }
+    accessShadow(adding, Opcode::AtomicAdd, {shadow, adjoint, ownershipOf(at, address).isExclusive}, type, attributes);
+  }
+
+  /// Several threads may have stored one value to the address. The exchange gives the adjoint to just one.
+  Value* sweepStore(const Op& store, const Builder& at) const {
+    Value *address = store.operand(0), *shadow = context_.shadows.of(address);
+    Type type = store.operand(1)->type();
+    if (isActive(store.operand(1))) type = shadowType(type);
+    rewrite::Ownership ownership = ownershipOf(at, address);
+    return context_.shadows.readWhereShadowed(at, address, [&](const Builder& inside) {
+      auto read = [&](const Builder& b) {
+        return Values{accessShadow(b, Opcode::Load, {shadow}, type, {.align = store.attributes.align})};
+      };
+      auto take = [&](const Builder& b) {
+        Value* buffer = context_.pointsTo.of(address).single();
+        auto marks = context_.marks.find(buffer);
+        if (marks == context_.marks.end())
+          return Values{accessShadow(b, Opcode::AtomicExchange, {shadow, b.zero(type), ownership.isExclusive}, type)};
+        Value* mark = rebase(b, address, buffer, marks->second);
+        Expr wasTaken(b, b.emit(Opcode::AtomicExchange, {mark, b.integer(Type::I32, 1), b.boolean(false)}));
+        return Values{b.select(wasTaken.equals(0), read(b)[0], b.zero(type))};
+      };
+      return (ownership.isTouchedOnce->is(0) ? take(inside) : inside.ifElse(ownership.isTouchedOnce, read, take))[0];
+    });
+  }
+
+  void sweepIf(const Op& branch, const Builder& at, Adjoints& adjoints) {
+    Op& mirror = at.createIf(branch.operand(0));
+    std::array<Adjoints, 2> sides;
+    Values outside;
+    for (unsigned side : {0, 1}) {
+      const Region& region = branch.region(side);
+      Builder inside = Builder::atEnd(mirror.region(side));
+      tapes_.pair(region, mirror.region(side));
+      for (const Value* result : branch.results())
+        if (adjoints.of(result))
+          pass(inside, sides[side], region.yield().operand(result->index()), adjoints.of(result));
+      sweep(region, inside, sides[side]);
+      for (auto [primal, adjoint] : sides[side].outside(region))
+        if (side == 0 || !sides[0].of(primal)) outside.push_back(primal);
+    }
+    for (Value* primal : outside) {
+      Value *ifTrue = sides[0].orZero(at, primal), *ifFalse = sides[1].orZero(at, primal);
+      adjoints.add(at, primal, ifTrue == ifFalse ? ifTrue : addIfResult(mirror, ifTrue, ifFalse));
+    }
+  }
+
+  void sweepLoop(Op& loop, const Builder& at, Adjoints& adjoints) {
+    bool isUniform = uniformity_.hasUniformCondition(loop);
+    bool isOrderFree = hasIndependentAccesses(loop, context_.pointsTo);
+    Expr count(at, analysis::countIterations(loop, isShort(loop) ? Type::I32 : Type::I64));
+    Expr longest = isUniform ? count : count.apply(Opcode::InStepMax);
+    Op& mirror = at.createLoop(longest > 0);
+    Carried remaining = addCarried(mirror, longest);
+    Builder body = Builder::atEnd(mirror.region());
+    Expr iteration(body, body.emit(Opcode::Add, {remaining.argument(), count.like(-1)}, flag::NoSignedWrap));
+    remaining.setNext(iteration);
+    mirror.region().yield().setOperand(0, iteration > 0);
+
+    // A thread that left the loop early waits, with its adjoints as they are, until its last iteration comes up.
+    Op& ranIt = body.createIf(isUniform ? at.boolean(true) : (iteration < iteration.with(count)).value());
+    auto setNext = [&](Carried carried, Value* next) { carried.setNext(addIfResult(ranIt, next, carried.argument())); };
+    Builder inside = Builder::atEnd(ranIt.region(0));
+
+    Adjoints inner;
+    std::vector<std::pair<Carried, Carried>> pairs;
+    for (const Value* result : loop.results()) {
+      if (!isActive(result)) continue;
+      Carried primal{loop, result->index()}, adjoint = addCarried(mirror, adjoints.orZero(at, result));
+      adjoint.argument()->name = derivativeName(primal.argument());
+      pass(inside, inner, primal.next(), adjoint.argument());
+      pairs.emplace_back(primal, adjoint);
+    }
+    sweep(loop.region(), inside, inner);
+    for (const auto& [primal, adjoint] : pairs) {
+      isOrderFree &= inner.of(primal.argument()) == adjoint.argument();
+      setNext(adjoint, inner.orZero(at, primal.argument()));
+      pass(at, adjoints, primal.initial(), adjoint.result());
+    }
+    for (auto [primal, contribution] : inner.outside(loop.region())) {
+      Carried total = addCarried(mirror, at.zero(contribution->type()));
+      setNext(total, inside.emit(Opcode::FAdd, {total.argument(), contribution}, flag::Contract | flag::Summed));
+      adjoints.add(at, primal, total.result());
+    }
+    tapes_.pair(loop.region(), ranIt.region(0));
+    for (Op* store : context_.readBack)
+      if (store->parentOp() == &loop) context_.replay.addRepeatable(readBack(*store));
+    Cloner standIns = tapes_.supplyLoop(loop, iteration);
+    if (!isOrderFree || !collect(mirror.region(), Opcode::Pop).empty()) return;
+    runInForwardOrder(loop, mirror, iteration, standIns);
+    ranIt.setOperand(0, at.boolean(true));
+  }
+
+  const Region& kernel_;
+  const SweepContext& context_;
+  analysis::Uniformity uniformity_;
+  Tapes tapes_;
+};
+
+}  // namespace
+
+AdjointList appendSweep(const Region& kernel, const SweepContext& context) { return Sweep(kernel, context).run(); }
+
+}  // namespace unweave::autodiff

@@ -1,0 +1,247 @@
+// A gang touches a cache line or two and moves on, often to another page, and the processor sees no stream in that. But
+// where an address is linear in the iteration of a loop, or in the index of the block, it is known well in advance. A
+// loop that stays within one row is soon over, so it prefetches for the next block. A wrong guess costs only time.
+#include "cpu/plan/Prefetch.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "analysis/control/Loops.h"
+#include "analysis/index/LinearForm.h"
+#include "ir/Evaluate.h"
+
+namespace unweave::cpu {
+
+using namespace ir;
+
+namespace {
+
+constexpr unsigned kDeepestAddress = 12;
+/// How far to look ahead. Rows often compete for the same few places in the cache, so further is not better.
+constexpr int64_t kStepsOfAGang = 4, kStepsOfABlock = 2, kLeastBytes = 4096;
+/// Below this cost, keeping the carried values in memory would outweigh the rest of a loop's body.
+constexpr unsigned kCheapestColumnWalk = 24;
+/// In elements: any fewer share a cache line with the next row.
+constexpr int64_t kShortestRow = 16;
+
+bool isParameterOrLiteral(const Value* value) {
+  return !value->op() && (value->isLiteral() || !value->region()->parentOp());
+}
+
+/// Emits what one step adds to an address: an iteration of `loop`, or without one the next block.
+class StepFinder {
+ public:
+  StepFinder(Op& access, const Op* loop, const LanePatterns& patterns)
+      : at_(access), loop_(loop), patterns_(patterns) {}
+
+  /// An i64, or null if it is not plain to see.
+  Value* stepOf(const Value* value, unsigned depth = kDeepestAddress) const {
+    if (loop_ ? !loop_->region().defines(value) : isParameterOrLiteral(value)) return number(0);
+    if (auto induction = analysis::inductionOf(value); induction && &induction->carried.loop == loop_)
+      return combine(Opcode::Mul, factor(induction->step), number(induction->scale));
+    if (auto induction = analysis::inductionOf(value); induction && !loop_)
+      return stepOf(induction->carried.initial(), depth);
+    const Op* op = value->op();
+    if (op && op->is(Opcode::InStepMax)) return number(0);
+    if (!op || !op->isPure() || depth == 0) return nullptr;
+    if (op->operands().empty()) return number(!loop_ && op->is(Opcode::BlockIdx) && op->attributes.axis == 0);
+    auto step = [&](size_t operand) { return stepOf(op->operand(operand), depth - 1); };
+    switch (op->opcode()) {
+      case Opcode::Add:
+      case Opcode::Sub: return combine(op->opcode(), step(0), step(1));
+      case Opcode::PtrAdd:
+        return combine(Opcode::Add, step(0), combine(Opcode::Mul, step(1), number(op->attributes.scale)));
+      case Opcode::Mul: {
+        Value *left = step(0), *right = step(1);
+        if (right && right->is(0)) return combine(Opcode::Mul, left, factor(op->operand(1)));
+        return left && left->is(0) ? combine(Opcode::Mul, right, factor(op->operand(0))) : nullptr;
+      }
+      case Opcode::Trunc:
+      case Opcode::ZExt:
+      case Opcode::SExt: return step(0);
+      default: return stepOfPart(value, depth);
+    }
+  }
+
+  Value* number(int64_t value) const { return at_.integer(Type::I64, value); }
+
+  /// Null if either operand is, and a constant if both are.
+  Value* combine(Opcode opcode, Value* a, Value* b) const {
+    if (!a || !b) return nullptr;
+    if (opcode == Opcode::Mul && a->is(0)) return a;
+    Value* result = at_.emit(opcode, {a, b});
+    if (!a->isConstant() || !b->isConstant()) return result;
+    Bits bits = evaluate(*result->op(), std::array{a->bits(), b->bits()});
+    result->op()->erase();
+    return number(static_cast<int64_t>(bits));
+  }
+
+ private:
+  /// Of a quotient or a remainder, if the dividend moves by whole multiples of the divisor.
+  Value* stepOfPart(const Value* value, unsigned depth) const {
+    auto division = analysis::divisionOf(value);
+    if (!division || !division->divisor->isConstant() || division->divisor->is(0)) return nullptr;
+    const Value* step = stepOf(division->dividend, depth - 1);
+    Bits divisor = division->divisor->bits();
+    if (!step || !step->isConstant() || step->bits() % divisor != 0) return nullptr;
+    return number(division->isRemainder ? 0 : step->bits() / divisor);
+  }
+
+  Value* factor(Value* value) const {
+    if (value->isConstant()) return number(value->asInteger());
+    return patterns_.of(value).isUniform() ? at_.resize(value, Type::I64, true) : nullptr;
+  }
+
+  Builder at_;
+  const Op* loop_;
+  const LanePatterns& patterns_;
+};
+
+const Op* innermostLoop(const Op& op) {
+  const Op* outer = op.parentOp();
+  while (outer && !outer->is(Opcode::Loop)) outer = outer->parentOp();
+  return outer;
+}
+
+/// The object of an address, and the first index that is added to it. Accesses that agree in both share cache lines.
+using Track = std::pair<const Value*, const Value*>;
+Track trackOf(const Value* address) {
+  const Value* index = nullptr;
+  for (; address->definedBy(Opcode::PtrAdd); address = address->op()->operand(0))
+    if (!address->op()->operand(1)->isConstant()) index = address->op()->operand(1);
+  return {address, index};
+}
+
+/// Whether `value` is a sum with a term that is `wanted`.
+bool hasTerm(const Value* value, const std::function<bool(const Op&)>& wanted, unsigned depth = kDeepestAddress) {
+  const Op* op = value->op();
+  if (!op || depth == 0) return false;
+  if (wanted(*op)) return true;
+  bool isSum = op->is(Opcode::Add) || op->is(Opcode::PtrAdd) || op->info().shape == Shape::Cast;
+  return isSum &&
+         std::ranges::any_of(op->operands(), [&](const Value* term) { return hasTerm(term, wanted, depth - 1); });
+}
+
+unsigned costOf(const Op& loop) {
+  unsigned cost = 0;
+  walk(loop.region(), [&](const Op& op) { cost += op.info().cost; });
+  return cost;
+}
+
+class Planner {
+ public:
+  Planner(unsigned lanes, unsigned row, const LanePatterns& patterns) : lanes_(lanes), row_(row), patterns_(patterns) {}
+
+  /// The lanes of `access` are `stride` bytes apart, with no gaps.
+  void plan(Op& access, int64_t stride) {
+    const Op* loop = innermostLoop(access);
+    Track track = trackOf(access.operand(0));
+    // Outside loops the tracks of one object are mostly the neighbours of a stencil, which one prefetch serves.
+    if (!loop) track.second = nullptr;
+    if (!seen_.emplace(loop, track).second) return;
+    Value *step = loop ? stepOf(access, loop) : nullptr, *toNextBlock = stepOf(access, nullptr);
+    bool moves = step && !step->is(0);
+    int64_t bytes = lanes_ * stride;
+    if (moves && (!step->isConstant() || std::abs(step->asInteger() / 2) > row_ * stride)) {
+      bool walksColumn = row_ > lanes_ && (costOf(*loop) >= kCheapestColumnWalk || access.has(trait::Writes));
+      if (walksColumn) prefetches_.columnWalks.push_back(loop);
+      // A row seldom starts on a line, so the bytes reach into one more.
+      add({&access, step, bytes + 1}, walksColumn ? kStepsOfABlock : kStepsOfAGang);
+    } else if (!toNextBlock) {
+      if (moves) add({&access, step, bytes}, kStepsOfAGang);
+    } else if (!toNextBlock->is(0) && !loop) {
+      add({&access, toNextBlock, bytes}, kStepsOfABlock);
+    } else if (!toNextBlock->is(0)) {
+      // A block whose warps have a row each takes long enough by itself.
+      bool hasManyRows = moves && std::abs(step->asInteger()) < row_ * stride;
+      addPass({track.first, tracksIn_[{loop, track.first}]++}, {&access, toNextBlock, bytes},
+              hasManyRows ? 1 : kStepsOfABlock);
+    }
+  }
+
+  /// The passes over a row share the fetching of the next, which keeps memory busy all the time.
+  Prefetches finish() {
+    std::multimap<size_t, const Row*> byChoices;
+    for (const Row& row : rows_) byChoices.emplace(row.passes.size(), &row);
+    std::map<const Op*, int> linesOf;
+    for (auto [choices, row] : byChoices) {
+      for (int64_t offset = 0; offset < row->passes.front().bytes; offset += kCacheLine) {
+        Stream chosen = *std::ranges::max_element(row->passes, {}, [&](const Stream& pass) {
+          const Op* loop = innermostLoop(*pass.access);
+          return std::pair(-linesOf[loop], costOf(*loop));
+        });
+        ++linesOf[innermostLoop(*chosen.access)];
+        add({chosen.access, chosen.step, kCacheLine, offset}, row->blocksAhead);
+      }
+    }
+    return std::move(prefetches_);
+  }
+
+ private:
+  struct Stream {
+    Op* access;
+    Value* step;
+    int64_t bytes;
+    int64_t offset = 0;
+  };
+  /// An object, and which of its tracks within a loop is meant.
+  using RowKey = std::pair<const Value*, unsigned>;
+  struct Row {
+    RowKey key;
+    int64_t blocksAhead;
+    std::vector<Stream> passes;
+  };
+
+  Value* stepOf(Op& access, const Op* loop) const {
+    return StepFinder(access, loop, patterns_).stepOf(access.operand(0));
+  }
+
+  void add(const Stream& stream, int64_t steps) {
+    if (stream.step->isConstant()) steps = std::max(steps, std::abs(kLeastBytes / stream.step->asInteger()));
+    Builder at(*stream.access);
+    Value* ahead = at.ptrAdd(stream.access->operand(0), stream.step, steps);
+    prefetches_.prefetches[at.ptrAdd(ahead, at.integer(Type::I64, stream.offset), 1)->op()] = stream.bytes;
+  }
+
+  void addPass(RowKey key, const Stream& pass, int64_t blocksAhead) {
+    auto row = std::ranges::find(rows_, key, &Row::key);
+    (row != rows_.end() ? *row : rows_.emplace_back(Row{key, blocksAhead})).passes.push_back(pass);
+  }
+
+  unsigned lanes_, row_;
+  const LanePatterns& patterns_;
+  Prefetches prefetches_;
+  std::set<std::pair<const Op*, Track>> seen_;
+  std::map<std::pair<const Op*, const Value*>, unsigned> tracksIn_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace
+
+bool threadsWalkRows(const Function& kernel) {
+  auto isThread = [](const Op& op) { return op.is(Opcode::ThreadIdx) && op.attributes.axis == 0; };
+  auto startsRow = [&](const Op& op) {
+    auto scales = [&](const Value* thread, const Value* length) {
+      return (!length->isConstant() || length->asInteger() >= kShortestRow) && hasTerm(thread, isThread);
+    };
+    return op.is(Opcode::Mul) && (scales(op.operand(0), op.operand(1)) || scales(op.operand(1), op.operand(0)));
+  };
+  auto walksRow = [&](const Op& op) {
+    return op.has(trait::Reads | trait::Writes) && innermostLoop(op) && hasTerm(op.operand(0), startsRow);
+  };
+  return !collect(kernel.body(), walksRow).empty();
+}
+
+Prefetches planPrefetches(Function& kernel, unsigned lanes, const LanePatterns& patterns, const AccessGroups& groups) {
+  Planner planner(lanes, (*kernel.blockShape)[0], patterns);
+  for (Op* access : collect(kernel.body(), [&](const Op& op) { return groups.contains(&op); })) {
+    LanePattern pattern = patterns.of(access->operand(0));
+    bool isDense = pattern.stride == std::ssize(groups.at(access).fields) * byteSize(analysis::accessedType(*access));
+    if (pattern.isLinear() && isDense && analysis::isGlobal(trackOf(access->operand(0)).first))
+      planner.plan(*access, pattern.stride);
+  }
+  return planner.finish();
+}
+
+}  // namespace unweave::cpu

@@ -1,0 +1,47 @@
+#include "cpu/plan/Safeguards.h"
+
+#include "analysis/launch/Overruns.h"
+#include "cpu/plan/LongSums.h"
+#include "ir/Clone.h"
+
+namespace unweave::cpu {
+
+using namespace ir;
+
+namespace {
+
+/// The first launch sets the checks, and one more may add to them.
+constexpr unsigned kMostRevisions = 2;
+/// An interrupt is seen between blocks, which is soon enough if one takes no more than about a second.
+constexpr double kMostCostOfABlock = 2e10;
+
+}  // namespace
+
+SafeguardPlanner::SafeguardPlanner(const Function& kernel) : slice_(kernel), gradients_(widenableSums(kernel)) {}
+
+Safeguards SafeguardPlanner::plan(const runtime::LaunchRecord& launch) {
+  analysis::Evaluator evaluator(slice_, launch);
+  analysis::Overruns overruns = findOverruns(evaluator, checks_);
+  // A launch that is sure to fail says nothing of the next.
+  if (!overruns.certain && (revisions_ == 0 || overruns.areSuspect != checks_)) {
+    if (++revisions_ > kMostRevisions) overruns.areSuspect.assign(slice_.accesses.size(), true);
+    checks_ = overruns.areSuspect;
+  }
+  Safeguards safeguards{std::move(overruns.areSuspect), gradients_};
+  std::erase_if(safeguards.longSums, [&](unsigned parameter) { return !isLongSum(parameter, evaluator); });
+  safeguards.foldsLoopSums = hasLongLoopSum(evaluator);
+  safeguards.polls = evaluator.loopCost() * launch.block[0] * launch.block[1] * launch.block[2] > kMostCostOfABlock;
+  return safeguards;
+}
+
+std::unique_ptr<Function> safeguarded(const Function& kernel, const Safeguards& safeguards) {
+  std::unique_ptr<Function> copy = clone(kernel);
+  widenSums(*copy, safeguards.longSums);
+  if (safeguards.foldsLoopSums) foldLoopSums(*copy);
+  auto accesses = collect(copy->body(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+  for (size_t i = 0; i < accesses.size(); ++i)
+    if (safeguards.checks[i]) Builder(*accesses[i]).create(Opcode::CheckBounds, {accesses[i]->operand(0)});
+  return copy;
+}
+
+}  // namespace unweave::cpu

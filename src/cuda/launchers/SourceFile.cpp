@@ -1,0 +1,342 @@
+#include "cuda/launchers/SourceFile.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cuda/launchers/Convention.h"
+#include "cuda/launchers/HostStatements.h"
+#include "cuda/print/Halves.h"
+
+namespace unweave::cuda {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+/// The buffers whose sizes a program asks for, itself or through their derivatives.
+Indices measuredBy(const Program& program, const Subject& subject) {
+  Indices measured, shadowed = subject.shadowed();
+  for (const ir::Op* extent : ir::collect(program.host->body(), ir::Opcode::Extent)) {
+    size_t index = extent->operand(0)->index(), count = subject.entry.numParameters();
+    if (index < count + shadowed.size())
+      measured.insert(index < count ? index : *std::next(shadowed.begin(), index - count));
+  }
+  return measured;
+}
+
+std::string noteOnWaiting(const Program& program) {
+  return waitsForStream(*program.host) ? " It waits for the stream, to read values back." : "";
+}
+
+class File {
+ public:
+  File(const Subject& subject, Derivatives kind, const Indices& counted)
+      : parts{.kernels = Writer(subject.entry.location.file)},
+        out(subject.entry.location.file),
+        convention(subject, kind, counted, parts.names, types),
+        subject_(subject) {}
+
+  std::string nameFor(std::string_view suffix) const {
+    return fmt::format("{}_{}", identifier(subject_.entry.name), suffix);
+  }
+
+  /// Opens a function, which the comment at the top of the file describes.
+  void open(const std::string& name, const Strings& parameters, const std::string& description) {
+    std::string head = fmt::format("cudaError_t {}({})", name, joined(parameters));
+    descriptions_.push_back(name + " " + description);
+    out.blankLine();
+    out.open(head);
+  }
+
+  void close() {
+    out.line("return cudaSuccess;");
+    out.close();
+  }
+
+  /// A launcher that does nothing but run its program.
+  void writeLauncher(const std::string& name, Program& program, bool withDerivatives, const std::string& description) {
+    open(name, convention.parameters(withDerivatives), description + noteOnWaiting(program));
+    convention.writeChecks(withDerivatives, parts.helpers, out);
+    convention.writeReturnIfEmpty(out);
+    writeProgram(program, convention.launcher(name, withDerivatives), parts, out);
+    close();
+  }
+
+  std::string text(std::string_view title) const {
+    Writer file;
+    writeHeader(title, file);
+    file.verbatim("#include <assert.h>\n" + includesForHalves(types.text() + parts.kernels.text() + out.text()) +
+                  "#include <cuda_runtime.h>\n#include <math.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include "
+                  "<string.h>\n\n#include "
+                  "<initializer_list>\n");
+    for (const std::string& part : {types.text(), "namespace {\n" + parts.helpers.definitions(), parts.kernels.text(),
+                                    std::string("}  // namespace\n"), out.text()}) {
+      file.blankLine();
+      file.verbatim(part);
+    }
+    return file.text();
+  }
+
+  FileParts parts;
+  Writer types, out;
+  Convention convention;
+
+ private:
+  void writeHeader(std::string_view title, Writer& file) const {
+    std::string_view path = subject_.entry.location.file;
+    file.comment(fmt::format("{} {}, written by unweave from {}, whose lines the comments cite.", title,
+                             subject_.entry.name, path.substr(path.rfind('/') + 1)));
+    file.comment("");
+    for (const std::string& description : descriptions_) file.comment(description, "  ");
+    file.comment("");
+    Strings explanations = convention.explanations();
+    file.comment(
+        fmt::format("After {} come the {}'s own arguments{} Every pointer is to device "
+                    "memory, and the "
+                    "work is queued on the stream.",
+                    subject_.isKernel ? "what would stand in <<<...>>>" : "the stream", subject_.noun(),
+                    explanations.empty() ? "." : ", and then those below."));
+    for (const std::string& explanation : explanations) file.comment("  " + explanation, "    ");
+    file.comment("");
+    file.comment(assumptions());
+  }
+
+  std::string assumptions() const {
+    Strings same;
+    for (unsigned index = 0; index < subject_.bufferOf.size(); ++index)
+      if (subject_.bufferOf[index] != index)
+        same.push_back(convention.binding(index).code.text + " must be " +
+                       convention.binding(subject_.bufferOf[index]).code.text);
+    const auto& block = subject_.block;
+    std::string shape = block ? fmt::format("The block must be {} x {} x {}. ", (*block)[0], (*block)[1], (*block)[2])
+                              : "The block may have any shape that the source allows. ";
+    return fmt::format("{}No buffer that is written may overlap another{}.", subject_.isKernel ? shape : "",
+                       same.empty() ? "" : ", but " + joined(same, " and "));
+  }
+
+  const Subject& subject_;
+  Strings descriptions_;
+};
+
+class ReverseFile {
+ public:
+  ReverseFile(const Subject& subject, ReversePrograms programs)
+      : subject_(subject),
+        programs_(std::move(programs)),
+        file_(subject, Derivatives::Gradients, counted()),
+        convention_(file_.convention),
+        out_(file_.out),
+        type_(file_.nameFor("residuals")),
+        residuals_(convention_.names().claim("residuals")) {
+    Names members;
+    for (unsigned index : programs_.snapshots)
+      members_[index] = members.claimMember(subject.entry.parameter(index)->name);
+    if (programs_.hasLog) log_ = members.claimMember("log");
+  }
+
+  std::string print() {
+    writeResiduals();
+    writeForward();
+    writeBackward();
+    writeRelease();
+    return file_.text("The gradient of");
+  }
+
+ private:
+  bool mayRunAgain() const { return programs_.hasLog && !programs_.logBytesPerThread; }
+  const Indices& saved() const { return mayRunAgain() ? subject_.written : programs_.snapshots; }
+  std::string helper(std::string_view name) { return file_.parts.helpers.use(name); }
+
+  Indices counted() const {
+    Indices buffers = measuredBy(programs_.backward, subject_);
+    buffers.insert(saved().begin(), saved().end());
+    std::ranges::copy_if(programs_.toClear, std::inserter(buffers, buffers.end()),
+                         [&](unsigned index) { return subject_.entry.parameter(index)->type() == ir::Type::Ptr; });
+    return buffers;
+  }
+
+  Strings members() const {
+    Strings names;
+    for (const auto& [index, name] : members_) names.push_back(name);
+    if (programs_.hasLog) names.push_back(log_);
+    return names;
+  }
+
+  void writeResiduals() {
+    Writer& out = file_.types;
+    out.blankLine();
+    if (members().empty()) return out.line("struct " + type_ + " {};");
+    out.open("struct " + type_);
+    for (const auto& [index, name] : members_)
+      out.line(fmt::format("void* {} = nullptr;  // as it was before the {} ran", name, subject_.noun()));
+    if (programs_.hasLog) out.line(fmt::format("void* {} = nullptr;  // what a second run might not find again", log_));
+    out.close(";");
+  }
+
+  std::string allocate(const std::string& wish, const std::string& bytes) {
+    std::string name = convention_.names().claim(wish);
+    out_.line("void* " + name + ";");
+    out_.line(checked(fmt::format("{}.allocate(&{}, {})", scratch_, name, bytes)));
+    return name;
+  }
+
+  void copy(const std::string& to, const std::string& from, const std::string& bytes) {
+    out_.line(checked(fmt::format("{}({}, {}, {}, {})", helper("copy_async"), to, from, bytes, convention_.stream())));
+  }
+
+  void zero(const std::string& pointer, const std::string& bytes) {
+    out_.line(checked(fmt::format("{}({}, 0, {}, {})", helper("fill_async"), pointer, bytes, convention_.stream())));
+  }
+
+  void handOver(const std::string& member, const std::string& memory) {
+    out_.line(fmt::format("{}->{} = {}.keep({});", residuals_, member, scratch_, memory));
+  }
+
+  void writeForwardProgram(const std::string& name, const std::vector<Binding>& log = {}) {
+    Launcher launcher = convention_.launcher(name, false, log);
+    launcher.scratch = scratch_;
+    writeProgram(programs_.forward, launcher, file_.parts, out_);
+  }
+
+  struct Snapshot {
+    std::string buffer, scratch, bytes;
+  };
+
+  void writeForward() {
+    std::string name = file_.nameFor("forward");
+    Strings parameters = convention_.parameters(false);
+    parameters.push_back(fmt::format("{}* {}", type_, residuals_));
+    file_.open(name, parameters,
+               fmt::format("runs the {}, and fills the residuals.{}", subject_.noun(),
+                           mayRunAgain() ? " It waits for the stream, and starts again if its log was too short."
+                                         : noteOnWaiting(programs_.forward)));
+    out_.line(fmt::format("*{} = {}();", residuals_, type_));
+    convention_.writeChecks(false, file_.parts.helpers, out_);
+    convention_.writeReturnIfEmpty(out_);
+    convention_.names().openScope();
+    if (!members().empty())
+      scratch_ = declareScratch(convention_.stream(), convention_.names(), file_.parts.helpers, out_);
+    std::map<unsigned, Snapshot> snapshots;
+    for (unsigned index : saved()) {
+      const Binding& buffer = convention_.binding(index);
+      std::string address =
+          (buffer.isGlobal ? addressOnHost(buffer.code, convention_.names(), out_) : buffer.code).text;
+      const Snapshot& snapshot =
+          snapshots[index] = {address, allocate(buffer.code.text + "_before", buffer.bytes), buffer.bytes};
+      copy(snapshot.scratch, address, buffer.bytes);
+    }
+    if (programs_.hasLog) {
+      writeRecording(name, snapshots);
+    } else {
+      writeForwardProgram(name);
+    }
+    for (const auto& [index, member] : members_) handOver(member, snapshots.at(index).scratch);
+    convention_.names().closeScope();
+    file_.close();
+  }
+
+  std::string firstLogBytes() const {
+    constexpr uint64_t kGuessPerThread = 64, kGuessForHost = 1 << 16;
+    if (!subject_.isKernel) return std::to_string(kGuessForHost);
+    return fmt::format("8 + {} * {}", convention_.threadCount(), programs_.logBytesPerThread.value_or(kGuessPerThread));
+  }
+
+  void writeRecording(const std::string& name, const std::map<unsigned, Snapshot>& snapshots) {
+    std::string bytes = convention_.names().claim("log_bytes");
+    out_.line(fmt::format("size_t {} = {};", bytes, firstLogBytes()));
+    if (mayRunAgain()) out_.open("while (true)");
+    std::string log = allocate("log_scratch", bytes);
+    zero(log, bytes);
+    std::string needed = convention_.names().claim("needed");
+    writeForwardProgram(name, {{{log, CType::of(ir::Type::Ptr)}, bytes}});
+    if (!mayRunAgain()) return handOver(log_, log);
+
+    out_.line("size_t " + needed + ";");
+    out_.line(checked(fmt::format("{}(&{}, {}, 8, {})", helper("read_back"), needed, log, convention_.stream())));
+    out_.open(fmt::format("if ({} <= {})", needed, bytes));
+    handOver(log_, log);
+    out_.line("break;");
+    out_.close();
+    out_.line(fmt::format("{}.release({});", scratch_, log));
+    out_.comment("The next run is scheduled anew, and may need more.");
+    out_.line(fmt::format("{} = 2 * {};", bytes, needed));
+    for (const auto& [index, snapshot] : snapshots) copy(snapshot.buffer, snapshot.scratch, snapshot.bytes);
+    out_.close();
+  }
+
+  void writeBackward() {
+    std::string name = file_.nameFor("backward");
+    Strings parameters = convention_.parameters(true);
+    parameters.push_back(fmt::format("const {}&{}", type_, members().empty() ? "" : " " + residuals_));
+    file_.open(name, parameters,
+               fmt::format("computes gradients, any number of times. It takes the same arguments, and needs the "
+                           "buffers that the {} only reads to be as they were.{}",
+                           subject_.noun(), noteOnWaiting(programs_.backward)));
+    convention_.writeChecks(true, file_.parts.helpers, out_);
+    std::set<std::string> cleared;
+    for (unsigned index : programs_.toClear)
+      if (const Binding& gradient = convention_.derivativeOf(index); cleared.insert(gradient.code.text).second)
+        zero(gradient.code.text, gradient.bytes);
+    convention_.writeReturnIfEmpty(out_);
+
+    auto kept = [&](const std::string& member) {
+      return CExpression{residuals_ + "." + member, CType::of(ir::Type::Ptr)};
+    };
+    std::vector<Binding> extra;
+    if (programs_.hasLog) extra.push_back({kept(log_)});
+    if (programs_.takesBudget) extra.emplace_back();
+    Launcher launcher = convention_.launcher(name, true, extra);
+    for (const auto& [index, member] : members_) {
+      Binding& buffer = launcher.bindings[index];
+      buffer = {cast(kept(member), buffer.code.type), buffer.bytes};
+    }
+    writeProgram(programs_.backward, launcher, file_.parts, out_);
+    file_.close();
+  }
+
+  void writeRelease() {
+    std::string name = file_.nameFor("release");
+    if (members().empty()) {
+      file_.open(name, {"cudaStream_t", type_ + "*"}, "frees the residuals, of which there are none.");
+      return file_.close();
+    }
+    file_.open(name, {"cudaStream_t stream", type_ + "* residuals"}, "frees the residuals.");
+    for (const std::string& member : members()) {
+      out_.open(fmt::format("if (residuals->{})", member));
+      out_.line(checked(fmt::format("cudaFreeAsync(residuals->{}, stream)", member)));
+      out_.line(fmt::format("residuals->{} = nullptr;", member));
+      out_.close();
+    }
+    file_.close();
+  }
+
+  const Subject& subject_;
+  ReversePrograms programs_;
+  File file_;
+  Convention& convention_;
+  Writer& out_;
+  std::string type_, residuals_, log_, scratch_;
+  std::map<unsigned, std::string> members_;
+};
+
+}  // namespace
+
+std::string printPrimal(const Subject& subject, Program program) {
+  File file(subject, Derivatives::None, {});
+  file.writeLauncher(file.nameFor("primal"), program, false, fmt::format("runs the {}.", subject.noun()));
+  return file.text(fmt::format("The {}", subject.noun()));
+}
+
+std::string printForwardMode(const Subject& subject, Program program) {
+  File file(subject, Derivatives::Tangents, measuredBy(program, subject));
+  file.writeLauncher(
+      file.nameFor("jvp"), program, true,
+      fmt::format("runs the {}, and computes the tangents of the buffers that it writes.", subject.noun()));
+  return file.text("Forward mode of");
+}
+
+std::string printReverseMode(const Subject& subject, ReversePrograms programs) {
+  return ReverseFile(subject, std::move(programs)).print();
+}
+
+}  // namespace unweave::cuda

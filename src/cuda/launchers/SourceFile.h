@@ -1,0 +1,48 @@
+// One self-contained .cu file. docs/emitted-cuda.md describes it for its users.
+#pragma once
+
+#include "cuda/launchers/Program.h"
+
+namespace unweave::cuda {
+
+/// Indices of the parameters of an entry's function.
+using Indices = std::set<unsigned>;
+
+/// The entry, and what has been asked of it.
+struct Subject {
+  const ir::Function& entry;
+  const std::vector<ir::SourceType>& parameters;
+  const std::vector<ir::Global>& globals;
+  ir::LaunchLimits limits;
+  std::optional<std::array<unsigned, 3>> block;
+  std::vector<unsigned> bufferOf;  ///< For each parameter, the first that is the same buffer, or else itself.
+  Indices written;
+  Indices inputs, outputs;  ///< Of a derivative.
+  bool overwrites = false;
+  bool isKernel = true;  ///< Or else a host function, which takes no launch shape.
+
+  std::string_view noun() const { return isKernel ? "kernel" : "function"; }
+
+  /// Those that have a derivative, in the order in which a derivative takes them after the entry's parameters. After
+  /// those, and after a log and a budget, come the addresses of the scalars among them.
+  Indices shadowed() const {
+    Indices all = inputs;
+    all.insert(outputs.begin(), outputs.end());
+    return all;
+  }
+};
+
+struct ReversePrograms {
+  Program forward, backward;
+  bool hasLog = false;
+  bool takesBudget = false;                   ///< The backward program has that parameter, but does not use it.
+  std::optional<uint64_t> logBytesPerThread;  ///< After its first word, if that is always enough.
+  Indices snapshots;                          ///< Written buffers whose initial contents the backward program reads.
+  Indices toClear;                            ///< Inputs whose gradients the launcher must set to zero.
+};
+
+std::string printPrimal(const Subject& subject, Program program);
+std::string printForwardMode(const Subject& subject, Program program);
+std::string printReverseMode(const Subject& subject, ReversePrograms programs);
+
+}  // namespace unweave::cuda

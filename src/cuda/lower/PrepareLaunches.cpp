@@ -1,0 +1,250 @@
+#include "cuda/lower/PrepareLaunches.h"
+
+#include <algorithm>
+
+#include "analysis/Stencils.h"
+#include "analysis/control/Loops.h"
+#include "analysis/memory/PointsTo.h"
+#include "cuda/lower/Intervals.h"
+#include "ir/Builder.h"
+
+namespace unweave::cuda {
+
+using namespace ir;
+using enum Opcode;
+
+namespace {
+
+constexpr int64_t kLittleSharedMemory = 8 * 1024, kMostStaticSharedMemory = 48 * 1024;
+
+/// A launch outside CUDA's limits fails, whatever its tests said.
+Intervals::Map shapeOf(const Function& host, double leastAlongX) {
+  constexpr double kMost[] = {INT32_MAX, 65535, 65535, 1024, 1024, 64};
+  Intervals::Map shape;
+  for (size_t i = 0; i < std::size(kMost); ++i) shape[host.parameter(i)] = {i % 3 == 0 ? leastAlongX : 1, kMost[i]};
+  return shape;
+}
+
+void addConjuncts(Value* test, Values& conjuncts) {
+  if (const Op* both = test->definedBy(And)) {
+    for (Value* operand : both->operands()) addConjuncts(operand, conjuncts);
+  } else if (std::ranges::count(conjuncts, test) == 0) {
+    conjuncts.push_back(test);
+  }
+}
+
+Value* conjunction(const Builder& at, const Values& tests) {
+  Value* all = tests.front();
+  for (Value* test : std::span(tests).subspan(1)) all = at.emit(And, {all, test});
+  return all;
+}
+
+/// size - c == 0, in doubles, as size == c.
+Value* asIntegerTest(Op& op) {
+  const Op* difference = op.is(FEq) && op.operand(1)->is(0) ? op.operand(0)->definedBy(FSub) : nullptr;
+  const Op* size = difference && difference->operand(1)->is(1) ? difference->operand(0)->definedBy(SToF) : nullptr;
+  Builder at(op);
+  return size ? at.emit(Eq, {size->operand(0), at.integer(size->operand(0)->type(), 1)}) : nullptr;
+}
+
+/// The bounds are whole numbers, among which the sign of a zero does not matter.
+Value* simpler(Op& op, const Intervals& intervals) {
+  if (op.operands().empty()) return nullptr;
+  Value *result = op.result(), *x = op.operands().front(), *y = op.operands().back();
+  Interval range = intervals.of(result), a = intervals.of(x), b = intervals.of(y);
+  bool isTest = result->type() == Type::Bool;
+  if (!isTest && (result->type() != Type::F64 || !range.isFinite())) return nullptr;
+  if (range.low == range.high) return op.function().number(result->type(), range.low);
+  switch (op.opcode()) {
+    case FAdd: return y->is(0) ? x : nullptr;
+    case FMin: return x == y || a.high <= b.low ? x : b.high <= a.low ? y : nullptr;
+    case FMax: return x == y || a.low >= b.high ? x : b.low >= a.high ? y : nullptr;
+    case FAbs: return a.low >= 0 ? x : nullptr;
+    case ZeroWinsMul: return Builder(op).emit(FMul, {x, y});
+    case SToF: {
+      const Op* cast = x->op();
+      bool keepsValue = cast && (cast->is(SExt) ||
+                                 ((cast->is(ZExt) || cast->is(Trunc)) && intervals.of(cast->operand(0)).low == a.low &&
+                                  intervals.of(cast->operand(0)).high == a.high));
+      return keepsValue && cast->operand(0)->type() != Type::Bool ? Builder(op).cast(SToF, cast->operand(0), Type::F64)
+                                                                  : nullptr;
+    }
+    default: return asIntegerTest(op);
+  }
+}
+
+bool isOnHost(const Op& op) { return !op.parentOp() || (!op.parentOp()->is(Launch) && isOnHost(*op.parentOp())); }
+
+/// Returns whether anything changed.
+bool foldOnce(Function& host, bool takesShape) {
+  Intervals intervals(host, takesShape ? shapeOf(host, 1) : Intervals::Map{});
+  Intervals usual(host, takesShape ? shapeOf(host, 2) : Intervals::Map{});
+  std::vector<std::pair<Op*, Value*>> replacements;
+  for (Op* op :
+       collect(host.body(), [](const Op& op) { return op.isPure() && isOnHost(op) && !op.result()->isUnused(); })) {
+    bool isRare = op->is(Specialize) && usual.of(op->result()).isExactly(0);
+    if (Value* replacement = isRare ? host.boolean(false) : simpler(*op, intervals))
+      replacements.emplace_back(op, replacement);
+  }
+  // Backwards, since a replacement may itself be replaced.
+  for (auto pair = replacements.rbegin(); pair != replacements.rend(); ++pair) pair->first->replaceWith({pair->second});
+  return !replacements.empty();
+}
+
+/// Tells a test that picks between twins from the source's own branches.
+bool isTestOfTwins(const Op& branch) {
+  Values conjuncts;
+  addConjuncts(branch.operand(0), conjuncts);
+  return std::ranges::any_of(conjuncts, [](const Value* test) { return test->definedBy(Specialize); });
+}
+
+/// The branches that send a launch here when the test for a faster version of it fails, innermost first.
+std::vector<Op*> failedTestsOf(const Op& launch) {
+  std::vector<Op*> branches;
+  for (const Op* inner = &launch; Op* branch = inner->parentOp(); inner = branch)
+    if (branch->is(If) && &inner->parent() == &branch->region(1) && isTestOfTwins(*branch) &&
+        !collect(branch->region(0), Launch).empty())
+      branches.push_back(branch);
+  return branches;
+}
+
+/// The other tests are of how threads share memory.
+bool isOfIndexWidth(const Op& branch) {
+  const Op* test = branch.operand(0)->definedBy(Specialize);
+  return test && !test->attributes.text.empty();
+}
+
+bool hasAddition(const Op& launch, std::string_view method) {
+  return !collect(launch.region(), [&](const Op& op) { return op.attributes.text == method; }).empty();
+}
+
+void replaceUsesIn(const Region& region, const Value* old, Value* replacement) {
+  for (Op* user : std::vector(old->users())) {
+    if (!region.encloses(&user->parent()) || user == replacement->op()) continue;
+    for (size_t i = 0; i < user->operands().size(); ++i)
+      if (user->operand(i) == old) user->setOperand(i, replacement);
+  }
+}
+
+/// A float that starts at zero, and is added to the half at `pointer` when the function ends.
+Value* sumForHalf(Value* pointer, Type half) {
+  Builder start = Builder::atStart(*pointer->region()), end = Builder::atEnd(*pointer->region());
+  Value* sum = start
+                   .create(Alloc, {start.integer(Type::I64, sizeof(float))}, {Type::Ptr},
+                           {.flags = flag::Zeroed, .stride = sizeof(float)})
+                   .result();
+  sum->name = pointer->name + "_wide";
+  Values shape(launch_operand::Count, end.integer(Type::I64, 1));
+  shape[launch_operand::SharedBytes] = end.zero(Type::I64);
+  Builder at = Builder::atEnd(end.create(Launch, shape, {}, {.text = "round_" + pointer->name}).addRegion());
+  Value* before = at.cast(FloatCast, at.load(half, pointer), Type::F32);
+  at.store(pointer, at.cast(FloatCast, at.emit(FAdd, {before, at.load(Type::F32, sum)}), half));
+  end.create(Free, {sum});
+  return sum;
+}
+
+}  // namespace
+
+void fixBlockShape(Function& entry, const std::array<unsigned, 3>& block) {
+  for (unsigned axis = 0; axis < 3; ++axis)
+    entry.parameter(launch_operand::Block + axis)->replaceUsesWith(entry.integer(Type::I64, block[axis]));
+  for (Op* size : collect(entry.body(), BlockDim))
+    size->replaceWith({entry.integer(Type::I32, block[size->attributes.axis])});
+}
+
+std::optional<std::array<unsigned, 3>> fixedBlockOf(const Op& launch) {
+  std::array<unsigned, 3> block{};
+  int64_t room = kLargestBlock;
+  for (unsigned axis = 0; axis < 3; ++axis) {
+    const Value* size = launch.operand(launch_operand::Block + axis);
+    if (!size->isConstant() || size->asInteger() < 1 || size->asInteger() > room) return std::nullopt;
+    block[axis] = size->asInteger();
+    room /= block[axis];
+  }
+  return block;
+}
+
+void foldLaunchTests(Function& host, bool takesShape) {
+  while (foldOnce(host, takesShape)) {
+  }
+  for (Op* flag : collect(host.body(), Specialize)) {
+    Values conjuncts;
+    addConjuncts(flag->operand(0), conjuncts);
+    flag->setOperand(0, conjunction(Builder(*flag), conjuncts));
+  }
+}
+
+void dropNeedlessNarrowing(Function& host) {
+  auto isCostly = [](const Op& op) {
+    bool isWide = op.info().shape == Shape::IntBinary && op.result()->type() == Type::I64;
+    const Op* launch = analysis::launchAround(op);
+    return isWide && launch && (op.info().cost > 1 || analysis::loopDepth(op) > analysis::loopDepth(*launch));
+  };
+  for (Op* branch : collect(host.body(), If))
+    if (isOfIndexWidth(*branch) && collect(branch->region(1), isCostly).empty())
+      branch->setOperand(0, host.boolean(false));
+}
+
+void mergeSpecializations(Function& host) {
+  std::vector<Op*> all = collect(host.body(), Specialize);
+  for (Op* launch : collect(host.body(), Launch)) {
+    if (hasAddition(*launch, analysis::kGathered)) launch->attributes.text += "_interior";
+    if (hasAddition(*launch, analysis::kAtBorder)) launch->attributes.text += "_border";
+    std::vector<Op*> failed = failedTestsOf(*launch);
+    for (const Op* branch : failed) launch->attributes.text += isOfIndexWidth(*branch) ? "_wide" : "_general";
+    Values flags = freeValues(launch->region());
+    std::erase_if(flags, [](const Value* value) { return !value->definedBy(Specialize); });
+    if (flags.empty() || !failed.empty()) continue;
+    Builder before(*launch), inside = Builder::atStart(launch->region());
+    Value* merged = before.emit(Specialize, {conjunction(before, flags)});
+    for (Value* flag : flags)
+      replaceUsesIn(launch->region(), flag, flags.size() == 1 ? merged : inside.emit(Or, {merged, flag}));
+  }
+  for (Op* flag : all) {
+    if (flag->operand(0)->op() && flag->attributes.text.empty()) flag->operand(0)->name = flag->result()->name;
+    flag->replaceWith({flag->operand(0)});
+  }
+}
+
+void separateSharedArrays(Function& host) {
+  for (Op* launch : collect(host.body(), Launch)) {
+    const Value* merged = launch->operand(launch_operand::SharedBytes);
+    if (!merged->isConstant()) continue;
+    std::vector<Op*> arrays = collect(launch->region(), Shared);
+    int64_t apart = 0, alignments = 0;
+    for (const Op* array : arrays) {
+      apart += array->operand(0)->asInteger();
+      alignments += std::max<int64_t>(array->attributes.align, 16);
+    }
+    if (apart + alignments > kMostStaticSharedMemory || apart > std::max(merged->asInteger(), kLittleSharedMemory))
+      continue;
+    for (Op* array : arrays) array->eraseOperand(1);
+    launch->setOperand(launch_operand::SharedBytes, host.integer(Type::I64, 0));
+  }
+}
+
+void passDerivativeByAddress(Value* derivative, const Value* scalar) {
+  Function& host = derivative->region()->function();
+  Value* pointer = host.addParameter(Type::Ptr, derivative->name, {Layout::of(scalar->type()), true, {}});
+  if (derivative->type() != Type::Ptr) {
+    for (Op* launch : collect(host.body(), Launch)) {
+      Value* tangent = Builder::atStart(launch->region()).at(launch->location).load(scalar->type(), pointer);
+      replaceUsesIn(launch->region(), derivative, tangent);
+    }
+    if (derivative->isUnused()) return;
+    Value* onHost = Builder::atStart(host.body()).at({}).load(scalar->type(), pointer);
+    onHost->name = derivative->name + "_value";
+    derivative->replaceUsesWith(onHost);
+    return;
+  }
+  Type type = isHalf(scalar->type()) ? Type::F32 : scalar->type();
+  Value* sum = isHalf(scalar->type()) ? sumForHalf(pointer, scalar->type()) : pointer;
+  for (Op* addition : std::vector(derivative->users())) {
+    Builder at(*addition);
+    Value* term = addition->operand(1);
+    at.emit(AtomicAdd, {sum, term->type() == type ? term : at.cast(FloatCast, term, type)}, addition->attributes.flags);
+    addition->erase();
+  }
+}
+
+}  // namespace unweave::cuda

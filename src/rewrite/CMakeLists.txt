@@ -1,0 +1,1 @@
+unweave_component(rewrite LINKS unweave_analysis TEST_LINKS unweave_transform)

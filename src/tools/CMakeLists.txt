@@ -1,0 +1,1 @@
+unweave_component(tools LINKS unweave_driver)

@@ -1,0 +1,170 @@
+#include "tools/EmitCuda.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cuda/launchers/SourceFile.h"
+#include "cuda/lower/PrepareLaunches.h"
+#include "driver/Errors.h"
+#include "driver/arguments/LaunchLimits.h"
+#include "driver/arguments/Selection.h"
+#include "ir/Clone.h"
+
+namespace unweave::tools {
+
+using namespace driver;
+
+namespace {
+
+using Mode = ListingOptions::Mode;
+
+void checkOptions(const EmitOptions& options) {
+  constexpr int kMostCheckpoints = 255;
+  if (options.mode == Mode::Primal && options.wrt)
+    argumentError("the mode 'primal' differentiates nothing, but wrt was given", "choose 'forward' or 'reverse'");
+  for (auto [name, isGiven] : {std::pair{"overwrite", options.overwrite},
+                               {"checkpoints", options.checkpoints.has_value()},
+                               {"memory_budget", options.memoryBudget.has_value()}})
+    if (isGiven && options.mode != Mode::Reverse) argumentError(fmt::format("{} is only for the mode 'reverse'", name));
+  if (options.memoryBudget && *options.memoryBudget <= 0)
+    argumentError(fmt::format("memory_budget must be a positive number of bytes, but is {}", *options.memoryBudget));
+  if (options.checkpoints && (*options.checkpoints < 2 || *options.checkpoints > kMostCheckpoints))
+    argumentError(fmt::format("checkpoints must be from 2 to {}, but is {}", kMostCheckpoints, *options.checkpoints));
+}
+
+std::optional<std::array<unsigned, 3>> blockOf(const CompiledEntry& entry, const EmitOptions& options) {
+  if (!options.block) return std::nullopt;
+  if (!entry.isKernel())
+    argumentError(fmt::format("'{}' is a host function, which chooses its own blocks", entry.name()),
+                  "leave the block out");
+  checkShape(entry.name(), {.block = *options.block});
+  auto [x, y, z] = *options.block;
+  if (unsigned most = entry.limits().mostThreads; most != 0 && x * y * z > most)
+    launchError(fmt::format("a block of {} threads is more than the {} that the launch bounds of '{}' allow", x * y * z,
+                            most, entry.name()));
+  return std::array{static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)};
+}
+
+unsigned bufferNamed(const CompiledEntry& entry, const std::string& name) {
+  const Parameter& parameter = entry.signature().find(name);
+  if (!parameter.isPointer())
+    argumentError(fmt::format("{} is not a pointer, so it aliases nothing", parameter.label()));
+  return parameter.index;
+}
+
+/// What a pointer such as void* leads to, going by how the kernel uses it.
+DataType contentsOf(const CompiledEntry& entry, const Parameter& pointer, const analysis::PointsTo& pointsTo,
+                    Mode mode) {
+  std::set<ir::Type> types;
+  ir::walk(entry.lowered().body(), [&](const ir::Op& op) {
+    if (op.has(ir::trait::Reads | ir::trait::Writes) &&
+        pointsTo.of(op.operand(0)).contains(entry.lowered().parameter(pointer.index)))
+      types.insert(analysis::accessedType(op));
+  });
+  if (mode == Mode::Primal || std::ranges::none_of(types, ir::isFloat)) return {DataType::Kind::Unsigned, 1};
+  if (types.size() > 1)
+    ir::refuse(entry.lowered().location, fmt::format("cannot tell which bytes of {} are floats", pointer.label()),
+               "declare it with the type that it points to");
+  ir::Type type = *types.begin();
+  return {type == ir::Type::BF16 ? DataType::Kind::BrainFloat : DataType::Kind::Float, ir::byteSize(type)};
+}
+
+Call callFor(const std::shared_ptr<const CompiledEntry>& entry, const EmitOptions& options) {
+  Call::Assumptions assumptions;
+  for (const auto& [a, b] : options.aliases)
+    assumptions.same.emplace_back(bufferNamed(*entry, a), bufferNamed(*entry, b));
+  analysis::PointsTo pointsTo(entry->lowered());
+  for (const Parameter* leaf : entry->signature().leaves())
+    if (leaf->isPointer() && leaf->isUntyped())
+      assumptions.contents[leaf->index] = contentsOf(*entry, *leaf, pointsTo, options.mode);
+  return {entry, assumptions};
+}
+
+class Emitter {
+ public:
+  Emitter(const Call& call, const EmitOptions& options)
+      : call_(call),
+        options_(options),
+        entry_(call.entry()),
+        subject_{entry_.lowered(), entry_.parameters(),      entry_.globals(),
+                 entry_.limits(),  blockOf(entry_, options), call.aliasing().bufferOf} {
+    for (unsigned index = 0; index < subject_.bufferOf.size(); ++index)
+      if (call.bufferOf(index) == index && call.isWritten(index)) subject_.written.insert(index);
+    subject_.isKernel = entry_.isKernel();
+    FunctionPtr lowered = ir::clone(entry_.lowered());
+    if (subject_.block) cuda::fixBlockShape(*lowered, *subject_.block);
+    prepared_ = prepare(*lowered, call.aliasing());
+  }
+
+  std::string emit() {
+    if (options_.mode == Mode::Primal) return cuda::printPrimal(subject_, finish(finishPrimal(*prepared_)));
+    autodiff::Request request = requestFor(call_, indicesOf(call_, selectInputs(call_, options_.wrt)));
+    request.sparesExtents = true;
+    request.overwrites = subject_.overwrites = options_.overwrite;
+    subject_.inputs.insert(request.inputs.begin(), request.inputs.end());
+    subject_.outputs.insert(request.outputs.begin(), request.outputs.end());
+    if (options_.mode == Mode::Reverse) return cuda::printReverseMode(subject_, reverseMode(request));
+    return cuda::printForwardMode(subject_, finishDerivative(finishForwardMode(*prepared_, request)));
+  }
+
+ private:
+  cuda::Program finish(FunctionPtr host) const { return finishForSource(std::move(host), subject_.isKernel); }
+
+  cuda::Program finishDerivative(FunctionPtr host) const {
+    size_t next = prepared_->numParameters();
+    for (unsigned index : subject_.shadowed()) {
+      ir::Value *primal = host->parameter(index), *derivative = host->parameter(next++);
+      if (primal->type() != ir::Type::Ptr) cuda::passDerivativeByAddress(derivative, primal);
+    }
+    return finish(std::move(host));
+  }
+
+  cuda::ReversePrograms reverseMode(const autodiff::Request& request) const {
+    autodiff::ReverseMode mode =
+        finishReverseMode(*prepared_, request, Tapes::Bounded, options_.checkpoints.value_or(0));
+    cuda::ReversePrograms programs{.hasLog = mode.recording != nullptr,
+                                   .takesBudget = mode.takesBudget,
+                                   .logBytesPerThread = mode.logBytesPerThread};
+    if (mode.takesBudget) {
+      ir::Value* budget = mode.backward->body().arguments().back();
+      budget->replaceUsesWith(mode.backward->integer(ir::Type::I64, options_.memoryBudget.value_or(0)));
+    }
+    programs.toClear.insert(mode.toClear.begin(), mode.toClear.end());
+    std::vector<analysis::BufferEffects> effects = analysis::bufferEffects(*mode.backward);
+    for (unsigned index : subject_.written)
+      if (effects[index].isRead) programs.snapshots.insert(index);
+    refuseIfPointedInto(programs.snapshots);
+    programs.forward = finish(mode.recording ? std::move(mode.recording) : finishPrimal(*prepared_));
+    programs.backward = finishDerivative(std::move(mode.backward));
+    return programs;
+  }
+
+  /// A snapshot would not be where the addresses in a global lead.
+  void refuseIfPointedInto(const cuda::Indices& snapshots) const {
+    for (size_t holder = 0; holder < prepared_->numParameters(); ++holder) {
+      for (unsigned target : prepared_->buffer(holder).pointsInto) {
+        if (!snapshots.contains(target)) continue;
+        ir::refuse(entry_.effects(target).firstWrite,
+                   fmt::format("cannot emit the gradient of an update of '{}' while '{}' holds its address",
+                               prepared_->parameter(target)->name, prepared_->parameter(holder)->name),
+                   "keep an index instead of the address");
+      }
+    }
+  }
+
+  const Call& call_;
+  const EmitOptions& options_;
+  const CompiledEntry& entry_;
+  cuda::Subject subject_;
+  FunctionPtr prepared_;
+};
+
+}  // namespace
+
+std::string emitCuda(const std::shared_ptr<const CompiledEntry>& entry, const EmitOptions& options) {
+  checkOptions(options);
+  return Emitter(callFor(entry, options), options).emit();
+}
+
+}  // namespace unweave::tools
