@@ -8,13 +8,14 @@ import unweave as uw
 X = np.linspace(1, 2, 64, dtype=np.float32)
 
 
-def kernel(body):
-    return uw.compile(f"""__global__ void k(const float* x, float* y) {{
+def kernel(body, backend):
+    source = f"""__global__ void k(const float* x, float* y) {{
       int i = threadIdx.x, lane = i % 32;
       float v = x[i], r = 0;
       {body}
       y[i] = r;
-    }}""").k[1, 64]
+    }}"""
+    return uw.compile(source, backend=backend).k[1, 64]
 
 
 APART = {
@@ -29,7 +30,7 @@ APART = {
 @pytest.mark.parametrize("name", APART)
 def test_lanes_that_meet_across_branches_are_an_error(name, backend):
     with pytest.raises(uw.LaunchError, match="another branch"):
-        kernel(APART[name])(X, 0 * X, backend=backend)
+        kernel(APART[name], backend)(X, 0 * X)
 
 
 PAIRS, LANE = np.arange(64) ^ 1, np.arange(64) % 32
@@ -50,6 +51,6 @@ TOGETHER = {
 def test_lanes_that_meet_where_they_stand(name, backend):
     body, weights = TOGETHER[name]
     y = 0 * X
-    gradient = uw.vjp(kernel(body), (X, y), wrt=["x"], backend=backend)({"y": X})["x"]
+    gradient = uw.vjp(kernel(body, backend), (X, y), wrt=["x"])({"y": X})["x"]
     np.testing.assert_array_equal(y, weights * X[PAIRS])
     np.testing.assert_array_equal(gradient, (weights * X)[PAIRS])
