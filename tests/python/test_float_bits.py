@@ -13,6 +13,7 @@ PRELUDE = """#include <cuda_fp16.h>
 #define SYNC __syncthreads()
 #define BITS __float_as_int
 #define FLOAT __int_as_float
+struct Pair { int cell; float v; };
 #define ENTRY(name, ...) __global__ void name(const float* x, float* y, int* w, int n) { \\
   extern __shared__ float f[]; int *same = (int*)f, *after = same + n, i = threadIdx.x, j = n - 1 - i; \\
   float v = x[i]; int fine = __float2int_rn(12102203 * v) + 1064866805, cell = floorf(4 * v); __VA_ARGS__ }
@@ -43,6 +44,9 @@ REFUSED = {
     "logarithm_in_a_buffer": "w[i] = BITS(v); SYNC; y[i] = w[j] * 1.2e-7f - 127;",
     "logarithm_beside_integers": "f[i] = v; after[i] = i; SYNC; y[i] = same[j] * 1.2e-7f * after[j] + f[0];",
     "logarithm_past_a_sentinel": "same[0] = 0; f[i + 1] = v; SYNC; y[i] = same[i] * 1.2e-7f + f[1];",
+    "logarithm_of_a_field": (
+        "Pair* p = (Pair*)f; p[i] = {cell, v}; SYNC; y[i] = same[2 * j + 1] * 1.2e-7f * p[j].cell + p[i ^ 1].v;"
+    ),
     "index_that_strays": "same[i] = i; f[n + i] = v; SYNC; y[i] = f[n] + FLOAT(same[w[i]] + 0x800000);",
     "word_of_a_double": "((double*)f)[i / 2] = v; after[i] = i; SYNC; y[i] = same[j] * 1e-6f * after[j] + *(double*)f;",
     "sum_of_bits": "same[i] = 0; SYNC; atomicAdd(same + j, BITS(v)); SYNC; y[i] = FLOAT(same[i]);",
@@ -69,6 +73,15 @@ KEPT = {
         "__shared__ char raw[256]; float* a = (float*)raw; int* b = (int*)(raw + 128);"
         "a[i] = v; b[i] = cell; SYNC; b[j] |= 8; SYNC; y[i] = a[31 - i] * b[31 - i];",
         CELL + 8,
+    ),
+    "fields_read_backward": ("Pair* p = (Pair*)f; p[i] = {cell, v}; SYNC; y[i] = p[j].v * p[j].cell;", CELL),
+    "fields_of_a_neighbour": (
+        "Pair* p = (Pair*)f; p[i] = {cell, v}; SYNC; if (i) y[i] = p[i - 1].v * p[i - 1].cell;",
+        CELL * (X < X[-1]),
+    ),
+    "cell_of_a_neighbour": (
+        "int* b = same + 32; f[i] = v; b[i] = cell; SYNC; if (i) y[i] = f[i - 1] * b[i - 1];",
+        CELL * (X < X[-1]),
     ),
     "cells_after_floats": ("f[i] = v; SYNC; v = f[j]; SYNC; same[i] = cell; SYNC; y[i] = v * same[j];", CELL),
     "floats_after_cells": ("same[i] = cell; SYNC; cell = same[j]; SYNC; f[i] = v; SYNC; y[i] = f[j] * cell;", CELL),

@@ -19,6 +19,19 @@ constexpr unsigned kMostSteps = 256;
 bool isModest(int64_t number) { return number > INT32_MIN && number <= INT32_MAX; }
 bool isModest(const Value* value) { return value->isLiteral() && isModest(value->asInteger()); }
 
+/// An index that counts down, or begins below zero as in `a[i - 1]`, tells only which field of its array is meant.
+Offset firstElementOf(const Start& start) {
+  const auto& [array, element] = start;
+  bool beginsBelow = element.stride != 0 && element.sizes == array.sizes && element.bytes < array.bytes;
+  if (!element.runsBackward && !beginsBelow) return element;
+  Offset first = array;
+  auto distances = element.sizes;
+  for (const auto& [sizes, factor] : array.sizes) distances[sizes] -= factor;
+  for (const auto& [sizes, factor] : distances) first.stride = std::gcd(first.stride, factor);
+  first.bytes += ((element.bytes - array.bytes) % first.stride + first.stride) % first.stride;
+  return first;
+}
+
 }  // namespace
 
 std::vector<Start> Offsets::of(const Value* pointer) {
@@ -28,7 +41,7 @@ std::vector<Start> Offsets::of(const Value* pointer) {
   if (!follow(pointer, starts, path) || budget_ == 0) return {};
   for (Start& start : starts) {
     start.array.stride = start.element.stride;
-    if (start.element.runsBackward) start.element = start.array;
+    start.element = firstElementOf(start);
   }
   return starts;
 }
