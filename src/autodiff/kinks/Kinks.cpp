@@ -68,7 +68,7 @@ Side sideOf(const Switch& at, const Value* value) {
   const Op* choice = value ? value->definedBy(Select) : nullptr;
   if (choice && choice->operand(0) == at.op->result() && isExtremum(*choice))
     return ofExtremum(choice->operand(1), choice->operand(2));
-  return at.op->is(FLe) ? Above : Below;
+  return at.op->is(FLe) || at.op->is(FEq) ? Above : Below;
 }
 
 /// Finds the kinks of one tie.

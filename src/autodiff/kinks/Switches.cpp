@@ -167,10 +167,41 @@ std::vector<double> keyOf(const AffineForm& form) {
   return key;
 }
 
+/// Of a maximum or a minimum, which may be written as a select. Otherwise nothing.
+std::optional<bool> isMaximum(const Op& op) {
+  if (op.is(FMax) || op.is(FMin)) return op.is(FMax);
+  if (!op.is(Select)) return std::nullopt;
+  const Value *condition = op.operand(0), *ifTrue = op.operand(1), *ifFalse = op.operand(2);
+  for (; condition->definedBy(Not); condition = condition->op()->operand(0)) std::swap(ifTrue, ifFalse);
+  const Op* order = condition->op();
+  if (!order || !(order->is(FLt) || order->is(FLe))) return std::nullopt;
+  for (bool isMax : {true, false})
+    if (order->operand(isMax) == ifTrue && order->operand(!isMax) == ifFalse) return isMax;
+  return std::nullopt;
+}
+
+/// `fmax(m, s) > m` and `fmax(m, s) != m` switch as `s > m` does.
+std::optional<Switch> switchBehindExtremum(Op& comparison) {
+  bool asksIfMoved = comparison.is(FLt) || comparison.is(FNe);
+  for (bool isSecond : {false, true}) {
+    const Op* extremum = comparison.operand(isSecond)->op();
+    std::optional<bool> isMax = extremum ? isMaximum(*extremum) : std::nullopt;
+    // The other way round, an ordering always has the same answer.
+    if (!isMax || (!comparison.has(trait::Commutative) && (*isMax == isSecond) != asksIfMoved)) continue;
+    Value *old = extremum->operand(extremum->is(Select)), *rival = extremum->operands().back();
+    if (rival == comparison.operand(!isSecond)) std::swap(old, rival);
+    if (old != comparison.operand(!isSecond)) continue;
+    return *isMax == asksIfMoved ? Switch{&comparison, rival, old} : Switch{&comparison, old, rival};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<Switch> switchesOf(Op& op) {
   auto atZero = [&](Value* x, bool isSign) { return Switch{&op, x, op.function().number(x->type(), 0), isSign}; };
+  if (op.info().shape == Shape::FloatCompare)
+    if (std::optional<Switch> behind = switchBehindExtremum(op)) return {*behind};
   switch (op.opcode()) {
     case FLt:
     case FLe: return {{&op, op.operand(1), op.operand(0)}};
