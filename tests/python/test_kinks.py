@@ -148,6 +148,28 @@ def test_emitted():
 
 
 @pytest.mark.parametrize(
+    "step",
+    [
+        "if (s > m) { for (int d = 0; d < n; ++d) y[d] *= expf(m - s); m = s; }",
+        "if (s > m) for (int d = 0; d < n; ++d) y[d] *= expf(m - s); m = fmaxf(m, s);",
+        "float top = fmaxf(m, s); if (top != m) for (int d = 0; d < n; ++d) y[d] *= expf(m - top); m = top;",
+    ],
+)
+def test_sums_in_memory_that_are_rescaled_when_the_maximum_moves(step):
+    run = uw.compile(f"""__global__ void k(const float* x, float* y, int n) {{
+      float m = x[0];
+      for (int k = 1; k < n; ++k) {{
+        float s = x[k];
+        {step}
+        for (int d = 0; d < n; ++d) y[d] += expf(s - m);
+      }}
+      for (int d = 0; d < n; ++d) y[d] = m + logf(y[d]);
+    }}""").k[1, 1]
+    one = np.ones(4, np.float32)
+    np.testing.assert_allclose(uw.vjp(run, (0 * one, one.copy(), 4), ["x"])({"y": one})["x"], 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
     "source",
     [
         """__global__ void k(const float* x, float* y) {

@@ -101,11 +101,31 @@ class Finder {
       if (behaviour != Probe::Behaviour::Jumps) return add(value, behaviour == Probe::Behaviour::Bent);
     }
     for (Op* user : value->users()) {
-      if (user->is(If) && depth == 0)
-        kinks_.push_back({.tie = &tie_, .side = sideOf(tie_.at, nullptr), .branch = user, .isRigid = true});
+      if (user->is(If) && tie_.at.isComparison()) addBranch(*user, depth == 0);
       if (user->is(If) || user->isPure())
         for (Value* result : user->results()) follow(result, depth + 1);
     }
+  }
+
+  /// Whether a write leaves its element as it was at the tie, but with another slope, as `sum[k] *= exp(m - s)` does.
+  bool bendsMemory(const Op& write) {
+    if (!(write.is(Store) || write.is(AtomicAdd)) || !isFloat(write.operand(1)->type())) return false;
+    const Value* value = write.operand(1);
+    if (write.is(AtomicAdd)) return probe_.crosses(value, nullptr);
+    return std::ranges::any_of(write.operand(0)->users(), [&](const Op* other) {
+      const Value* old = other->is(Load) ? other->result() : other->is(Store) ? other->operand(1) : nullptr;
+      return old && old->type() == value->type() && probe_.crosses(value, old);
+    });
+  }
+
+  /// `isDirect` says that the switch alone is its condition.
+  void addBranch(const Op& branch, bool isDirect) {
+    bool isBent = std::ranges::any_of(branch.regions(), [&](const auto& arm) {
+      return !collect(*arm, [&](const Op& op) { return bendsMemory(op); }).empty();
+    });
+    if (!isBent && !isDirect) return;
+    kinks_.push_back(
+        {&tie_, nullptr, sideOf(tie_.at, nullptr), isBent, &branch, {}, guardsOf(branch.operand(0)), true});
   }
 
   /// A kink that keeps a root's infinite slope out of the derivative stays as it is.

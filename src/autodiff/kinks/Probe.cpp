@@ -46,6 +46,13 @@ Probe::Behaviour Probe::behaviourOf(const Value* value) {
   return differ(above.slope, below.slope) ? Behaviour::Bent : Behaviour::Smooth;
 }
 
+bool Probe::crosses(const Value* value, const Value* other) {
+  auto gap = [&](double distance) { return at(value, distance) - (other ? at(other, distance) : 0); };
+  double height = gap(0);
+  auto parts = [&](double near) { return differ((gap(near) - height) / near, 0); };
+  return !differ(height, 0) && (parts(kStep) || parts(-kStep)) && behaviourOf(value) != Behaviour::Steep;
+}
+
 double Probe::at(const Value* value, double distance) {
   known_.clear();
   size_t first = form_.terms.begin()->first;

@@ -19,6 +19,8 @@ class Probe {
 
   Behaviour behaviourOf(const ir::Value* value);
   bool vanishes(const ir::Value* value) { return at(value, 0) == 0; }
+  /// Whether two values agree there, and have different slopes. Null stands for zero.
+  bool crosses(const ir::Value* value, const ir::Value* other);
 
  private:
   double at(const ir::Value* value, double distance);
