@@ -53,6 +53,8 @@ SMOOTH = [
     ("y = copysignf(log1pf(fabsf(x)), x);", 0, 1, None),
     ("y = copysignf(sqrtf(fabsf(x) + 1) - 1, x);", -0.0, 0.5, None),
     ("y = sign(x) * tanhf(fabsf(x));", 0, 1, 0),
+    ("y = fabsf(x); for (int k = 0; k < *one; ++k) y = sinf(y); y = x < 0 ? -y : y;", 0, 1, 0),
+    ("y = fabsf(x); for (int k = 0; k < *one; ++k) y = sinf(y); y = copysignf(y, x);", -0.0, 1, 0),
     ("float e = expf(-fabsf(x)); y = x >= 0 ? 1 / (1 + e) : e / (1 + e);", 0, 0.25, 0),
     ("float e = expf(-fabsf(x)); y = (x < 0 ? e : 1) / (1 + e);", 0, 0.25, 0),
     ("float e = expf(-fabsf(x)); if (x > 0) y = one[on] / (1 + e); else y = e / (1 + e);", 0, 0.25, 0),

@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "autodiff/Rules.h"
 #include "autodiff/kinks/Continuation.h"
@@ -45,11 +46,18 @@ struct Kink {
   std::vector<Guard> guards;
   bool isRigid = false;        ///< Its other side cannot be computed.
   bool cancelsItself = false;  ///< As in fabs(x) * fabs(x). That matters only to a second derivative.
+  /// If there are any, the value is continuous only if these loops make it so, as in copysign(series(fabs(x)), x).
+  std::vector<const Value*> loopResults;
+
+  /// Whether the kinks that it meets must take its side.
+  bool setsSide() const { return isRigid || !loopResults.empty(); }
 
   /// As the sign of the form.
   int sideOfForm() const { return tie->scale > 0 ? side : -side; }
 
   bool contains(const Kink& inner) const {
+    auto isReached = [&](const Value* result) { return inner.reach.values.contains(result); };
+    if (!loopResults.empty()) return inner.isBent && std::ranges::any_of(loopResults, isReached);
     if (value) return inner.reach.values.contains(value) && (inner.isBent || inner.value == value);
     auto storesIt = [&](const auto& arm) {
       return std::ranges::any_of(inner.reach.writes, [&](const Op* write) { return arm->encloses(&write->parent()); });
@@ -93,17 +101,20 @@ class Finder {
     });
   }
 
-  void follow(Value* value, unsigned depth) {
+  void follow(Value* value, unsigned depth, bool isPastLoop = false) {
     if (depth > kLongestStep || !seen_.insert(value).second) return;
     if (isFloat(value->type())) {
       Probe::Behaviour behaviour = probe_.behaviourOf(value);
       if (behaviour == Probe::Behaviour::Steep) return;
       if (behaviour != Probe::Behaviour::Jumps) return add(value, behaviour == Probe::Behaviour::Bent);
+      if (!probe_.loopResults().empty() && !std::exchange(isPastLoop, true))
+        kinks_.push_back(
+            {.tie = &tie_, .value = value, .side = sideOf(tie_.at, nullptr), .loopResults = probe_.loopResults()});
     }
     for (Op* user : value->users()) {
       if (user->is(If) && tie_.at.isComparison()) addBranch(*user, depth == 0);
       if (user->is(If) || user->isPure())
-        for (Value* result : user->results()) follow(result, depth + 1);
+        for (Value* result : user->results()) follow(result, depth + 1, isPastLoop);
     }
   }
 
@@ -182,7 +193,7 @@ class Settler {
       return std::ranges::count(kink.guards, Guard{guard.condition, !guard.truth});
     };
     if (areAlike(kink, other)) return &kink == &other && kink.cancelsItself;
-    if (kink.contains(other) || (other.isRigid && other.contains(kink))) return true;
+    if (kink.contains(other) || (other.setsSide() && other.contains(kink))) return true;
     return kink.isBent && other.isBent && std::ranges::none_of(other.guards, isRuledOut);
   }
 
@@ -215,7 +226,7 @@ class Settler {
       if (kink.value && kink.tie->at.isComparison())
         kink.isRigid =
             !Continuation(Builder::after(*kink.value->op()), group, *kink.tie, Above, settled_).of(kink.value);
-      if (kink.isRigid && side == Both) side = kink.sideOfForm();
+      if (kink.setsSide() && side == Both) side = kink.sideOfForm();
     }
     if (side == Both && isForSecondOrder_ && isCurved(kinks)) side = Above;
     for (const Kink& kink : kinks) {
@@ -261,13 +272,19 @@ class Settler {
     Builder at = Builder::after(*value->op());
     Type type = isHalf(value->type()) ? Type::F32 : value->type();
     auto cast = [&](Value* x, Type to) { return Expr(at, x->type() == to ? x : at.cast(FloatCast, x, to)); };
-    auto from = [&](int one) { return Continuation(at, group, *kink.tie, one, settled_).of(value); };
+    // What a loop has made of the other kinks is on this side already.
+    Group own = {*kink.tie};
+    bool hasLoop = !kink.loopResults.empty();
+    auto from = [&](int one) {
+      return Continuation(at, hasLoop ? own : group, hasLoop ? own[0] : *kink.tie, one, settled_).of(value);
+    };
     Value *first = from(side == Both ? Above : side), *second = side == Both ? from(Below) : first;
     if (!first || !second) return;
     Expr continued = side == Both ? 0.5 * (cast(first, type) + cast(second, type)) : cast(first, type);
     Expr isMet(at, emitMeeting(at, kink, kinks));
     // The branch may be there to keep a formula from this very point.
     if (kink.tie->at.isComparison()) isMet = isMet & continued.equals(continued);
+    if (hasLoop) isMet = isMet & continued.equals(cast(value, type));
     Value* settled = at.emit(Surrogate, {value, at.select(isMet, cast(continued, value->type()), value)});
     settled_.insert(settled->op());
     for (Op* user : users)

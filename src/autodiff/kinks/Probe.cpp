@@ -1,5 +1,6 @@
 #include "autodiff/kinks/Probe.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -37,6 +38,7 @@ Probe::Behaviour Probe::behaviourOf(const Value* value) {
     double first = at(value, near), second = at(value, 2 * near);
     return Line{2 * first - second, (second - first) / near};
   };
+  loopResults_.clear();
   Line above = lineFrom(kStep), below = lineFrom(-kStep);
   auto steepens = [&](Line line, double near) {
     return !(std::abs(line.slope) <= 1.1 * std::abs(lineFrom(16 * near).slope) + 1e-3);
@@ -75,6 +77,8 @@ Bits Probe::evaluate(const Value* value, unsigned depth) {
     if (op->is(Opcode::If)) {
       bool isTaken = evaluate(op->operand(0), depth + 1) != 0;
       bits = evaluate(op->region(isTaken ? 0 : 1).yield().operand(value->index()), depth + 1);
+    } else if (op->is(Opcode::Loop)) {
+      if (std::ranges::count(loopResults_, value) == 0) loopResults_.push_back(value);
     } else if (op->is(Opcode::FloatCast) || op->is(Opcode::Surrogate)) {
       bits = evaluate(op->operand(0), depth + 1);
     } else if (isEvaluable(*op) && !op->is(Opcode::Bitcast)) {

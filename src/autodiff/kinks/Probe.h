@@ -18,6 +18,8 @@ class Probe {
   Probe(const AffineForm& form, const Numbering& numbering) : form_(form), numbering_(numbering) {}
 
   Behaviour behaviourOf(const ir::Value* value);
+  /// The results of loops for which the last behaviour was found with arbitrary numbers.
+  const std::vector<const ir::Value*>& loopResults() const { return loopResults_; }
   bool vanishes(const ir::Value* value) { return at(value, 0) == 0; }
   /// Whether two values agree there, and have different slopes. Null stands for zero.
   bool crosses(const ir::Value* value, const ir::Value* other);
@@ -31,6 +33,7 @@ class Probe {
   const Numbering& numbering_;
   ir::Function scratch_{ir::Function::Kind::Kernel, "probe"};
   std::unordered_map<size_t, ir::Bits> known_;  ///< By number.
+  std::vector<const ir::Value*> loopResults_;
 };
 
 }  // namespace unweave::autodiff
