@@ -1,9 +1,11 @@
 """A checkpoint runs a call again in the backward pass. With global variables that must give the same, or be refused."""
 
 import collections
+import threading
 import weakref
 import zlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +16,16 @@ from unweave._pure import Operation, Pattern
 
 _MOST_CHANGES = 4096
 
-_histories: weakref.WeakKeyDictionary[Pattern, collections.deque[tuple[int, int]]] = weakref.WeakKeyDictionary()
-"""The checksum of each state that calls have found in turn, after autograd's sequence number at the last of them."""
+
+class _Finding(NamedTuple):
+    """A state that calls have found in turn, with autograd's sequence number at the last. Each thread counts alone."""
+
+    thread: int
+    checksum: int
+    number: int
+
+
+_histories: weakref.WeakKeyDictionary[Pattern, collections.deque[_Finding]] = weakref.WeakKeyDictionary()
 
 
 def before_call(pattern: Pattern) -> None:
@@ -34,19 +44,22 @@ def after_call(operation: Operation, results: Sequence[Tensor]) -> None:
     if (state := _state_read(operation, results)) is None:
         return
     history = _histories.setdefault(operation.pattern, collections.deque(maxlen=_MOST_CHANGES))
+    thread = threading.get_native_id()
     if _is_in_backward():
         node, visit = torch._C._current_autograd_node(), (operation.pattern.key, torch._C._current_graph_task_id())
         if node is None or "Checkpoint" not in node.name() or visit in node.metadata:
             return
         node.metadata[visit] = True
-        first = next((checksum for number, checksum in history if number > node._sequence_nr()), None)
-        if first is not None and first != _checksum(state):
+        later = [found for found in list(history) if found.number > node._sequence_nr()]
+        # On a GPU the backward pass has a thread of its own.
+        later = [found for found in later if found.thread == thread] or later
+        if later and later[0].checksum != _checksum(state):
             raise _changed(operation.pattern)
     elif not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
         checksum = _checksum(state)
-        if history and history[-1][1] == checksum:
+        if history and history[-1][:2] == (thread, checksum):
             history.pop()
-        history.append((torch.autograd._get_sequence_nr(), checksum))
+        history.append(_Finding(thread, checksum, torch.autograd._get_sequence_nr()))
 
 
 def state_to_compare(operation: Operation, results: Sequence[Tensor]) -> Tensor | None:

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -304,6 +306,8 @@ def test_a_checkpoint_must_find_the_variables_as_they_were(is_reentrant):
     assert slope(scaled, scaled, gains=[2, 2]) == 4
     assert slope(scaled, scaled, gains=[3, 3]) == 9
     assert slope(setting, setting, gains=[2, 3]) == 35**2
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(slope, scaled, scaled, gains=[4, 4]).result() == 16
     for second in (scaled, torch.sin):
         with raises(uw.ArgumentError, "'scaled' again", "changed"):
             slope(scaled, second, gains=[2, 3])
