@@ -53,9 +53,15 @@ SMOOTH = [
     ("y = copysignf(log1pf(fabsf(x)), x);", 0, 1, None),
     ("y = copysignf(sqrtf(fabsf(x) + 1) - 1, x);", -0.0, 0.5, None),
     ("y = sign(x) * tanhf(fabsf(x));", 0, 1, 0),
+    ("y = fabsf(x); for (int k = 0; k < *one; ++k) y = sinf(y); y = x < 0 ? -y : y;", 0, 1, 0),
+    ("y = fabsf(x); for (int k = 0; k < *one; ++k) y = sinf(y); y = copysignf(y, x);", -0.0, 1, 0),
     ("float e = expf(-fabsf(x)); y = x >= 0 ? 1 / (1 + e) : e / (1 + e);", 0, 0.25, 0),
     ("float e = expf(-fabsf(x)); y = (x < 0 ? e : 1) / (1 + e);", 0, 0.25, 0),
     ("float e = expf(-fabsf(x)); if (x > 0) y = one[on] / (1 + e); else y = e / (1 + e);", 0, 0.25, 0),
+    ("float m = fmaxf(c, x), s = 1; if (m > c) s = expf(c - m); y = m + logf(s + expf(x - m));", C, 0.5, 0.25),
+    ("float m = fmaxf(x, c), s = 1; if (m != c) s = expf(c - m); y = m + logf(s + expf(x - m));", C, 0.5, 0.25),
+    ("float m = fmaxf(x, c); y = m + log1pf(expf((m == x ? c : x) - m));", C, 0.5, 0.25),
+    ("float m = x < c ? x : c; y = m + (m < c ? c : x);", C, 1, 0),
     ("half h = x; y = __hmax(h, half(0)) - __hmax(-h, half(0));", 0, 1, 0),
     ("half h = x, z = 0; y = (h > z ? h : z) + (h < z ? h : z);", 0, 1, 0),
     ("y = relu(x) - relu(-x); y *= y;", 0, 0, 2),
@@ -141,6 +147,28 @@ def test_emitted():
 
     assert_column(run("forward", ones(2), 0 * ones())["d_ys"], 2)
     assert_column(run("reverse", 0 * ones(2), ones())["d_xs"][::2], 2)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "if (s > m) { for (int d = 0; d < n; ++d) y[d] *= expf(m - s); m = s; }",
+        "if (s > m) for (int d = 0; d < n; ++d) y[d] *= expf(m - s); m = fmaxf(m, s);",
+        "float top = fmaxf(m, s); if (top != m) for (int d = 0; d < n; ++d) y[d] *= expf(m - top); m = top;",
+    ],
+)
+def test_sums_in_memory_that_are_rescaled_when_the_maximum_moves(step):
+    run = uw.compile(f"""__global__ void k(const float* x, float* y, int n) {{
+      float m = x[0];
+      for (int k = 1; k < n; ++k) {{
+        float s = x[k];
+        {step}
+        for (int d = 0; d < n; ++d) y[d] += expf(s - m);
+      }}
+      for (int d = 0; d < n; ++d) y[d] = m + logf(y[d]);
+    }}""").k[1, 1]
+    one = np.ones(4, np.float32)
+    np.testing.assert_allclose(uw.vjp(run, (0 * one, one.copy(), 4), ["x"])({"y": one})["x"], 1, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
