@@ -12,8 +12,10 @@ namespace unweave {
 namespace driver {
 class CompiledEntry;
 class ForwardRun;
-struct SourceText;
 }  // namespace driver
+namespace tools {
+struct SourceText;
+}
 namespace detail {
 struct Operation;
 }
@@ -131,11 +133,11 @@ class Entry {
  private:
   friend class Module;
   friend struct detail::Operation;
-  Entry(std::shared_ptr<const driver::CompiledEntry> compiled, std::shared_ptr<const driver::SourceText> source)
+  Entry(std::shared_ptr<const driver::CompiledEntry> compiled, std::shared_ptr<const tools::SourceText> source)
       : compiled_(std::move(compiled)), source_(std::move(source)) {}
 
   std::shared_ptr<const driver::CompiledEntry> compiled_;
-  std::shared_ptr<const driver::SourceText> source_;
+  std::shared_ptr<const tools::SourceText> source_;
   std::optional<LaunchShape> shape_;
 };
 

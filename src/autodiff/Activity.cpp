@@ -13,11 +13,11 @@
 #include "analysis/control/Moves.h"
 #include "autodiff/Rules.h"
 #include "autodiff/bits/Carving.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
 using namespace ir;
-using analysis::accessedType;
 using analysis::ByteSet;
 using analysis::Target;
 
@@ -38,6 +38,14 @@ bool chooses(const Op& op) {
   constexpr std::array kChoices = {SMin,       SMax,       UMin,       UMax,           AtomicSMin,
                                    AtomicSMax, AtomicUMin, AtomicUMax, AtomicExchange, AtomicCas};
   return std::ranges::count(kChoices, op.opcode()) != 0;
+}
+
+/// Whether both modes know what to do with an operation that is not pure.
+bool hasRule(const Op& op) {
+  using enum Opcode;
+  constexpr std::array kOthers = {Copy, Fill, Print, Push, Pop, Yield};
+  return op.isAccess() || !op.regions().empty() || op.info().shape == Shape::Shuffle ||
+         std::ranges::count(kOthers, op.opcode()) != 0;
 }
 
 }  // namespace
@@ -70,8 +78,8 @@ class Activity::Solver {
   using Cause = Loss::Cause;
 
   void refuseIfUntraced(const Op& op) const {
-    for (const Value* address : analysis::addressesOf(op)) {
-      if (!pointsTo_.of(address).isUnknown) continue;
+    for (const MemoryEffect& effect : memoryEffectsOf(op)) {
+      if (!pointsTo_.of(effect.pointer).isUnknown || op.is(Opcode::Print)) continue;
       refuse(op.location, "cannot differentiate an access through a pointer whose array is not known",
              "pass the array as a parameter, and derive the pointer from that");
     }
@@ -97,11 +105,30 @@ class Activity::Solver {
   }
 
   void visit(Op& op) {
-    if (op.has(trait::Reads)) read(op);
-    if (op.has(trait::Writes)) write(op);
+    if (op.loads()) read(op);
+    if (op.stores()) write(op);
     if (op.is(Opcode::Copy)) copy(op);
     if (op.isPure()) return compute(op);
+    if (!hasRule(op)) return loseThrough(op);
     for (auto [from, to] : analysis::movesOf(op)) flow(stateOf(from), to);
+  }
+
+  /// An operation without a rule loses every derivative that it reads, takes or overwrites.
+  void loseThrough(const Op& op) {
+    std::vector<MemoryEffect> effects = memoryEffectsOf(op);
+    auto isAffected = [&](const Value* operand) {
+      return isFloat(operand->type()) && (stateOf(operand).level == Level::Active || stateOf(operand).loss);
+    };
+    bool loses = std::ranges::any_of(op.operands(), isAffected);
+    for (const MemoryEffect& effect : effects)
+      for (const Target& target : pointsTo_.of(effect.pointer).targets)
+        loses |= activity_.holdsActive(target.object) || activity_.objects_[target.object].lost.any();
+    if (!loses) return;
+    Loss loss{Cause::NoRule, op.location};
+    for (const Value* result : op.results()) flow({.loss = loss}, result);
+    for (const MemoryEffect& effect : effects)
+      for (const Target& target : pointsTo_.of(effect.pointer).targets)
+        if (effect.writes) flow({.lost = pointsTo_.bytesAt(target, effect.mostBytes), .loss = loss}, op, target.object);
   }
 
   /// The bytes that a parameter declares as floats, of any type but this.
@@ -325,6 +352,9 @@ class Activity::Solver {
       case Cause::Width:
         return because("floats that are read or written here as a type of another size or format",
                        "move them as floats, or as a vector of them such as float4");
+      case Cause::NoRule:
+        return because("this operation, which has no rule for its derivative",
+                       "give the function a custom derivative with UNWEAVE_DERIVATIVE from <unweave/rules.h>");
       case Cause::AtomicResult:
         return because("the result of this atomic operation, which changes with the order in which threads run",
                        secondLaunch);

@@ -29,7 +29,7 @@ class Activity {
 
   /// Where a dependence on an input lost its derivative.
   struct Loss {
-    enum class Cause : uint8_t { None, Bits, Steps, Width, AtomicResult, AtomicUpdate, Handover };
+    enum class Cause : uint8_t { None, Bits, Steps, Width, AtomicResult, AtomicUpdate, Handover, NoRule };
     Cause cause = Cause::None;
     ir::Location location;
     explicit operator bool() const { return cause != Cause::None; }

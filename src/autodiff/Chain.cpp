@@ -17,7 +17,7 @@ Value* emitPartial(Op& op, unsigned operand) {
   Value* slope = partial(Builder::after(op), op, operand);
   for (Op* added = op.next(); added != &next; added = added->next())
     if (added->is(Opcode::FAdd) || added->is(Opcode::FSub) || added->is(Opcode::FMul))
-      added->attributes.flags |= flag::Contract;
+      added->attributes.flags |= flag::Contract | flag::Reassociate;
   return slope;
 }
 
@@ -38,7 +38,7 @@ Value* chain(const Builder& at, Op& op, unsigned operand, Value* derivative, Typ
 
 Value* sum(const Builder& at, Value* a, Value* b) {
   if (!a || !b) return a ? a : b;
-  return at.emit(Opcode::FAdd, {a, b}, flag::Contract);
+  return at.emit(Opcode::FAdd, {a, b}, flag::Contract | flag::Reassociate);
 }
 
 }  // namespace unweave::autodiff

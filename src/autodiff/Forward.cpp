@@ -40,7 +40,7 @@ class Tangents {
     if (op.is(Opcode::If)) return emitIf(op, at);
     if (op.is(Opcode::Loop)) return emitLoop(op, at);
     if (op.is(Opcode::Launch)) return emit(op.region());
-    if (op.has(trait::Writes)) return emitWrite(op, at);
+    if (op.stores()) return emitWrite(op, at);
     if (op.is(Opcode::Copy) || op.is(Opcode::Fill) || op.is(Opcode::Free)) return emitForBuffer(op, at);
     if (op.numResults() != 1 || !activity_.isActive(op.result())) return;
     Type type = derivativeType(op.result()->type());

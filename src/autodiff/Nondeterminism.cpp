@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "analysis/memory/Effects.h"
+#include "analysis/control/Waits.h"
 #include "analysis/memory/ProgramOrder.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -40,8 +41,11 @@ bool ordersArrays(const Op& op, const analysis::PointsTo& pointsTo) {
 
 Nondeterminism::Nondeterminism(const Function& function, const analysis::PointsTo& pointsTo) : pointsTo_(pointsTo) {
   for (const Op* launch : collect(function.body(), Opcode::Launch)) findContended(launch->region());
-  for (const Op* write : collect(function.body(), analysis::writesMemory))
-    for (const Target& target : pointsTo.of(write->operand(0)).targets) written_.insert(target.object);
+  walk(function.body(), [&](const Op& op) {
+    for (const MemoryEffect& effect : memoryEffectsOf(op))
+      for (const Target& target : pointsTo.of(effect.pointer).targets)
+        if (effect.writes) written_.insert(target.object);
+  });
 }
 
 void Nondeterminism::findContended(const Region& kernel) {
@@ -52,7 +56,7 @@ void Nondeterminism::findContended(const Region& kernel) {
   std::vector<const Op*> counters;
   bool hasClaim = false;
   walk(kernel, [&](const Op& op) {
-    if (!op.has(trait::Reads | trait::Writes)) return;
+    if (!op.isAccess()) return;
     for (const Target& target : pointsTo_.of(op.operand(0)).targets) {
       if (analysis::isLocal(target.object)) continue;
       (op.is(Opcode::Load) ? objects[target.object].loads : objects[target.object].writes).push_back(&op);

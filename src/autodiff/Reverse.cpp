@@ -52,6 +52,7 @@ void preferReadingBack(const Function& entry, const Request& request,
   if (buffers.empty()) return;
 
   Op& choice = host.createIf(areIntact);
+  choice.attributes.flags = flag::Versions;
   launch.erase();
   auto inlineInto = [&](const Region& side, const Function& version) {
     Cloner inliner(*both);

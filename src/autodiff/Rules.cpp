@@ -161,10 +161,10 @@ constexpr Rule kRules[] = {
 };
 #undef D
 
+/// Whatever makes a float from a float does, but for the operations that `chain` looks through.
 bool needsRule(const Op& op) {
-  ir::Shape shape = op.info().shape;
-  return shape == ir::Shape::FloatUnary || shape == ir::Shape::FloatBinary || shape == ir::Shape::FloatTernary ||
-         op.is(FloatCast);
+  auto isFloat = [](const Value* value) { return ir::isFloat(value->type()); };
+  return op.isPure() && !op.is(Surrogate) && isFloat(op.result()) && std::ranges::any_of(op.operands(), isFloat);
 }
 
 Partial ruleFor(const Op& op, unsigned operand) {

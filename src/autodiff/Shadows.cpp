@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/Clone.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -13,9 +14,9 @@ using analysis::Target;
 
 namespace {
 
-bool movesHalf(const Op& op) { return op.has(trait::Reads | trait::Writes) && isHalf(analysis::accessedType(op)); }
+bool movesHalf(const Op& op) { return op.isAccess() && isHalf(accessedType(op)); }
 
-bool storesPointer(const Op& op) { return op.has(trait::Writes) && op.operand(1)->type() == Type::Ptr; }
+bool storesPointer(const Op& op) { return op.stores() && op.operand(1)->type() == Type::Ptr; }
 
 }  // namespace
 
@@ -39,7 +40,8 @@ Value* rebase(const Builder& at, Value* address, Value* buffer, Value* other) {
 
 Shadows::Shadows(const Function& function, const analysis::PointsTo& pointsTo, const Activity& activity)
     : pointsTo_(pointsTo) {
-  std::vector<Op*> accesses = collect(function.body(), [](const Op& op) { return !analysis::addressesOf(op).empty(); });
+  std::vector<Op*> accesses =
+      collect(function.body(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
   for (const Op* access : accesses)
     for (const Value* object : objectsReachedBy(*access))
       if (activity.holdsActive(object)) objects_.insert(object);
@@ -63,8 +65,8 @@ Shadows::Shadows(const Function& function, const analysis::PointsTo& pointsTo, c
 
 Values Shadows::objectsReachedBy(const Op& access) const {
   Values objects;
-  for (const Value* address : analysis::addressesOf(access))
-    for (const Target& target : pointsTo_.of(address).targets) objects.push_back(target.object);
+  for (const MemoryEffect& effect : memoryEffectsOf(access))
+    for (const Target& target : pointsTo_.of(effect.pointer).targets) objects.push_back(target.object);
   return objects;
 }
 

@@ -19,11 +19,8 @@ namespace unweave::autodiff {
 
 using namespace ir;
 using enum Opcode;
-using analysis::accessedType;
 
 namespace {
-
-bool isAccess(const Op& op) { return op.has(trait::Reads | trait::Writes); }
 
 Value* doubled(const Builder& at, Value* bytes) {
   return bytes->isLiteral() ? at.integer(Type::I64, 2 * bytes->asInteger()) : Expr(at, bytes) * 2;
@@ -39,7 +36,7 @@ void accessAsFloat(Op& access, Value* address) {
   Builder at(access);
   Values operands = access.operands();
   operands[0] = address;
-  if (access.has(trait::Writes)) operands[1] = unrounded(at, operands[1]);
+  if (access.stores()) operands[1] = unrounded(at, operands[1]);
   Op& wide = at.create(access.opcode(), operands, std::vector(access.numResults(), Type::F32),
                        {.flags = access.attributes.flags});
   if (access.numResults() == 0 || access.result()->isUnused()) return access.erase();
@@ -169,7 +166,8 @@ class Widener {
     for (size_t known = 0; known != wide_.size();) {
       known = wide_.size();
       for (const Op* op : ops) {
-        auto pointers = op->is(PtrAdd) ? std::span(op->operands()).first(1) : analysis::addressesOf(*op);
+        Values pointers = op->is(PtrAdd) ? Values{op->operand(0)} : Values{};
+        for (const MemoryEffect& effect : memoryEffectsOf(*op)) pointers.push_back(effect.pointer);
         if (std::ranges::none_of(pointers, [&](const Value* pointer) { return isWide(pointer); })) continue;
         for (const Value* pointer : pointers)
           for (const analysis::Target& target : pointsTo_.of(pointer).targets) wide_.insert(target.object);
@@ -185,9 +183,9 @@ class Widener {
       if (!op.is(Alloc)) op.attributes.align = std::max<int64_t>(op.attributes.align, sizeof(double));
     } else if (op.is(PtrAdd)) {
       op.attributes.scale *= 2;
-    } else if (op.is(Copy) || op.is(Fill)) {
-      op.setOperand(2, doubled(at, op.operand(2)));
-    } else if (isAccess(op)) {
+    } else if (auto length = op.info().operands[0].length) {
+      op.setOperand(*length, doubled(at, op.operand(*length)));
+    } else if (op.isAccess()) {
       widenAccess(op);
     } else if (op.is(PtrToInt) || op.info().shape == Shape::IntCompare) {
       refuse(op.location,
@@ -242,7 +240,8 @@ class Widener {
     bool isSo = launch && !launch->parentOp(), isPast = false;
     walk(function_.body(), [&](const Op& op) {
       isPast |= &op == launch;
-      for (const Value* address : analysis::addressesOf(op)) {
+      for (const MemoryEffect& effect : memoryEffectsOf(op)) {
+        const Value* address = effect.pointer;
         if (!pointsTo_.of(address).contains(parameter)) continue;
         bool sums = op.is(AtomicAdd) || (op.is(Store) && op.hasFlag(flag::Gradient));
         bool clears = op.is(Fill) || (op.is(Store) && op.operand(1)->is(0));
@@ -255,7 +254,7 @@ class Widener {
   /// The branch by which the sweep tells elements that are added to once from the others, if there is one.
   static const Op* choiceAround(const Op& access) {
     const Op* op = access.parentOp();
-    while (op && !(op->is(If) && op->hasFlag(flag::Summed))) op = op->parentOp();
+    while (op && !op->hasFlag(flag::TouchesOnce)) op = op->parentOp();
     return op;
   }
 

@@ -1,5 +1,6 @@
 #include "driver/Errors.h"
 
+#include "runtime/Interrupt.h"
 #include "unweave/Error.h"
 
 namespace unweave::driver {

@@ -4,6 +4,7 @@ namespace unweave::ir {
 namespace {
 
 Type resultType(Opcode opcode, const Values& operands) {
+  if (std::optional<Type> fixed = infoOf(opcode).result) return *fixed;
   switch (infoOf(opcode).shape) {
     case Shape::IntCompare:
     case Shape::FloatCompare: return Type::Bool;
@@ -13,14 +14,8 @@ Type resultType(Opcode opcode, const Values& operands) {
   }
   switch (opcode) {
     case Opcode::Select: return operands[1]->type();
-    case Opcode::BarrierCount:
-    case Opcode::Ballot:
-    case Opcode::ActiveMask: return Type::I32;
     case Opcode::Local:
-    case Opcode::Shared:
-    case Opcode::Alloc: return Type::Ptr;
-    case Opcode::Tape: return Type::Tape;
-    case Opcode::Extent: return Type::I64;
+    case Opcode::Shared: return Type::Ptr;
     case Opcode::Separable: return Type::Bool;
     default: return operands[0]->type();
   }

@@ -153,6 +153,7 @@ Bits special(const Op& op, std::span<const Bits> operands) {
     case Surrogate:
     case DefinedIf:
     case Restrict:
+    case LoopTest:
     case Specialize: return operands[0];
     case Separable: return separable(operands);
     default: notEvaluable(op.opcode());

@@ -20,9 +20,20 @@ void removeOne(std::vector<Op*>& users, const Op* user) {
   users.pop_back();
 }
 
+Value* optionalOperand(const Op& op, size_t index) {
+  return index < op.operands().size() ? op.operand(index) : nullptr;
+}
+
+void setOptionalOperand(Op& op, size_t index, Value* value) {
+  if (optionalOperand(op, index)) op.eraseOperand(index);
+  if (value) op.addOperand(value);
+}
+
 }  // namespace
 
 Op* Value::definedBy(Opcode opcode) const { return op_ && op_->is(opcode) ? op_ : nullptr; }
+
+Op* Value::definer() const { return region_ ? region_->parentOp() : op_; }
 
 Region* Value::region() const { return op_ ? &op_->parent() : region_; }
 
@@ -174,6 +185,16 @@ Value* Function::number(Type type, double value) {
 Value* Function::undefined(Type type) {
   return &undefined_.try_emplace(type, Value::Kind::Undefined, type).first->second;
 }
+
+Value* exclusiveOf(const Op& atomic) {
+  return atomic.isAtomic() && !atomic.is(Opcode::AtomicCas) ? optionalOperand(atomic, 2) : nullptr;
+}
+
+Value* offsetOf(const Op& shared) { return optionalOperand(shared, 1); }
+
+void setExclusive(Op& atomic, Value* exclusive) { setOptionalOperand(atomic, 2, exclusive); }
+
+void setOffset(Op& shared, Value* offset) { setOptionalOperand(shared, 1, offset); }
 
 std::vector<Op*> collect(const Region& region, Opcode opcode) {
   return collect(region, [&](const Op& op) { return op.is(opcode); });

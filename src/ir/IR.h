@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -11,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/Attributes.h"
 #include "ir/Diagnostic.h"
 #include "ir/Opcode.h"
 #include "ir/Scalar.h"
@@ -45,6 +47,9 @@ class Value {
   Op* op() const { return op_; }
   /// The same, if it has this opcode.
   Op* definedBy(Opcode opcode) const;
+  /// The operation of which this is a result, or whose region takes it as an argument. Null for a literal or a
+  /// parameter.
+  Op* definer() const;
   /// The region that defines it; null for a literal.
   Region* region() const;
   /// Its position among the results or the arguments.
@@ -79,38 +84,6 @@ class Value {
   std::vector<Op*> users_;
 };
 
-namespace flag {
-using Set = uint16_t;
-constexpr Set NoSignedWrap = 1 << 0;  ///< Where the result is used, signed arithmetic gave it without wrapping.
-constexpr Set Contract = 1 << 1;      ///< This sum or product may become part of a fused multiply-add.
-constexpr Set Approximate = 1 << 2;   ///< The source used a fast intrinsic, such as __expf.
-constexpr Set Volatile = 1 << 3;
-constexpr Set Zeroed = 1 << 4;       ///< This `local` or `alloc` starts as zeros.
-constexpr Set Transposed = 1 << 5;   ///< See the shuffles.
-constexpr Set Recomputed = 1 << 6;   ///< A reverse sweep computes this again instead of taping it.
-constexpr Set Gradient = 1 << 7;     ///< This store or atomic adds to a gradient.
-constexpr Set Summed = 1 << 8;       ///< What it adds was first summed in a register, over a loop.
-constexpr Set Evaluated = 1 << 9;    ///< This loop of a kernel is to run from the host.
-constexpr Set OnHost = 1 << 10;      ///< No kernel touches this `alloc`, or the memory of this access by the host.
-constexpr Set Shadow = 1 << 11;      ///< This access is to halves that hold derivatives.
-constexpr Set BlockScope = 1 << 12;  ///< The source promises this atomic or fence only to the threads of its block.
-constexpr Set MeanSlope = 1 << 13;   ///< At a tie, this kink takes the mean of its two slopes.
-constexpr Set Awaits = 1 << 14;      ///< This collective of the source waits for every living lane that its mask names.
-}  // namespace flag
-
-/// What an operation knows at compile time. Ops.def says which operation uses which.
-struct Attributes {
-  flag::Set flags = 0;
-  int64_t axis = 0;
-  int64_t scale = 0;
-  int64_t bound = 0;
-  int64_t stride = 0;
-  int64_t align = 0;  ///< Of storage, or what the source promises of an access. 0 means the natural alignment.
-  std::string text;
-
-  bool operator==(const Attributes&) const = default;
-};
-
 class Op {
  public:
   Op(Opcode opcode, Region* parent);
@@ -125,6 +98,11 @@ class Op {
   bool has(trait::Set traits) const { return (info().traits & traits) != 0; }
   bool hasFlag(flag::Set flags) const { return (attributes.flags & flags) != 0; }
   bool isAtomic() const { return info().shape == Shape::Atomic; }
+  /// Whether it is a load, a store or an atomic, which move one scalar at their first operand. memoryEffectsOf tells
+  /// what any operation does to memory.
+  bool isAccess() const { return loads() || stores(); }
+  bool loads() const { return is(Opcode::Load) || isAtomic(); }
+  bool stores() const { return is(Opcode::Store) || isAtomic(); }
   /// Its results depend on its operands and its thread alone, and it has no regions.
   bool isPure() const { return !has(trait::AnyEffect) && regions_.empty(); }
 
@@ -268,6 +246,15 @@ namespace launch_operand {
 constexpr unsigned Grid = 0, Block = 3, SharedBytes = 6, Count = 7;
 }
 
+/// The optional operands, or null: of an atomic, and of a `shared`.
+Value* exclusiveOf(const Op& atomic);
+Value* offsetOf(const Op& shared);
+/// Null removes the operand.
+void setExclusive(Op& atomic, Value* exclusive);
+void setOffset(Op& shared, Value* offset);
+/// Whether `op` is an atomic whose address is known to be the thread's own.
+inline bool isExclusive(const Op& op) { return exclusiveOf(op) && exclusiveOf(op)->is(1); }
+
 /// Visits every operation, yields too, each before those nested in it. `visit` may not erase or move any.
 template <class Visit>
 void walk(const Region& region, Visit&& visit) {
@@ -282,7 +269,7 @@ template <class Predicate>
 std::vector<Op*> collect(const Region& region, Predicate&& wanted) {
   std::vector<Op*> found;
   walk(region, [&](Op& op) {
-    if (wanted(op)) found.push_back(&op);
+    if (std::invoke(wanted, op)) found.push_back(&op);
   });
   return found;
 }

@@ -8,16 +8,13 @@
 namespace unweave::ir {
 
 inline constexpr std::pair<std::string_view, flag::Set> kFlagNames[] = {
-    {"nsw", flag::NoSignedWrap},       {"contract", flag::Contract},    {"approx", flag::Approximate},
-    {"volatile", flag::Volatile},      {"zeroed", flag::Zeroed},        {"transposed", flag::Transposed},
-    {"recomputed", flag::Recomputed},  {"gradient", flag::Gradient},    {"summed", flag::Summed},
-    {"evaluated", flag::Evaluated},    {"on_host", flag::OnHost},       {"shadow", flag::Shadow},
-    {"block_scope", flag::BlockScope}, {"mean_slope", flag::MeanSlope}, {"awaits", flag::Awaits},
+#define FLAG(name, spelling, ...) {spelling, flag::name},
+#include "ir/Flags.def"
 };
 
 inline constexpr std::pair<std::string_view, int64_t Attributes::*> kNumberNames[] = {
-    {"axis", &Attributes::axis},     {"scale", &Attributes::scale}, {"bound", &Attributes::bound},
-    {"stride", &Attributes::stride}, {"align", &Attributes::align},
+    {"axis", &Attributes::axis},   {"code", &Attributes::code},     {"scale", &Attributes::scale},
+    {"bound", &Attributes::bound}, {"stride", &Attributes::stride}, {"align", &Attributes::align},
 };
 
 constexpr bool isNameCharacter(char c) {

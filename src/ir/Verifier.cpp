@@ -85,20 +85,11 @@ bool isWellTypedSpecial(const Op& op, const Typing& types) {
     case Opcode::Surrogate: return (isInteger(first) || isFloat(first)) && types.is({first, first}, {first});
     case Opcode::DefinedIf: return isStorable(first) && types.is({first, Bool}, {first});
     case Opcode::PtrAdd: return types.is({Ptr, I32}, {Ptr}) || types.is({Ptr, I64}, {Ptr});
-    case Opcode::ThreadIdx:
-    case Opcode::BlockIdx:
-    case Opcode::BlockDim:
-    case Opcode::GridDim: return types.is({}, {I32}) && op.attributes.axis >= 0 && op.attributes.axis < 3;
     case Opcode::Local: return types.is({I64}, {Ptr}) && op.operand(0)->isConstant();
     case Opcode::Shared: return types.is({I64}, {Ptr}) || types.is({I64, I64}, {Ptr});
     case Opcode::Load: return types.in == Types{Ptr} && types.out.size() == 1 && isStorable(types.out[0]);
     case Opcode::Store: return isStorable(second) && types.is({Ptr, second}, {});
-    case Opcode::BarrierCount: return types.is({Bool}, {I32});
-    case Opcode::WarpBarrier: return types.is({I32}, {});
-    case Opcode::Ballot: return types.is({I32, Bool}, {I32});
-    case Opcode::ActiveMask: return types.is({}, {I32});
     case Opcode::InStepMax: return isInteger(first) && types.is({first}, {first});
-    case Opcode::Tape: return types.is({}, {Tape});
     case Opcode::Push: return !types.in.empty() && first == Tape && types.out.empty();
     case Opcode::Pop: return isWellTypedPop(op, types);
     case Opcode::Print:
@@ -106,19 +97,16 @@ bool isWellTypedSpecial(const Op& op, const Typing& types) {
     case Opcode::If:
     case Opcode::Loop:
     case Opcode::Launch: return isWellTypedControl(op, types);
-    case Opcode::Alloc: return types.is({I64}, {Ptr});
-    case Opcode::CheckBounds:
-    case Opcode::Free: return types.is({Ptr}, {});
-    case Opcode::Copy: return types.is({Ptr, Ptr, I64}, {});
-    case Opcode::Fill: return types.is({Ptr, I8, I64}, {});
-    case Opcode::Restrict: return types.is({Ptr}, {Ptr});
-    case Opcode::DeviceAttribute: return types.is({}, {I32});
-    case Opcode::FreeMemory: return types.is({}, {I64});
-    case Opcode::Extent: return types.is({Ptr}, {I64});
-    case Opcode::Specialize: return types.is({Bool}, {Bool});
     case Opcode::Separable: return types.in.size() % 2 == 1 && types.is(Types(types.in.size(), F64), {Bool});
-    default: return types.is({}, {});
+    default: return false;
   }
+}
+
+bool hasTypesOfRow(const OpInfo& row, const Typing& types) {
+  Types operands;
+  for (const OperandInfo& operand : row.operands)
+    if (operand.type) operands.push_back(*operand.type);
+  return types.is(operands, row.result ? Types{*row.result} : Types{});
 }
 
 bool isWellTyped(const Op& op) {
@@ -138,9 +126,28 @@ bool isWellTyped(const Op& op) {
     case Shape::Shuffle:
       return (op.hasFlag(flag::Transposed) ? isFullFloat(second) : isStorable(second)) &&
              types.is({I32, second, I32, I32}, {second});
+    case Shape::Fixed: return hasTypesOfRow(op.info(), types);
     case Shape::Special: return isWellTypedSpecial(op, types);
   }
   return false;
+}
+
+/// The name of one that the operation may not have, if there is one.
+std::string_view misplacedAttribute(const Op& op) {
+  using enum Opcode;
+  const Attributes& given = op.attributes;
+#define FLAG(name, spelling, fits) \
+  if (op.hasFlag(flag::name) && !(fits)) return spelling;
+#include "ir/Flags.def"
+  bool isCoordinate = op.is(ThreadIdx) || op.is(BlockIdx) || op.is(BlockDim) || op.is(GridDim);
+  if (given.axis < 0 || given.axis > (isCoordinate ? 2 : 0)) return "axis";
+  if (given.code != 0 && !op.is(DeviceAttribute)) return "code";
+  if (given.scale != 0 && !op.is(PtrAdd)) return "scale";
+  if (given.bound != 0 && !op.is(PtrAdd)) return "bound";
+  if (given.stride != 0 && !op.has(trait::Allocates)) return "stride";
+  if (given.align != 0 && !op.has(trait::Allocates) && !op.isAccess()) return "align";
+  if (!given.text.empty() && !op.is(Print) && !op.is(Fail) && !op.is(DefinedIf) && !op.is(Launch)) return "text";
+  return {};
 }
 
 class Verifier {
@@ -172,6 +179,8 @@ class Verifier {
     size_t regions = op.is(Opcode::If) ? 2 : op.is(Opcode::Loop) || op.is(Opcode::Launch);
     require(op.regions().size() == regions, "has the wrong number of regions");
     require(isWellTyped(op), "has operands or results of the wrong types");
+    if (std::string_view name = misplacedAttribute(op); !name.empty())
+      require(false, fmt::format("may not have the attribute '{}'", name));
     require(op.is(Opcode::Yield) == (&op == &op.parent().yield()), "is a yield that does not end its region");
     require(!op.has(trait::DeviceOnly) || kernel, "is outside a kernel");
     require(!op.has(trait::HostOnly) || !kernel, "is inside a kernel");

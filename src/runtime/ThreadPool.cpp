@@ -34,7 +34,7 @@ unsigned findWorkerCount() {
 struct Pool {
   std::atomic<unsigned> workers = 0, chosenWorkers = 0;
   std::atomic<bool> isBusy = false;
-  WorkerThreads* workers = nullptr;  ///< Belongs to whoever set isBusy.
+  WorkerThreads* threads = nullptr;  ///< Belongs to whoever set isBusy.
 };
 
 Pool pool;
@@ -43,7 +43,7 @@ Pool pool;
 void forgetPoolAfterFork() {
   pool.workers = pool.chosenWorkers.load();
   pool.isBusy = false;
-  pool.workers = nullptr;
+  pool.threads = nullptr;
 }
 
 [[maybe_unused]] const int forkHandler = pthread_atfork(nullptr, nullptr, forgetPoolAfterFork);
@@ -90,9 +90,9 @@ void runOnWorkers(unsigned count, const std::function<void(unsigned worker)>& wo
   Job job{work, stop};
   std::function task = [&](unsigned worker) { runWorker(job, worker); };
   if (count > 1 && workerCount() > 1 && !pool.isBusy.exchange(true)) {
-    if (!pool.workers || pool.workers->helpers() != workerCount() - 1)
-      delete std::exchange(pool.workers, new WorkerThreads(workerCount() - 1));
-    pool.workers->run(count, task, [&] {
+    if (!pool.threads || pool.threads->helpers() != workerCount() - 1)
+      delete std::exchange(pool.threads, new WorkerThreads(workerCount() - 1));
+    pool.threads->run(count, task, [&] {
       if (stop && !*stop) job.attempt(InterruptPoll());
     });
     pool.isBusy = false;

@@ -10,6 +10,7 @@
 #include "driver/arguments/LaunchLimits.h"
 #include "driver/arguments/Selection.h"
 #include "ir/Clone.h"
+#include "ir/Memory.h"
 
 namespace unweave::tools {
 
@@ -58,9 +59,8 @@ DataType contentsOf(const CompiledEntry& entry, const Parameter& pointer, const 
                     Mode mode) {
   std::set<ir::Type> types;
   ir::walk(entry.lowered().body(), [&](const ir::Op& op) {
-    if (op.has(ir::trait::Reads | ir::trait::Writes) &&
-        pointsTo.of(op.operand(0)).contains(entry.lowered().parameter(pointer.index)))
-      types.insert(analysis::accessedType(op));
+    if (op.isAccess() && pointsTo.of(op.operand(0)).contains(entry.lowered().parameter(pointer.index)))
+      types.insert(accessedType(op));
   });
   if (mode == Mode::Primal || std::ranges::none_of(types, ir::isFloat)) return {DataType::Kind::Unsigned, 1};
   if (types.size() > 1)

@@ -21,7 +21,7 @@ void addOnce(std::vector<T>& list, const T& item) {
 }
 
 SourceValue sourceOf(const ir::Value* value) {
-  const ir::Op* definition = value->isArgument() ? value->region()->parentOp() : value->op();
+  const ir::Op* definition = value->definer();
   return {value->name, definition ? definition->location.line : 0};
 }
 
@@ -34,12 +34,21 @@ TapePlan planTape(const ir::Op& push) {
   return tape;
 }
 
+/// The last that applies is told.
+constexpr std::pair<ir::flag::Set, std::string_view> kMethods[] = {
+    {ir::flag::Gathered, "gathered from neighbours, then plain add"},
+    {ir::flag::AtBorder, "atomic at the border"},
+    {ir::flag::WarpSum, "summed over the warp, then atomic"},
+    {ir::flag::BlockSum, "summed over the block, then atomic"},
+};
+
 std::string methodOf(const ir::Op& addition, const cpu::Plan& backend) {
   auto planned = backend.additions.find(&addition);
   std::string method = !addition.isAtomic()                 ? "plain add"
                        : planned != backend.additions.end() ? planned->second
                                                             : "atomic";
-  if (!addition.attributes.text.empty()) method = addition.attributes.text;
+  for (auto [flag, words] : kMethods)
+    if (addition.hasFlag(flag)) method = words;
   return addition.hasFlag(ir::flag::Summed) ? "summed in a register, then " + method : method;
 }
 
@@ -47,7 +56,7 @@ std::vector<GradientPlan> planGradients(const ir::Function& kernel, const cpu::P
   analysis::PointsTo pointsTo(kernel);
   std::vector<GradientPlan> gradients;
   ir::walk(kernel.body(), [&](const ir::Op& op) {
-    if (!op.has(ir::trait::Writes) || !op.hasFlag(ir::flag::Gradient)) return;
+    if (!op.hasFlag(ir::flag::Gradient)) return;
     for (const analysis::Target& target : pointsTo.of(op.operand(0)).targets) {
       auto gradient = std::ranges::find(gradients, target.object->name, &GradientPlan::name);
       if (gradient == gradients.end()) gradient = gradients.insert(gradient, {target.object->name});

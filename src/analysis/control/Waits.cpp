@@ -58,12 +58,32 @@ bool isIdempotent(const Op& atomic, const Region& body) {
                       [&](const Value* operand) { return body.defines(operand); });
 }
 
+/// Whether `op` polls memory: it looks for a value that another thread will put there.
+bool polls(const Op& op) {
+  if (op.is(Opcode::Load)) return op.hasFlag(flag::Volatile);
+  if (op.is(Opcode::AtomicCas) || op.is(Opcode::AtomicExchange) || op.is(Opcode::AtomicOr))
+    return op.operand(1)->isConstant();
+  return op.isAtomic() && op.operand(1)->is(0);
+}
+
+/// Whether `value` depends on a poll inside `body`.
+bool dependsOnPoll(const Value* value, const Region& body, std::unordered_set<const Value*>& seen) {
+  if (value->isLiteral() || !body.defines(value) || !seen.insert(value).second) return false;
+  auto depends = [&](const Value* other) { return dependsOnPoll(other, body, seen); };
+  if (value->isArgument()) return depends(value->region()->yield().operand(value->index() + 1));
+  const Op& op = *value->op();
+  return polls(op) || std::ranges::any_of(op.operands(), depends) ||
+         std::ranges::any_of(op.regions(), [&](const auto& region) {
+           return std::ranges::any_of(region->yield().operands(), depends);
+         });
+}
+
 }  // namespace
 
 bool onlyWaits(const Op& loop, const PointsTo& pointsTo) {
   const Region& body = loop.region();
-  auto accesses = collect(body, [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
-  auto isPoll = [](const Op* op) { return op->has(trait::Reads) && (op->isAtomic() || op->hasFlag(flag::Volatile)); };
+  auto accesses = collect(body, &Op::isAccess);
+  auto isPoll = [](const Op* op) { return op->loads() && (op->isAtomic() || op->hasFlag(flag::Volatile)); };
   if (std::ranges::none_of(accesses, isPoll)) return false;
 
   // A counter or a delay may change, so long as nothing depends on it.
@@ -81,12 +101,19 @@ bool onlyWaits(const Op& loop, const PointsTo& pointsTo) {
     return object && !isGlobal(object);
   };
   for (const Op* access : accesses)
-    if (access->has(trait::Reads) && staysInBlock(access)) ownMemory.push_back(access->result());
+    if (access->loads() && staysInBlock(access)) ownMemory.push_back(access->result());
   Dependents fedBack(loop, ownMemory);
   return std::ranges::all_of(accesses, [&](const Op* access) {
     if (moving.contains(access)) return false;
     if (access->is(Opcode::Store)) return staysInBlock(access) && !fedBack.contains(access);
     return access->is(Opcode::Load) || isIdempotent(*access, body);
+  });
+}
+
+bool hasSpinWait(const Region& kernel) {
+  return std::ranges::any_of(collect(kernel, Opcode::Loop), [](const Op* loop) {
+    std::unordered_set<const Value*> seen;
+    return dependsOnPoll(loop->region().yield().operand(0), loop->region(), seen);
   });
 }
 

@@ -51,7 +51,7 @@ std::optional<Conditions> Ranges::within(Value* value, const Region& place, doub
   return range.conditions;
 }
 
-Value* Ranges::emitTest(const Conditions& conditions) {
+std::vector<Condition> Ranges::strongestOf(const Conditions& conditions) {
   std::vector<Condition> needed;
   for (const Condition& condition : conditions) {
     if (std::ranges::any_of(needed, [&](const Condition& other) { return implies(other, condition); })) continue;
@@ -59,17 +59,7 @@ Value* Ranges::emitTest(const Conditions& conditions) {
     needed.push_back(condition);
   }
 
-  LaunchBounds host(launch_, linearizer_);
-  std::map<const Formula*, Expr> emitted;
-  std::function<Expr(const Formula*)> emit = [&](const Formula* formula) {
-    if (auto found = emitted.find(formula); found != emitted.end()) return found->second;
-    if (!formula->x) return formula->size ? host.numberOf(formula->size) : host.number(formula->least);
-    Expr x = emit(formula->x), y = emit(formula->y);
-    return emitted.emplace(formula, x.apply(formula->opcode, y)).first->second;
-  };
-  for (const auto& [kind, formula, limit] : needed)
-    host.assume(kind == Condition::Kind::AtMost ? emit(formula) <= limit : emit(formula) >= limit);
-  return host.assumptions();
+  return needed;
 }
 
 bool Ranges::implies(const Condition& a, const Condition& b) {

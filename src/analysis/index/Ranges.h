@@ -5,6 +5,7 @@
 #include "analysis/control/Loops.h"
 #include "analysis/index/Formulas.h"
 #include "analysis/index/Guards.h"
+#include "analysis/index/LinearForm.h"
 
 namespace unweave::analysis {
 
@@ -36,8 +37,8 @@ class Ranges {
   /// What it takes for `value`, as a signed integer, to lie from `least` to `most` in the threads that are at `place`.
   std::optional<Conditions> within(ir::Value* value, const ir::Region& place, double least, double most);
 
-  /// Emits the test in front of the launch, leaving out the conditions that follow from others.
-  ir::Value* emitTest(const Conditions& conditions);
+  /// Without those that others imply.
+  std::vector<Condition> strongestOf(const Conditions& conditions);
 
   bool isInvariant(const ir::Value* value) const { return linearizer_.isInvariant(value); }
 

@@ -290,7 +290,7 @@ bool Evaluator::assume(NodeId id, Interval interval, unsigned depth) {
 void Evaluator::run(const std::vector<Step>& steps, Path path) {
   for (const Step& step : steps) {
     ++work_;
-    if (step.op->has(trait::Reads | trait::Writes)) {
+    if (step.op->isAccess()) {
       sightings_[step.number] = {valueOf(step.node), path.isCertain && !hasFailed_, path.visits};
     } else if (step.op->is(Opcode::If)) {
       branch(step, path);

@@ -34,7 +34,7 @@ bool isComputable(const Op& op) {
 
 /// What a value follows from. Nothing if it may be anything.
 std::optional<Values> inputsOf(const Value* value) {
-  Op* op = value->isArgument() ? value->region()->parentOp() : value->op();
+  Op* op = value->definer();
   if (!op || isCoordinate(*op) || op->has(trait::Allocates)) return Values{};
   size_t index = value->index();
   switch (op->opcode()) {
@@ -74,7 +74,7 @@ class IndexSlice::Slicer {
   void findNeeded() {
     Values pending, data;
     walk(slice_.kernel.body(), [&](Op& op) {
-      if (op.has(trait::Reads | trait::Writes) || op.is(If) || op.is(Opcode::Loop) || op.is(Shared) || op.is(Local))
+      if (op.isAccess() || op.is(If) || op.is(Opcode::Loop) || op.is(Shared) || op.is(Local))
         pending.push_back(op.operand(0));
       if (!op.is(Opcode::Loop)) return;
       pending.push_back(op.region().yield().operand(0));
@@ -157,11 +157,11 @@ class IndexSlice::Slicer {
 
   /// Returns whether the step matters.
   bool fill(Step& step, Op& op) {
-    if (op.has(trait::Reads | trait::Writes)) return fillAccess(step, op);
+    if (op.isAccess()) return fillAccess(step, op);
     switch (op.opcode()) {
       case If: return fillIf(step, op);
       case Opcode::Loop: return fillLoop(step, op);
-      case Fail: return !op.hasFlag(flag::Gradient);
+      case Fail: return !op.hasFlag(flag::Restarts);
       case Local:
       case Shared: node(op.operand(0)); break;
       case InStepMax:

@@ -7,18 +7,17 @@
 #include <set>
 #include <unordered_set>
 
+#include "analysis/control/Waits.h"
 #include "analysis/launch/Overruns.h"
 #include "analysis/launch/Search.h"
-#include "analysis/memory/Effects.h"
 #include "analysis/memory/PointsTo.h"
+#include "ir/Limits.h"
 
 namespace unweave::analysis {
 
 using namespace ir;
 
 namespace {
-
-constexpr int64_t kWarpSize = 32;
 
 bool isBarrier(const Op& op) { return op.is(Opcode::Barrier) || op.is(Opcode::BarrierCount); }
 bool isCollective(const Op& op) { return op.has(trait::Convergent); }
@@ -203,8 +202,7 @@ class RaceFinder {
 
   bool isInput(const Value* object) const {
     return object->isArgument() && std::ranges::none_of(accesses_, [&](const IndexSlice::Access& access) {
-             return access.op->has(trait::Writes) &&
-                    (access.objects.empty() || std::ranges::count(access.objects, object) != 0);
+             return access.op->stores() && (access.objects.empty() || std::ranges::count(access.objects, object) != 0);
            });
   }
 

@@ -14,15 +14,13 @@ using namespace ir;
 
 namespace {
 
-Op* definerOf(const Value* value) { return value->isArgument() ? value->region()->parentOp() : value->op(); }
-
 const Value* withoutOffset(const Value* pointer) {
   while (const Op* step = pointer->definedBy(Opcode::PtrAdd)) pointer = step->operand(0);
   return pointer;
 }
 
 bool areChosenTogether(const Value* a, const Value* b) {
-  const Op *first = definerOf(a), *second = definerOf(b);
+  const Op *first = a->definer(), *second = b->definer();
   if (!first || !second) return false;
   if (first->is(Opcode::Select) && second->is(Opcode::Select)) return first->operand(0) == second->operand(0);
   return first == second && a->isArgument() == b->isArgument();
@@ -78,7 +76,7 @@ class Tracer {
 }  // namespace
 
 Values choicesOf(const Value* value) {
-  Op* op = definerOf(value);
+  Op* op = value->definer();
   if (!op) return {};
   size_t index = value->index();
   switch (op->opcode()) {

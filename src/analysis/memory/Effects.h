@@ -18,8 +18,4 @@ struct BufferEffects {
 /// One for each parameter. An access through a pointer of unknown origin counts against every buffer.
 std::vector<BufferEffects> bufferEffects(const ir::Function& function);
 
-/// Whether a thread may go round a loop until another thread does something, as in taking a lock. Such a kernel can
-/// hang if its threads run in step.
-bool hasSpinWait(const ir::Region& kernel);
-
 }  // namespace unweave::analysis

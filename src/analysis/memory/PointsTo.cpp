@@ -84,8 +84,10 @@ class PointsTo::Solver {
   }
 
   void visit(Op& op) {
-    if (op.has(trait::Writes)) store(op);
-    if (op.is(Opcode::Copy)) copy(op);
+    if (op.stores())
+      store(op);
+    else if (op.has(trait::Writes))
+      copy(op);
     if (op.is(Opcode::Loop)) {
       for (size_t i = 0; i < op.numResults(); ++i) {
         Carried carried{op, i};
@@ -101,7 +103,7 @@ class PointsTo::Solver {
 
   void define(Op& op, Value* result) {
     if (op.has(trait::Allocates)) return flow(startOf(result), result);
-    if (op.has(trait::Reads)) return load(op);
+    if (op.has(trait::Reads)) return flow(pointersReadBy(op), result);
     switch (op.opcode()) {
       case Opcode::PtrAdd: return flow(advanced(op), result);
       case Opcode::IntToPtr: return flow(fromInteger(op.operand(0)), result);
@@ -159,8 +161,19 @@ class PointsTo::Solver {
     put(pointers, op.operand(0), byteSize(value->type()));
   }
 
-  void load(const Op& op) { flow(pointersAt(op.operand(0), byteSize(Type::Ptr)), op.result()); }
-  void copy(const Op& op) { put(pointersAt(op.operand(1), ByteSet{}.size()), op.operand(0), ByteSet{}.size()); }
+  PointsToSet pointersReadBy(const Op& op) {
+    PointsToSet found;
+    for (const MemoryEffect& effect : memoryEffectsOf(op))
+      if (effect.reads) merge(found, pointersAt(effect.pointer, effect.mostBytes));
+    return found;
+  }
+
+  /// Whatever it reads may end up wherever it writes.
+  void copy(const Op& op) {
+    PointsToSet pointers = pointersReadBy(op);
+    for (const MemoryEffect& effect : memoryEffectsOf(op))
+      if (effect.writes) put(pointers, effect.pointer, effect.mostBytes);
+  }
 
   void put(const PointsToSet& pointers, const Value* address, uint64_t size) {
     for (const Target& target : pointsTo_.of(address).targets) {
@@ -224,27 +237,20 @@ ByteSet PointsTo::declared(const Value* object, Type type) const {
   return bytes;
 }
 
-bool PointsTo::mayOverlap(const Op& a, const Op& b) const {
-  const PointsToSet &first = of(a.operand(0)), &second = of(b.operand(0));
+bool PointsTo::mayOverlap(const MemoryEffect& a, const MemoryEffect& b) const {
+  const PointsToSet &first = of(a.pointer), &second = of(b.pointer);
   if (first.isUnknown || second.isUnknown) return true;
   auto mayAlias = [&](const Value* object) {
     return object->isArgument() && !function_->buffer(object->index()).noAlias;
   };
   for (const Target& x : first.targets) {
     for (const Target& y : second.targets) {
-      bool overlap = x.object == y.object
-                         ? (bytesAt(x, byteSize(accessedType(a))) & bytesAt(y, byteSize(accessedType(b)))).any()
-                         : mayAlias(x.object) && mayAlias(y.object);
+      bool overlap = x.object == y.object ? (bytesAt(x, a.mostBytes) & bytesAt(y, b.mostBytes)).any()
+                                          : mayAlias(x.object) && mayAlias(y.object);
       if (overlap) return true;
     }
   }
   return false;
-}
-
-Type accessedType(const Op& access) { return (access.is(Opcode::Load) ? access.result() : access.operand(1))->type(); }
-
-std::span<Value* const> addressesOf(const Op& op) {
-  return std::span(op.operands()).first(op.is(Opcode::Copy) ? 2 : op.has(trait::Reads) || writesMemory(op));
 }
 
 Op* launchAround(const Op& op) {

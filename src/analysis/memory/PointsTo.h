@@ -3,7 +3,7 @@
 #include <bitset>
 #include <unordered_map>
 
-#include "ir/IR.h"
+#include "ir/Memory.h"
 
 namespace unweave::analysis {
 
@@ -42,8 +42,9 @@ class PointsTo {
   /// The bytes of an element of a parameter's buffer that are declared with this type.
   ByteSet declared(const ir::Value* object, ir::Type type) const;
 
-  /// Whether two loads, stores or atomics may touch the same byte. Parameters without `noAlias` may overlap.
-  bool mayOverlap(const ir::Op& a, const ir::Op& b) const;
+  /// Whether two effects, or two accesses, may touch the same byte. Parameters without `noAlias` may overlap.
+  bool mayOverlap(const ir::MemoryEffect& a, const ir::MemoryEffect& b) const;
+  bool mayOverlap(const ir::Op& a, const ir::Op& b) const { return mayOverlap(effectOf(a), effectOf(b)); }
 
  private:
   class Solver;
@@ -52,14 +53,6 @@ class PointsTo {
   std::unordered_map<const ir::Value*, PointsToSet> pointers_;
 };
 
-/// The type that a load, a store or an atomic moves.
-ir::Type accessedType(const ir::Op& access);
-
-/// The operands through which an access, a copy or a fill reaches memory. A copy writes the first and reads the second.
-std::span<ir::Value* const> addressesOf(const ir::Op& op);
-inline bool writesMemory(const ir::Op& op) {
-  return op.has(ir::trait::Writes) || op.is(ir::Opcode::Copy) || op.is(ir::Opcode::Fill);
-}
 /// The launch whose kernel holds an operation, or null on the host and in an outlined kernel.
 ir::Op* launchAround(const ir::Op& op);
 

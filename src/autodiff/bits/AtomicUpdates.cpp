@@ -38,7 +38,7 @@ class Rewriter {
   std::optional<Updates> gather(const Op& first, Value* object, const std::vector<Op*>& ops) const {
     Updates updates{object, offeredBy(first)->type(), {}};
     for (Op* op : ops) {
-      if (!op->has(trait::Reads | trait::Writes) || !pointsTo_.of(op->operand(0)).contains(object)) continue;
+      if (!op->isAccess() || !pointsTo_.of(op->operand(0)).contains(object)) continue;
       const Value* offer = offeredBy(*op);
       if (!offer || offer->type() != updates.type || op->is(AtomicFMul) != first.is(AtomicFMul)) return std::nullopt;
       if (!op->result()->isUnused() || !pointsTo_.of(op->operand(0)).single()) return std::nullopt;
@@ -52,8 +52,7 @@ class Rewriter {
     analysis::ProgramOrder order(launch.region());
     auto readsBack = [&](const Op* write) {
       auto isAllocation = [](const analysis::Target& target) { return target.object->definedBy(Alloc) != nullptr; };
-      if (!write->has(trait::Writes) || std::ranges::none_of(pointsTo_.of(write->operand(0)).targets, isAllocation))
-        return false;
+      if (!write->stores() || std::ranges::none_of(pointsTo_.of(write->operand(0)).targets, isAllocation)) return false;
       return std::ranges::any_of(ops, [&](const Op* op) {
         return op->is(Load) && order.mayFollow(*op, *write) && pointsTo_.mayOverlap(*op, *write);
       });

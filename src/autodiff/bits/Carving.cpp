@@ -12,6 +12,7 @@
 
 #include "analysis/control/Moves.h"
 #include "autodiff/bits/Offsets.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -53,7 +54,7 @@ std::optional<Type> floatBehind(const Value* integer, const analysis::PointsTo& 
 
 /// An integer that just carries a float in or out, as in a packet, counts as that float.
 Type meantType(const Op& access, const analysis::PointsTo& pointsTo) {
-  Type type = analysis::accessedType(access);
+  Type type = accessedType(access);
   auto fits = [&](std::optional<Type> meant) { return meant && isFullFloat(*meant) && integerLike(*meant) == type; };
   auto makesFloat = [&](const Op* user) {
     return user->is(Opcode::Bitcast) || (user->is(Opcode::Store) && fits(declaredType(pointsTo.of(user->operand(0)))));
@@ -174,13 +175,14 @@ std::unordered_map<const Value*, Uses> usesIn(const Function& function, const an
   walk(function.body(), [&](const Op& op) {
     ++position;
     bool isCopy = op.is(Opcode::Copy);
-    for (unsigned side = 0; side < analysis::addressesOf(op).size() && !op.is(Opcode::Fill); ++side) {
-      Access access{&op, position, op.operand(side),
-                    isCopy ? declaredType(pointsTo.of(op.operand(1 - side))) : meantType(op, pointsTo)};
+    if (!isCopy && !op.isAccess()) return;
+    for (const MemoryEffect& effect : memoryEffectsOf(op)) {
+      Access access{&op, position, effect.pointer,
+                    isCopy ? declaredType(pointsTo.of(op.operand(effect.writes))) : meantType(op, pointsTo)};
       for (const analysis::Target& target : pointsTo.of(access.address).targets) {
         Uses& uses = objects[target.object];
-        if (isCopy ? side == 1 : op.has(trait::Reads)) uses.reads.push_back(access);
-        if (isCopy ? side == 0 : op.has(trait::Writes)) uses.writes.push_back(access);
+        if (effect.reads) uses.reads.push_back(access);
+        if (effect.writes) uses.writes.push_back(access);
         if (access.type) uses.bytes[*access.type] |= pointsTo.bytesAt(target, access.size());
       }
     }

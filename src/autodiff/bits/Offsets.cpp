@@ -48,7 +48,7 @@ std::vector<Start> Offsets::of(const Value* pointer) {
 
 bool Offsets::follow(const Value* pointer, std::vector<Start>& starts, std::set<const Value*>& path) {
   if (pointer->isLiteral() || path.contains(pointer)) return true;
-  Op* op = pointer->isArgument() ? pointer->region()->parentOp() : pointer->op();
+  Op* op = pointer->definer();
   if (!op || op->has(trait::Allocates) || (op->is(IntToPtr) && isSize(pointer))) {
     Offset& offset = starts.emplace_back().element;
     if (op && op->is(IntToPtr)) offset.sizes[{pointer}] = 1;

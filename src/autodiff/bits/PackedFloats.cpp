@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "analysis/control/Moves.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -126,7 +127,7 @@ ByteSet PackedFloats::bytesOf(const Target& target, PackedFloat lane) const {
 
 void PackedFloats::visit(Op& op) {
   if (op.is(Opcode::Load)) read(op);
-  if (op.has(trait::Writes)) write(op);
+  if (op.stores()) write(op);
   if (op.is(Opcode::Copy)) copy(op);
   for (auto [from, to] : analysis::movesOf(op)) move(from, to);
   if (op.isPure() && isWord(op.result()) && !op.is(Opcode::Select)) visitPure(op);
@@ -163,7 +164,7 @@ bool PackedFloats::seesFloats(const Op& load, const Value* object) const {
 }
 
 void PackedFloats::write(const Op& store) {
-  Type type = analysis::accessedType(store);
+  Type type = accessedType(store);
   std::vector<PackedFloat> lanes =
       isFloat(type) && !isWord(store.operand(1)) ? std::vector{PackedFloat{type, 0}} : storedBy(store);
   if (!lanes.empty()) changed_ |= floatWrites_.insert(&store).second;

@@ -65,7 +65,7 @@ Bits bitsThrough(const Op& op, unsigned operand, Bits bits) {
 }
 
 bool isMisaligned(const Op& access) {
-  return access.attributes.align != 0 && access.attributes.align < byteSize(analysis::accessedType(access));
+  return access.attributes.align != 0 && access.attributes.align < byteSize(accessedType(access));
 }
 
 }  // namespace
@@ -83,12 +83,12 @@ Steps Steps::through(const Op& op, unsigned operand) const {
 
 Steps Steps::storedBy(const Op& write) const {
   Bits word = bits != 0 && isMisaligned(write) ? kAll : bits;
-  for (unsigned width = bitWidth(analysis::accessedType(write)); width < 64; width *= 2) word |= word << width;
+  for (unsigned width = bitWidth(accessedType(write)); width < 64; width *= 2) word |= word << width;
   return {word, origin};
 }
 
 Steps Steps::loadedBy(const Op& read) const {
-  Type type = analysis::accessedType(read);
+  Type type = accessedType(read);
   return bits != 0 && isMisaligned(read) ? inAllOf(type, origin) : loadedAs(type);
 }
 

@@ -13,6 +13,7 @@
 #include "autodiff/Activity.h"
 #include "autodiff/bits/PackedFloats.h"
 #include "ir/Expr.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -38,8 +39,7 @@ Value* extract(const Builder& at, Value* integer, int first, Type type) {
 Op& accessPart(const Builder& at, const Op& access, int first, Type type, Value* stored = nullptr) {
   Value* address = first == 0 ? access.operand(0) : at.ptrAdd(access.operand(0), at.integer(Type::I32, first / 8), 1);
   Attributes attributes = access.attributes;
-  attributes.align =
-      std::gcd(attributes.align != 0 ? attributes.align : byteSize(analysis::accessedType(access)), first / 8);
+  attributes.align = std::gcd(attributes.align != 0 ? attributes.align : byteSize(accessedType(access)), first / 8);
   if (attributes.align == byteSize(type)) attributes.align = 0;
   return stored ? at.create(Store, {address, stored}, {}, attributes) : at.create(Load, {address}, {type}, attributes);
 }
@@ -225,10 +225,10 @@ bool reinterpretsFloats(const Function& function) {
   bool mayDo = false;
   walk(function.body(), [&](const Op& op) {
     mayDo |= op.is(Bitcast) || op.is(Copy);
-    if (!op.has(trait::Reads | trait::Writes)) return;
+    if (!op.isAccess()) return;
     for (const analysis::Target& target : pointsTo.of(op.operand(0)).targets) {
       std::set<Type>& seen = types[target.object];
-      seen.insert(analysis::accessedType(op));
+      seen.insert(accessedType(op));
       mayDo |= seen.size() > 1 && std::ranges::any_of(seen, isFloat);
     }
   });

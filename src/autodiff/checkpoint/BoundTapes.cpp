@@ -80,7 +80,8 @@ class LaunchRewriter {
 
   void remakeRecords(const TapedLoop& taped, const IterationCopy& run) {
     State state = revolve(taped, run, storage_, undoLogs_, checkpoints_);
-    IterationCopy last(run, taped, Builder::atStart(taped.turn->region(0)), taped.iteration(), state.carried);
+    IterationCopy last(run, taped, Builder::atStart(taped.mirror.turn().region(0)), taped.mirror.iteration(),
+                       state.carried);
     Values record;
     for (const Value* value : taped.record()) record.push_back(last[taped.pushed(value)]);
     if (taped.pop) taped.pop->replaceWith(record);

@@ -60,6 +60,7 @@ Versions versionOnInPlaceUpdates(Op& launch) {
   if (search.found.empty()) return {};
 
   Op& branch = Builder(launch).createIf(search.allHold);
+  branch.attributes.flags = flag::Versions;
   Op& fallback = Cloner(launch.function()).clone(launch, Builder::atEnd(branch.region(1)));
   launch.moveBefore(branch.region(0).yield());
   dropUnreadWrites(launch, search.found, pointsTo);

@@ -10,12 +10,12 @@ IterationCopy::IterationCopy(const IterationCopy& outer, const TapedLoop& taped,
                              const Values& carried)
     : values_(at.function()), ops_(std::in_place) {
   const Region& body = taped.loop->region();
-  for (Value* free : freeValues(body)) values_.map(free, outer.reach(free, *taped.mirror));
+  for (Value* free : freeValues(body)) values_.map(free, outer.reach(free, taped.mirror.loop()));
   for (const Value* argument : body.arguments()) values_.map(argument, at.function().undefined(argument->type()));
   for (size_t i = 0; i < carried.size(); ++i) values_.map(body.argument(taped.rerun.carried[i]), carried[i]);
   for (size_t index : taped.rerun.inductions) {
     analysis::Induction induction = *analysis::inductionOf(body.argument(index));
-    Value* initial = outer.reach(induction.carried.initial(), *taped.mirror);
+    Value* initial = outer.reach(induction.carried.initial(), taped.mirror.loop());
     Value* value = analysis::valueInIteration(at, induction, initial, values_[induction.step], iteration);
     value->name = body.argument(index)->name;
     values_.map(body.argument(index), value);

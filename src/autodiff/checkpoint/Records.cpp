@@ -30,12 +30,12 @@ struct Iterations {
 void keep(const TapedLoop& taped, const IterationCopy& run, const Storage& storage, const Iterations& outer) {
   unsigned trips = std::max(*analysis::tripBound(*taped.loop, kBytesPerLoop), 1u);
   Op& loop = *run[taped.loop];
-  Builder before(loop), end = Builder::atEnd(loop.region()), turn = Builder::atStart(taped.turn->region(0));
+  Builder before(loop), end = Builder::atEnd(loop.region()), turn = Builder::atStart(taped.mirror.turn().region(0));
   Carried written = addCarried(loop, Expr(before, outer.replayed) * trips);
   written.argument()->name = "record";
   written.setNext(Expr(end, written.argument()) + 1);
   Expr first = Expr(turn, outer.swept) * trips;
-  Iterations own{written.argument(), first + first.with(turn.resize(taped.iteration(), Type::I32, true)),
+  Iterations own{written.argument(), first + first.with(turn.resize(taped.mirror.iteration(), Type::I32, true)),
                  outer.count * trips};
 
   Values record;

@@ -18,7 +18,7 @@ unsigned slotsFor(const TapedLoop& taped) {
   const Rerun& rerun = taped.rerun;
   // Each level of an undo log takes twice the memory of its buffer.
   if (std::ranges::any_of(rerun.logged, &Rerun::Memory::changesInLoop)) return kFewestSlots;
-  int64_t bytes = byteSize(taped.iteration()->type());
+  int64_t bytes = byteSize(taped.mirror.iteration()->type());
   for (size_t index : rerun.carried) bytes += byteSize(taped.loop->result(index)->type());
   for (const Rerun::Element& element : rerun.elements) bytes += byteSize(element.type);
   for (const Rerun::Memory& array : rerun.copied)
@@ -45,7 +45,7 @@ Values carry(Op& loop, const Values& initial, const std::function<Values(const V
 class Checkpoints {
  public:
   Checkpoints(const TapedLoop& taped, const IterationCopy& run, Storage& storage, unsigned slots)
-      : taped_(taped), run_(run), iterations_(storage, taped.iteration()->type(), slots, "iteration") {
+      : taped_(taped), run_(run), iterations_(storage, taped.mirror.iteration()->type(), slots, "iteration") {
     for (size_t index : taped.rerun.carried) {
       const Value* argument = taped.loop->region().argument(index);
       carried_.emplace_back(storage, argument->type(), slots, argument->name);
@@ -99,20 +99,20 @@ class Revolver {
  public:
   Revolver(const TapedLoop& taped, const IterationCopy& run, Storage& storage, UndoLogLevels& undoLogs, unsigned slots)
       : taped_(taped), run_(run), undoLogs_(undoLogs), slots_(slots), stack_(taped, run, storage, slots) {
-    Builder before(*taped.mirror);
-    runs_ = taped.count() ? (Expr(before, taped.count()) > 0).value() : before.boolean(true);
+    Builder before(taped.mirror.loop());
+    runs_ = taped.mirror.count() ? (Expr(before, taped.mirror.count()) > 0).value() : before.boolean(true);
     undoLogs.reserve(taped, slots);
   }
 
   State build() const {
     saveFirst();
-    Builder at(*taped_.turn), end = Builder::atEnd(taped_.mirror->region());
-    Carried top = addCarried(*taped_.mirror, at.zero(Type::I32));
+    Builder at(taped_.mirror.turn()), end = Builder::atEnd(taped_.mirror.loop().region());
+    Carried top = addCarried(taped_.mirror.loop(), at.zero(Type::I32));
     top.argument()->name = "top";
     Value* saved = stack_.iterationIn(at, top.argument());
     auto [slot, carried] = approach(at, saved, top.argument(), stack_.restore(at, top.argument(), runs_));
 
-    Expr isSpent = Expr(end, saved).equals(Expr(end, taped_.iteration()));
+    Expr isSpent = Expr(end, saved).equals(Expr(end, taped_.mirror.iteration()));
     top.setNext(isSpent.with(slot) - isSpent.cast(Opcode::ZExt, Type::I32));
     undoLogs_.rollBack(taped_, slot, top.next());
     return {carried, undoLogs_.levelsAt(at, taped_, slot)};
@@ -124,12 +124,12 @@ class Revolver {
     Builder entry(loop);
     Values initial;
     for (size_t index : taped_.rerun.carried) initial.push_back(Carried{loop, index}.initial());
-    stack_.save(entry, entry.zero(Type::I32), entry.zero(taped_.iteration()->type()), initial, loop.operand(0));
+    stack_.save(entry, entry.zero(Type::I32), entry.zero(taped_.mirror.iteration()->type()), initial, loop.operand(0));
   }
 
   /// Goes from the checkpoint on top to the mirror's iteration. Returns the new top, and the carried values.
   std::pair<Value*, Values> approach(const Builder& at, Value* from, Value* top, const Values& restored) const {
-    Expr goal(at, taped_.iteration());
+    Expr goal(at, taped_.mirror.iteration());
     Op& loop = at.createLoop(goal.with(from) < goal);
     Carried reached = addCarried(loop, from), slot = addCarried(loop, top);
     reached.argument()->name = "reached";
@@ -153,7 +153,7 @@ class Revolver {
 
   /// Runs the iterations from `from` up to `to`, as far as the thread ran them, and returns the carried values.
   Values advance(const Builder& at, Value* from, Value* to, const State& start) const {
-    if (taped_.count()) to = at.emit(Opcode::SMin, {to, taped_.count()});
+    if (taped_.mirror.count()) to = at.emit(Opcode::SMin, {to, taped_.mirror.count()});
     Values results;
     at.forRange(from, to, at.integer(to->type(), 1), [&](const Builder& inside, Value* iteration) {
       iteration->name = "iteration";
@@ -183,7 +183,7 @@ void restoreOnce(const TapedLoop& taped, const IterationCopy& run, Storage& stor
     if (!array.changesInLoop) arrays.emplace_back(storage, array.object, array.word, 1);
   Builder entry(*run[taped.loop]);
   ArrayCopies::copyAll(entry, arrays, entry.zero(Type::I32), ArrayCopies::Way::Save);
-  ArrayCopies::copyAll(Builder(*taped.mirror), arrays, entry.zero(Type::I32), ArrayCopies::Way::Restore);
+  ArrayCopies::copyAll(Builder(taped.mirror.loop()), arrays, entry.zero(Type::I32), ArrayCopies::Way::Restore);
 }
 
 }  // namespace

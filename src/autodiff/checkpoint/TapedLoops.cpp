@@ -5,6 +5,7 @@
 
 #include "analysis/control/Loops.h"
 #include "analysis/control/Uniformity.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff::checkpoint {
 
@@ -27,24 +28,16 @@ Ops stepsTo(Op& op) {
 /// The loops around a pop mirror those around its push.
 void addTape(Op& push, Op& pop, std::vector<TapedLoop>& outermost) {
   Ops forward = stepsTo(push), backward = stepsTo(pop);
-  auto isBranch = [](const Op* op) { return op->is(Opcode::If); };
-  if (forward.size() != backward.size() || forward.empty() || !std::ranges::all_of(backward, isBranch))
-    internalError("a tape is not as reverse mode left it");
+  if (forward.size() != backward.size() || forward.empty()) internalError("a tape is not as reverse mode left it");
   TapedLoop* taped = nullptr;
   for (size_t depth = 0; depth < forward.size(); ++depth) {
     std::vector<TapedLoop>& siblings = taped ? taped->inner : outermost;
     Op* loop = forward[depth]->parentOp();
-    if (siblings.empty() || siblings.back().loop != loop)
-      siblings.push_back({loop, backward[depth]->parentOp(), backward[depth]});
+    if (siblings.empty() || siblings.back().loop != loop) siblings.push_back({loop, ReverseLoop(*backward[depth])});
     taped = &siblings.back();
   }
   taped->push = &push;
   taped->pop = &pop;
-}
-
-/// The exchange with which the sweep takes an adjoint is the only one that says whether it is exclusive.
-bool writesAdjoint(const Op& write) {
-  return write.hasFlag(flag::Gradient) || (write.is(Opcode::AtomicExchange) && write.operands().size() == 3);
 }
 
 bool isPrivate(const Op& access, const PointsTo& pointsTo) {
@@ -83,13 +76,13 @@ class Slicer {
       return need(op.region().yield().operand(0));
     }
     for (const Value* operand : op.operands()) need(operand);
-    if (op.has(trait::Writes) && !isPrivate(op, pointsTo_) && !std::exchange(needsBarriers_, true))
+    if (op.stores() && !isPrivate(op, pointsTo_) && !std::exchange(needsBarriers_, true))
       for (const Op* barrier : collect(loop_.region(), [](const Op& other) { return other.has(trait::Orders); }))
         need(*barrier);
   }
 
   void follow(const Value& value) {
-    Op& op = value.isArgument() ? *value.region()->parentOp() : *value.op();
+    Op& op = *value.definer();
     need(op);
     if (op.is(Opcode::Loop)) {
       Carried carried{op, value.index()};
@@ -97,7 +90,7 @@ class Slicer {
       need(carried.next());
     } else if (op.is(Opcode::If)) {
       for (const auto& region : op.regions()) need(region->yield().operand(value.index()));
-    } else if (op.has(trait::Reads)) {
+    } else if (op.loads()) {
       for (const Op* write : writes_)
         if (pointsTo_.mayOverlap(op, *write)) need(*write);
     }
@@ -128,18 +121,17 @@ class Planner {
  public:
   Planner(const Op& launch, const PointsTo& pointsTo, const std::vector<InPlaceUpdate>& updates)
       : pointsTo_(pointsTo), updates_(updates), uniformity_(launch.function()) {
-    for (Op* write : collect(launch.region(), [](const Op& op) { return op.has(trait::Writes); }))
-      (writesAdjoint(*write) ? adjointWrites_ : writes).push_back(write);
+    for (Op* write : collect(launch.region(), &Op::stores))
+      (write->hasFlag(flag::Gradient | flag::TakesAdjoint) ? adjointWrites_ : writes).push_back(write);
   }
 
   /// `unit` is the kernel, or the body of the next loop out.
   void plan(TapedLoop& taped, const Region& unit) const {
     Op& loop = *taped.loop;
     Rerun& rerun = taped.rerun;
-    auto mayBeReadBack = [&](const Op& op) { return op.has(trait::Writes) && !isNeverReadBack(op, loop); };
+    auto mayBeReadBack = [&](const Op& op) { return op.stores() && !isNeverReadBack(op, loop); };
     Slicer(loop, collect(loop.region(), mayBeReadBack), pointsTo_, rerun).run();
-    Ops accesses = collect(
-        loop.region(), [&](const Op& op) { return op.has(trait::Reads | trait::Writes) && rerun.ops.contains(&op); });
+    Ops accesses = collect(loop.region(), [&](const Op& op) { return op.isAccess() && rerun.ops.contains(&op); });
     for (Rerun::Memory memory : overwritten(loop, accesses, unit)) {
       if (addElements(loop, accesses, memory.object, rerun)) continue;
       (canCopy(loop, memory) ? rerun.copied : rerun.logged).push_back(memory);
@@ -167,7 +159,7 @@ class Planner {
     auto rank = [](Type type) { return std::pair(byteSize(type), isInteger(type)); };
     Type word = Type::I64;
     for (const Op* write : writes)
-      if (mayTouch(*write, object)) word = std::ranges::min(word, analysis::accessedType(*write), {}, rank);
+      if (mayTouch(*write, object)) word = std::ranges::min(word, accessedType(*write), {}, rank);
     return word;
   }
 
@@ -219,7 +211,7 @@ class Planner {
     for (const Op* access : accesses) {
       if (!mayTouch(*access, object)) continue;
       Value* address = access->operand(0);
-      Type type = analysis::accessedType(*access);
+      Type type = accessedType(*access);
       auto fills = [&](const Op* store) {
         return store->is(Opcode::Store) && store->parentOp() == &loop && store->operand(0) == address &&
                store->operand(1)->type() == type;
@@ -252,11 +244,6 @@ class Planner {
 bool Rerun::hasState() const {
   return !carried.empty() || !elements.empty() || std::ranges::any_of(copied, &Memory::changesInLoop) ||
          std::ranges::any_of(logged, &Memory::changesInLoop);
-}
-
-Value* TapedLoop::count() const {
-  const Op* ranIt = turn->operand(0)->definedBy(Opcode::SLt);
-  return ranIt ? ranIt->operand(1) : nullptr;
 }
 
 TapedKernel findTapedLoops(const Op& launch, const PointsTo& pointsTo, const std::vector<InPlaceUpdate>& updates) {

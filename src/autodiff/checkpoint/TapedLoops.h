@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "analysis/memory/PointsTo.h"
-#include "ir/Builder.h"
+#include "autodiff/kernel/ReverseLoop.h"
 
 namespace unweave::autodiff::checkpoint {
 
@@ -38,17 +38,12 @@ struct Rerun {
 /// A loop of the replay that pushes a record or holds one that does, with its mirror in the sweep.
 struct TapedLoop {
   ir::Op* loop;
-  ir::Op* mirror;
-  ir::Op* turn;  ///< The branch, in the mirror, of the threads that ran the iteration.
+  ReverseLoop mirror;
   ir::Op* push = nullptr;
   ir::Op* pop = nullptr;
   std::vector<TapedLoop> inner;
   Rerun rerun;
 
-  /// In the mirror: the number of the iteration that is being reversed.
-  ir::Value* iteration() const { return ir::Carried{*mirror, 0}.next(); }
-  /// The number of iterations that the thread ran; null if that is the same for all.
-  ir::Value* count() const;
   /// What the pop gives, if there is one.
   ir::Values record() const { return pop ? pop->results() : ir::Values{}; }
   /// The value that the push gives for one of those.

@@ -77,7 +77,7 @@ std::pair<Builder, Values> UndoLog::wordsOf(const Builder& at, const Op& access,
   Builder inside = mayMiss ? where(at, first.apply(Opcode::ULt, first.with(words_))) : at;
   Expr index = Expr(inside, first).cast(Opcode::Trunc, kLink);
   Values words;
-  for (unsigned i = 0; i * byteSize(word_) < byteSize(analysis::accessedType(access)); ++i) words.push_back(index + i);
+  for (unsigned i = 0; i * byteSize(word_) < byteSize(accessedType(access)); ++i) words.push_back(index + i);
   return {inside, words};
 }
 

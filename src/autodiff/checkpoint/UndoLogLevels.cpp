@@ -47,7 +47,7 @@ class UndoLogLevels::Cuts {
   Cuts(const Region& unit, const std::vector<const TapedLoop*>& loops, const Value* object) : unit_(unit) {
     for (const TapedLoop* taped : loops) {
       if (std::ranges::count(taped->rerun.logged, object, &Rerun::Memory::object) == 0) continue;
-      for (Op *op = taped->loop, *mirror = taped->mirror; unit.encloses(&op->parent()); op = op->parentOp()) {
+      for (Op *op = taped->loop, *mirror = &taped->mirror.loop(); unit.encloses(&op->parent()); op = op->parentOp()) {
         mirrors_.emplace(op, mirror);
         if (taped->rerun.keepsBlockTogether) together_.insert(op);
         mirror = mirror->parentOp();
@@ -90,8 +90,8 @@ UndoLogLevels::Levels UndoLogLevels::levelsAt(const Builder& at, const TapedLoop
 
 void UndoLogLevels::rollBack(const TapedLoop& taped, Value* top, Value* nextTop) {
   if (std::ranges::none_of(taped.rerun.logged, &Rerun::Memory::changesInLoop)) return;
-  Meeting meeting(Builder(*taped.mirror), *taped.loop, false, taped.rerun.keepsBlockTogether);
-  Builder at = Builder::atEnd(taped.mirror->region());
+  Meeting meeting(Builder(taped.mirror.loop()), *taped.loop, false, taped.rerun.keepsBlockTogether);
+  Builder at = Builder::atEnd(taped.mirror.loop().region());
   Expr count = Expr(at, top) - Expr(at, nextTop).apply(Opcode::SMax, 0) + 1;
   at.forRange(count.like(0), count, count.like(1), [&](const Builder& inside, Value* i) {
     meeting.hold(inside);

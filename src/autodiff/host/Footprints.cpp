@@ -6,6 +6,7 @@
 #include "analysis/control/Loops.h"
 #include "analysis/index/LinearForm.h"
 #include "ir/Expr.h"
+#include "ir/Memory.h"
 #include "rewrite/guards/Coverage.h"
 
 namespace unweave::autodiff {
@@ -64,18 +65,20 @@ void Footprints::addHostAction(const Op& op) {
     touches_[&op].push_back({use, program_.offsets.of(pointer), span, span});
   };
   if (op.is(Opcode::Alloc)) add(Use::Write, op.result(), function.integer(Type::I64, kFarthest));
-  if (op.is(Opcode::Store))
-    add(Use::Write, op.operand(0), function.integer(Type::I64, byteSize(op.operand(1)->type())));
-  if (op.is(Opcode::Copy) || op.is(Opcode::Fill)) add(Use::Write, op.operand(0), op.operand(2));
-  if (op.is(Opcode::Copy)) add(Use::Read, op.operand(1), op.operand(2));
+  // What the host loads comes from the log.
+  if (!op.has(trait::Writes)) return;
+  for (const MemoryEffect& effect : memoryEffectsOf(op)) {
+    Value* bytes = effect.length ? effect.length : function.integer(Type::I64, static_cast<int64_t>(effect.mostBytes));
+    add(effect.writes ? Use::Write : Use::Read, effect.pointer, bytes);
+  }
 }
 
 void Footprints::addLaunch(Op& launch, Use use) {
   analysis::Linearizer linearizer(launch, {});
   bool isOpaque = looksAtAddresses(launch, linearizer);
   std::vector<std::pair<Value*, std::vector<Op*>>> byBase;
-  for (Op* access : collect(launch.region(),
-                            [&](const Op& op) { return op.has(use == Use::Read ? trait::Reads : trait::Writes); })) {
+  for (Op* access :
+       collect(launch.region(), [&](const Op& op) { return use == Use::Read ? op.loads() : op.stores(); })) {
     Objects reached = program_.offsets.reachedBy(access->operand(0));
     if ((reached & objects_).empty()) continue;
     Value* base = linearizer.expand(access->operand(0)).base;

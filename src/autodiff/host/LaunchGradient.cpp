@@ -194,6 +194,7 @@ void LaunchGradient::emit(const Builder& at, const Setting& setting) const {
     areApart = at.emit(Opcode::And, {areApart, differ});
   }
   Op& choice = at.createIf(areApart);
+  choice.attributes.flags = flag::Versions;
   emit(Builder::atEnd(choice.region(0)), apart_, setting);
   emit(Builder::atEnd(choice.region(1)), *general_, setting);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/control/Loops.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -36,9 +37,11 @@ std::set<const Op*> findUnrepeatableWrites(const Function& function) {
   return {writes.begin(), writes.end()};
 }
 
+/// Of an operation of the host, with those of its kernel. A rerun prints nothing.
 std::vector<const Op*> accessesOf(const Op& op) {
-  if (!op.is(Opcode::Launch)) return analysis::addressesOf(op).empty() ? std::vector<const Op*>{} : std::vector{&op};
-  std::vector<Op*> accesses = collect(op.region(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+  auto touchesMemory = [](const Op& op) { return op.has(trait::Reads | trait::Writes) && !op.is(Opcode::Print); };
+  if (!op.is(Opcode::Launch)) return touchesMemory(op) ? std::vector{&op} : std::vector<const Op*>{};
+  std::vector<Op*> accesses = collect(op.region(), touchesMemory);
   return {accesses.begin(), accesses.end()};
 }
 
@@ -65,15 +68,16 @@ PrimalProgram::PrimalProgram(const Function& entry, const Request& request, bool
 Objects PrimalProgram::readBy(const Op& op) const {
   Objects read;
   for (const Op* access : accessesOf(op))
-    if (access->is(Opcode::Load) || access->is(Opcode::Copy))
-      read |= offsets.reachedBy(analysis::addressesOf(*access).back());
+    for (const MemoryEffect& effect : memoryEffectsOf(*access))
+      if (effect.reads && !access->isAtomic()) read |= offsets.reachedBy(effect.pointer);
   return read;
 }
 
 Objects PrimalProgram::writtenBy(const Op& op) const {
   Objects objects;
   for (const Op* access : accessesOf(op))
-    if (analysis::writesMemory(*access)) objects |= offsets.reachedBy(access->operand(0));
+    for (const MemoryEffect& effect : memoryEffectsOf(*access))
+      if (effect.writes) objects |= offsets.reachedBy(effect.pointer);
   return objects;
 }
 
@@ -117,8 +121,8 @@ void PrimalProgram::findCotangentsInPlace() {
         if (Objects reached = offsets.reachedBy(pointer); reached.contains(object) && reached.size() > 1)
           isSimple = isOnlyAddedTo = false;
       for (const Op* access : accessesOf(*op))
-        for (const Value* address : analysis::addressesOf(*access))
-          isOnlyAddedTo &= access->is(Opcode::AtomicAdd) || !offsets.reachedBy(address).contains(object);
+        for (const MemoryEffect& effect : memoryEffectsOf(*access))
+          isOnlyAddedTo &= access->is(Opcode::AtomicAdd) || !offsets.reachedBy(effect.pointer).contains(object);
     }
     if (isOnlyAddedTo || (isSimple && actions == 1)) cotangentsInPlace.insert(object);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autodiff/host/Results.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -12,7 +13,7 @@ namespace {
 
 /// The object that an operation leaves nothing of, if there is one.
 Objects replacedBy(const Op& op, const ObjectOffsets& offsets) {
-  if (!op.is(Opcode::Alloc) && !op.is(Opcode::Copy) && !op.is(Opcode::Fill)) return {};
+  if (!op.is(Opcode::Alloc) && !op.info().operands[0].length) return {};
   ObjectOffset place = offsets.of(op.is(Opcode::Alloc) ? op.result() : op.operand(0));
   if (!place.isFixed() || !place.offset->is(0)) return {};
   const Op* allocation = offsets.pointsTo()[*place.candidates.begin()]->op();
@@ -21,7 +22,7 @@ Objects replacedBy(const Op& op, const ObjectOffsets& offsets) {
 
 /// A write that is run again needs all the objects that it may go to, and so does the kernel that it stands in.
 Objects findRebuilt(const PrimalProgram& program, Objects rebuilt) {
-  std::vector<Op*> writes = collect(program.function->body(), analysis::writesMemory);
+  std::vector<Op*> writes = collect(program.function->body(), [](const Op& op) { return op.has(trait::Writes); });
   for (size_t known = 0; known != rebuilt.size();) {
     known = rebuilt.size();
     for (const Op* op : hostOps(*program.function))
@@ -43,10 +44,10 @@ Objects updatedBy(const Op& op, const PrimalProgram& program) {
 void trimKernel(const Op& launch, const PrimalProgram& program, const Objects& rebuilt) {
   auto isInKernel = [&](const analysis::Target& target) { return launch.region().defines(target.object); };
   for (Op* op : collect(launch.region(), [](const Op& op) { return op.has(trait::Writes | trait::Acts); })) {
-    bool isNeeded =
-        op->has(trait::Writes) && (!(program.writtenBy(*op) & rebuilt).empty() ||
-                                   std::ranges::any_of(program.pointsTo.of(op->operand(0)).targets, isInKernel));
-    if (!isNeeded) op->erase();
+    auto isNeeded = [&](const MemoryEffect& effect) {
+      return effect.writes && std::ranges::any_of(program.pointsTo.of(effect.pointer).targets, isInKernel);
+    };
+    if ((program.writtenBy(*op) & rebuilt).empty() && std::ranges::none_of(memoryEffectsOf(*op), isNeeded)) op->erase();
   }
 }
 

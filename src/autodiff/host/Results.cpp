@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/Memory.h"
+
 namespace unweave::autodiff {
 
 using namespace ir;
@@ -11,7 +13,7 @@ namespace {
 /// A rerun has no messages, and its objects are not where the entry's are.
 bool differsInRerun(const Op& op) {
   if (op.is(Opcode::Fail)) return analysis::launchAround(op) != nullptr;
-  if (op.has(trait::Reads | trait::Writes)) return analysis::accessedType(op) == Type::Ptr;
+  if (op.isAccess()) return accessedType(op) == Type::Ptr;
   return op.is(Opcode::Print) || op.is(Opcode::PtrToInt) || op.is(Opcode::IntToPtr);
 }
 

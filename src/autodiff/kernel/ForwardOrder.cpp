@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/control/Loops.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -27,7 +28,7 @@ const Value* elementOf(const Op& access, const Value* counter) {
   for (; step && step->operand(1)->isConstant(); step = step->operand(0)->definedBy(Opcode::PtrAdd))
     offset += static_cast<int32_t>(step->operand(1)->asInteger()) * step->attributes.scale;
   bool walks = step && !counter->region()->defines(step->operand(0)) && followsCounter(step->operand(1), counter);
-  bool fits = walks && offset >= 0 && offset + byteSize(analysis::accessedType(access)) <= step->attributes.scale;
+  bool fits = walks && offset >= 0 && offset + byteSize(accessedType(access)) <= step->attributes.scale;
   return fits ? step->result() : nullptr;
 }
 
@@ -38,10 +39,10 @@ bool hasIndependentAccesses(Op& loop, const analysis::PointsTo& pointsTo) {
   if (!limit || !limit->isOnlyExit || (deepTraits(loop) & (trait::Orders | trait::Convergent))) return false;
   // A counter that came round to a value again would never end the loop.
   const Value* counter = limit->counter.carried.argument();
-  std::vector<Op*> accesses = collect(loop.region(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+  std::vector<Op*> accesses = collect(loop.region(), &Op::isAccess);
   auto isAddition = [](const Op* op) { return op->is(Opcode::AtomicAdd) && op->result()->isUnused(); };
   for (const Op* write : accesses) {
-    if (!write->has(trait::Writes)) continue;
+    if (!write->stores()) continue;
     const Value* element = write->is(Opcode::Store) ? elementOf(*write, counter) : nullptr;
     for (const Op* other : accesses) {
       if ((isAddition(write) && isAddition(other)) || !pointsTo.mayOverlap(*write, *other)) continue;

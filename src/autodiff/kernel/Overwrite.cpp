@@ -26,7 +26,7 @@ bool dependsOnMemory(const Op& access, const Op& launch) {
     const Value* value = pending.back();
     pending.pop_back();
     if (!launch.region().defines(value) || !seen.insert(value).second) continue;
-    const Op& op = value->isArgument() ? *value->region()->parentOp() : *value->op();
+    const Op& op = *value->definer();
     if (op.regions().empty()) {
       if (!op.isPure()) return true;
       std::ranges::copy(op.operands(), std::back_inserter(pending));
@@ -44,7 +44,7 @@ bool dependsOnMemory(const Op& access, const Op& launch) {
 
 bool hasFixedReads(const Op& launch, const Value* buffer, const analysis::PointsTo& pointsTo) {
   auto spoils = [&](const Op& op) {
-    if (!op.has(trait::Reads | trait::Writes)) return false;
+    if (!op.isAccess()) return false;
     const analysis::PointsToSet& address = pointsTo.of(op.operand(0));
     if (!address.isUnknown && !address.contains(buffer)) return false;
     return !op.is(Opcode::Load) || !isFloat(op.result()->type()) || !address.single() || dependsOnMemory(op, launch);
@@ -54,7 +54,7 @@ bool hasFixedReads(const Op& launch, const Value* buffer, const analysis::Points
 
 void emitClearing(const Builder& at, const Op& launch, const std::vector<std::pair<Value*, Value*>>& gradients) {
   Op& clearing = Cloner(at.function()).clone(launch, at);
-  clearing.attributes.text += "_clear";
+  clearing.attributes.flags |= flag::Clears;
   analysis::PointsTo pointsTo(at.function());
   std::vector<Op*> effects = collect(
       clearing.region(), [](const Op& op) { return !op.isPure() && op.regions().empty() && !op.is(Opcode::Yield); });

@@ -47,7 +47,7 @@ Value* recompute(const Builder& at, Value* value, const Region& body, bool isFor
 }  // namespace
 
 std::vector<Op*> storesOfStates(const Op& launch, const analysis::PointsTo& pointsTo) {
-  std::vector<Op*> reads = collect(launch.region(), [](const Op& op) { return op.has(trait::Reads); });
+  std::vector<Op*> reads = collect(launch.region(), &Op::loads);
   std::vector<Op*> stores = collect(launch.region(), [&](const Op& op) {
     if (!op.is(Opcode::Store) || op.hasFlag(flag::Volatile) || !stateStoredBy(op)) return false;
     const Value* buffer = pointsTo.of(op.operand(0)).single();

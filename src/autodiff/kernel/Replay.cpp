@@ -8,6 +8,7 @@
 #include "analysis/memory/ProgramOrder.h"
 #include "autodiff/DerivativeFunction.h"
 #include "ir/Expr.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -48,25 +49,49 @@ void narrowCopy(Op& copy, const rewrite::Span& span) {
   copy.setOperand(2, (end - begin).apply(Opcode::SMax, 0));
 }
 
+struct Read {
+  const Op* op;
+  MemoryEffect effect;
+};
+
+/// Those that a replay makes: it prints nothing, and the results of atomics come from the log.
+std::vector<Read> readsIn(const Region& kernel) {
+  std::vector<Read> reads;
+  walk(kernel, [&](const Op& op) {
+    for (const MemoryEffect& effect : memoryEffectsOf(op))
+      if (effect.reads && !op.isAtomic() && !op.is(Opcode::Print)) reads.push_back({&op, effect});
+  });
+  return reads;
+}
+
 }  // namespace
 
 Replay::Replay(Op& launch, const analysis::PointsTo& pointsTo, bool undoesStores) : launch_(launch) {
   analysis::ProgramOrder order(launch.region());
   std::vector<Op*> loads = collect(launch.region(), Opcode::Load);
   repeatable_.insert(loads.begin(), loads.end());
+  std::vector<Read> reads = readsIn(launch.region());
 
   Values written;
   walk(launch.region(), [&](Op& op) {
     if (op.is(Opcode::Print) || op.is(Opcode::Fail) || op.is(Opcode::Fence)) needless_.push_back(&op);
-    if (!op.has(trait::Writes)) return;
-    auto seesIt = [&](const Op* load) { return order.mayFollow(*load, op) && pointsTo.mayOverlap(*load, op); };
-    if (std::ranges::none_of(loads, seesIt)) return needless_.push_back(&op);
-    for (const Op* load : loads)
-      if (order.mayFollow(op, *load) && pointsTo.mayOverlap(*load, op)) repeatable_.erase(load);
-    for (const analysis::Target& target : pointsTo.of(op.operand(0)).targets) {
-      if (!target.object->isArgument() || std::ranges::count(written, target.object) != 0) continue;
-      refuseIfPointedInto(target.object, op.location);
-      written.push_back(target.object);
+    bool isSeen = false;
+    for (const MemoryEffect& effect : memoryEffectsOf(op)) {
+      auto seesIt = [&](const Read& read) {
+        return order.mayFollow(*read.op, op) && pointsTo.mayOverlap(read.effect, effect);
+      };
+      isSeen |= effect.writes && std::ranges::any_of(reads, seesIt);
+    }
+    if (op.has(trait::Writes) && !isSeen) needless_.push_back(&op);
+    for (const MemoryEffect& effect : memoryEffectsOf(op)) {
+      if (!isSeen || !effect.writes) continue;
+      for (const Op* load : loads)
+        if (order.mayFollow(op, *load) && pointsTo.mayOverlap(effectOf(*load), effect)) repeatable_.erase(load);
+      for (const analysis::Target& target : pointsTo.of(effect.pointer).targets) {
+        if (!target.object->isArgument() || std::ranges::count(written, target.object) != 0) continue;
+        refuseIfPointedInto(target.object, op.location);
+        written.push_back(target.object);
+      }
     }
   });
   for (Value* buffer : written) written_.emplace_back(buffer, emitPartReached(launch, buffer, pointsTo));

@@ -60,7 +60,7 @@ class Log {
         continue;
       }
       op->result()->replaceUsesWith(value);
-      if (!op->has(trait::Writes)) op->erase();
+      if (!op->stores()) op->erase();
     }
     variables_.promote();
     return loads;

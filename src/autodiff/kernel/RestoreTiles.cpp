@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "analysis/memory/ProgramOrder.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -44,11 +45,10 @@ bool isInLoopWithout(const Op& load, const std::vector<Op*>& stores) {
 /// Empty unless all the writes to the array are plain stores of numbers, to nothing else.
 std::vector<Op*> storesTo(const Value* array, const Region& kernel, const analysis::PointsTo& pointsTo) {
   std::vector<Op*> writes = collect(kernel, [&](const Op& op) {
-    return op.has(trait::Writes) &&
-           (pointsTo.of(op.operand(0)).contains(array) || pointsTo.of(op.operand(0)).isUnknown);
+    return op.stores() && (pointsTo.of(op.operand(0)).contains(array) || pointsTo.of(op.operand(0)).isUnknown);
   });
   auto isPlain = [&](const Op* op) {
-    Type type = analysis::accessedType(*op);
+    Type type = accessedType(*op);
     return op->is(Opcode::Store) && !op->hasFlag(flag::Volatile) && pointsTo.of(op->operand(0)).single() &&
            type != Type::Ptr && byteSize(type) >= 4;
   };

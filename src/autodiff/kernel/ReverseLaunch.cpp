@@ -11,6 +11,7 @@
 #include "autodiff/kernel/ReadBack.h"
 #include "autodiff/kernel/Sweep.h"
 #include "ir/Expr.h"
+#include "ir/Memory.h"
 #include "rewrite/guards/Coverage.h"
 
 namespace unweave::autodiff {
@@ -51,7 +52,7 @@ class BackwardBuilder {
   Parameters build(bool readsBack) {
     if (readsBack) context_.readBack = storesOfStates(launch_, pointsTo_);
     const Region& kernel = launch_.region();
-    accesses_ = collect(kernel, [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+    accesses_ = collect(kernel, &Op::isAccess);
     walk(kernel, [&](Op& op) {
       context_.primalOps.insert(&op);
       // Lanes that have returned come back for the sweep.
@@ -97,7 +98,8 @@ class BackwardBuilder {
 
   /// The memory in which the sweep works on a buffer's adjoints.
   Value* shadowOf(Value* buffer) {
-    rewrite::Ownership& ownership = context_.ownership[buffer] = emitOwnershipTests(launch_, buffer, pointsTo_);
+    rewrite::Ownership& ownership = context_.ownership[buffer] =
+        rewrite::emitOwnershipTests(launch_, buffer, pointsTo_);
     Value* never = function_.boolean(false);
     Value* isTouchedOnce = context_.touchedOnce[buffer] = std::exchange(ownership.isTouchedOnce, never);
     if (ownership.isExclusive->op() && ownership.isExclusive->name.empty())
@@ -153,12 +155,12 @@ class BackwardBuilder {
     std::set<Type> stored;
     auto isUnsuitable = [&](const Op& op) {
       if (op.is(Opcode::Store) && !activity_.touchesActive(op)) return false;
-      stored.insert(analysis::accessedType(op));
+      stored.insert(accessedType(op));
       return !op.is(Opcode::Store) || stored.size() > 1 || byteSize(*stored.begin()) < 4 ||
              op.attributes.align % 4 != 0;
     };
     std::optional<rewrite::Reach> reach =
-        anyAccessTo(buffer, isUnsuitable) ? std::nullopt : emitReach(launch_, buffer, pointsTo_);
+        anyAccessTo(buffer, isUnsuitable) ? std::nullopt : rewrite::emitReach(launch_, buffer, pointsTo_);
     if (!reach) return false;
     Builder host(launch_);
     host.ifThen(host.emit(Opcode::Not, {host.emit(Opcode::Or, {areSpared, reach->isValid})}),

@@ -19,6 +19,7 @@
 #include "autodiff/Chain.h"
 #include "autodiff/kernel/ForwardOrder.h"
 #include "autodiff/kernel/ReadBack.h"
+#include "autodiff/kernel/ReverseLoop.h"
 #include "autodiff/kernel/Tapes.h"
 #include "ir/Expr.h"
 
@@ -98,7 +99,7 @@ class Sweep {
   bool actsInSweep(const Op& op) const {
     if (!context_.primalOps.contains(&op)) return false;
     if (context_.storingLoads.contains(&op) || context_.replay.restoreTiles().covers(op)) return true;
-    if (op.has(trait::Writes)) return op.isAtomic() ? isActive(op.operand(1)) : context_.activity.touchesActive(op);
+    if (op.stores()) return op.isAtomic() ? isActive(op.operand(1)) : context_.activity.touchesActive(op);
     if (op.has(trait::Orders)) return op.has(trait::Convergent);
     return std::ranges::any_of(op.regions(), [&](const auto& region) {
       return std::any_of(region->begin(), region->end(), [&](const Op& nested) { return actsInSweep(nested); });
@@ -137,7 +138,10 @@ class Sweep {
       operands[1] = adjoints.of(op.result());
       return pass(at, adjoints, op.operand(1), at.emit(op.opcode(), operands, op.attributes.flags ^ flag::Transposed));
     }
-    if (op.isPure()) sweepComputation(op, at, adjoints);
+    if (op.isPure()) return sweepComputation(op, at, adjoints);
+    // What an atomic does to an active value is a loss, which activity analysis has found to reach no output.
+    if (!op.isAtomic() && !op.has(trait::Orders))
+      internalError("no rule reverses '" + std::string(op.info().mnemonic) + "'");
   }
 
   void sweepComputation(Op& op, const Builder& at, Adjoints& adjoints) const {
@@ -164,7 +168,7 @@ class Sweep {
     auto once = context_.touchedOnce.find(context_.pointsTo.of(load.operand(0)).single());
     if (!isHalf(load.result()->type()) || once == context_.touchedOnce.end()) return addToShadow(load, at, adjoint);
     Op& choice = at.createIf(once->second);
-    choice.attributes.flags = flag::Summed;
+    choice.attributes.flags = flag::TouchesOnce;
     for (const auto& side : choice.regions()) addToShadow(load, Builder::atEnd(*side).at(at.location), adjoint);
   }
 
@@ -196,9 +200,11 @@ class Sweep {
         Value* buffer = context_.pointsTo.of(address).single();
         auto marks = context_.marks.find(buffer);
         if (marks == context_.marks.end())
-          return Values{accessShadow(b, Opcode::AtomicExchange, {shadow, b.zero(type), ownership.isExclusive}, type)};
+          return Values{accessShadow(b, Opcode::AtomicExchange, {shadow, b.zero(type), ownership.isExclusive}, type,
+                                     {.flags = flag::TakesAdjoint})};
         Value* mark = rebase(b, address, buffer, marks->second);
-        Expr wasTaken(b, b.emit(Opcode::AtomicExchange, {mark, b.integer(Type::I32, 1), b.boolean(false)}));
+        Expr wasTaken(
+            b, b.emit(Opcode::AtomicExchange, {mark, b.integer(Type::I32, 1), b.boolean(false)}, flag::TakesAdjoint));
         return Values{b.select(wasTaken.equals(0), read(b)[0], b.zero(type))};
       };
       return (ownership.isTouchedOnce->is(0) ? take(inside) : inside.ifElse(ownership.isTouchedOnce, read, take))[0];
@@ -229,17 +235,10 @@ class Sweep {
   void sweepLoop(Op& loop, const Builder& at, Adjoints& adjoints) {
     bool isUniform = uniformity_.hasUniformCondition(loop);
     bool isOrderFree = hasIndependentAccesses(loop, context_.pointsTo);
-    Expr count(at, analysis::countIterations(loop, isShort(loop) ? Type::I32 : Type::I64));
-    Expr longest = isUniform ? count : count.apply(Opcode::InStepMax);
-    Op& mirror = at.createLoop(longest > 0);
-    Carried remaining = addCarried(mirror, longest);
-    Builder body = Builder::atEnd(mirror.region());
-    Expr iteration(body, body.emit(Opcode::Add, {remaining.argument(), count.like(-1)}, flag::NoSignedWrap));
-    remaining.setNext(iteration);
-    mirror.region().yield().setOperand(0, iteration > 0);
-
-    // A thread that left the loop early waits, with its adjoints as they are, until its last iteration comes up.
-    Op& ranIt = body.createIf(isUniform ? at.boolean(true) : (iteration < iteration.with(count)).value());
+    Value* count = analysis::countIterations(loop, isShort(loop) ? Type::I32 : Type::I64);
+    ReverseLoop reverse = ReverseLoop::create(at, count, isUniform);
+    Op &mirror = reverse.loop(), &ranIt = reverse.turn();
+    Value* iteration = reverse.iteration();
     auto setNext = [&](Carried carried, Value* next) { carried.setNext(addIfResult(ranIt, next, carried.argument())); };
     Builder inside = Builder::atEnd(ranIt.region(0));
 
@@ -260,7 +259,8 @@ class Sweep {
     }
     for (auto [primal, contribution] : inner.outside(loop.region())) {
       Carried total = addCarried(mirror, at.zero(contribution->type()));
-      setNext(total, inside.emit(Opcode::FAdd, {total.argument(), contribution}, flag::Contract | flag::Summed));
+      setNext(total, inside.emit(Opcode::FAdd, {total.argument(), contribution},
+                                 flag::Contract | flag::Reassociate | flag::PartialSum));
       adjoints.add(at, primal, total.result());
     }
     tapes_.pair(loop.region(), ranIt.region(0));

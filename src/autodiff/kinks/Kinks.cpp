@@ -309,13 +309,13 @@ std::vector<Switch> switchesIn(const Function& function) {
 
 void settleKinks(Function& function, bool isForSecondOrder) {
   std::vector<Switch> switches = switchesIn(function);
-  std::erase_if(switches, [](const Switch& at) { return at.op->hasFlag(flag::MeanSlope); });
-  walk(function.body(), [](Op& op) { op.attributes.flags &= ~flag::MeanSlope; });
+  std::erase_if(switches, [](const Switch& at) { return at.op->hasFlag(flag::Settled); });
+  walk(function.body(), [](Op& op) { op.attributes.flags &= ~flag::Settled; });
   if (!switches.empty()) Settler(function, isForSecondOrder).run(switches);
 }
 
 void markKinksSettled(Function& derivative) {
-  for (const Switch& at : switchesIn(derivative)) at.op->attributes.flags |= flag::MeanSlope;
+  for (const Switch& at : switchesIn(derivative)) at.op->attributes.flags |= flag::Settled;
 }
 
 }  // namespace unweave::autodiff

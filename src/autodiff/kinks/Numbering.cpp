@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/control/Loops.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 
@@ -50,8 +51,9 @@ void Numbering::numberArguments(Op& loop) {
 }
 
 void Numbering::noteWrite(const Op& op) {
-  if (!analysis::writesMemory(op)) return;
-  for (const analysis::Target& target : pointsTo_.of(op.operand(0)).targets) ++writesTo_[target.object];
+  for (const MemoryEffect& effect : memoryEffectsOf(op))
+    for (const analysis::Target& target : pointsTo_.of(effect.pointer).targets)
+      if (effect.writes) ++writesTo_[target.object];
 }
 
 Numbering::Recipe Numbering::recipeOf(const Op& op) {

@@ -50,7 +50,7 @@ Reach reachOf(const Value* value) {
     };
     if (Op* loop = next->isArgument() ? next->region()->parentOp() : nullptr) include(loop->result(next->index()));
     for (Op* user : next->users()) {
-      if (user->has(trait::Writes)) reach.writes.push_back(user);
+      if (user->stores()) reach.writes.push_back(user);
       reach.goesFurther |= user->is(Bitcast);
       for (const Value* successor : successorsOf(next, *user)) {
         if (user->isPure()) reach.users.push_back(user);

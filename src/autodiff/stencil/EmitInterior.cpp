@@ -7,7 +7,6 @@
 
 #include <algorithm>
 
-#include "analysis/Stencils.h"
 #include "autodiff/stencil/Regroup.h"
 
 namespace unweave::autodiff::stencil {
@@ -97,7 +96,7 @@ class GatheringEmitter {
   static void addToHome(const Builder& at, const Home& home, Value* sum, Value* hasTerm) {
     Builder adding = hasTerm->is(1) ? at : Builder::atEnd(at.createIf(hasTerm).region(0));
     Attributes attributes = home.model->attributes;
-    attributes.text = analysis::kGathered;
+    attributes.flags |= flag::Gathered;
     adding.at(home.model->location).create(AtomicAdd, {home.address, sum, at.boolean(true)}, {sum->type()}, attributes);
   }
 
@@ -116,11 +115,12 @@ class GatheringEmitter {
         sums = copyBranch(*op, at, slice, values, sums);
       } else if (auto home = homeOf_.find(op); home != homeOf_.end()) {
         Value*& sum = sums[2 * home->second];
-        sum = numbering_.intern(*at.emit(FAdd, {values[op->operand(1)], sum}, flag::Contract)->op());
+        sum =
+            numbering_.intern(*at.emit(FAdd, {values[op->operand(1)], sum}, flag::Contract | flag::Reassociate)->op());
         sums[2 * home->second + 1] = at.boolean(true);
       } else if (op->is(AtomicExchange)) {
         values.map(op->result(), numbering_.intern(*at.load(op->result()->type(), values[op->operand(0)])->op()));
-      } else if (Op& twin = values.clone(*op, at); !op->has(trait::Writes)) {
+      } else if (Op& twin = values.clone(*op, at); !op->stores()) {
         values.map(op->result(), numbering_.intern(twin));
       }
     }

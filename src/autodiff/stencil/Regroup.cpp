@@ -30,10 +30,10 @@ Term withoutSign(Value* value, int multiple) {
   return {value, multiple};
 }
 
-/// A derivative's product has the adjoint first.
+/// Either operand could be factored out, but `chain` puts the partial second.
 const Op* productIn(const Term& term) {
   const Op* op = term.value->op();
-  return op && (op->is(ZeroWinsMul) || (op->is(FMul) && op->hasFlag(flag::Contract))) ? op : nullptr;
+  return op && (op->is(ZeroWinsMul) || (op->is(FMul) && op->hasFlag(flag::Reassociate))) ? op : nullptr;
 }
 
 bool sharePartial(const Op* a, const Op* b) {
@@ -50,8 +50,7 @@ class Regrouper {
     const Op* sum = term.value->definedBy(FAdd);
     if (!sum || ++steps_ > kMostSteps || std::abs(multiple) > kLargestMultiple) return terms.push_back(term);
     if (sum->operand(0) == sum->operand(1)) return addTo(terms, sum->operand(0), 2 * term.multiple);
-    // The sums of the replay have lost this flag.
-    if (!sum->hasFlag(flag::Contract)) return terms.push_back(term);
+    if (!sum->hasFlag(flag::Reassociate)) return terms.push_back(term);
     for (Value* operand : sum->operands()) addTo(terms, operand, term.multiple);
   }
 
@@ -85,14 +84,15 @@ class Regrouper {
     Value* sum = nullptr;
     for (const Term& term : terms) {
       Value* part = emit({term.value, term.multiple / common});
-      sum = sum ? at_.emit(FAdd, {sum, part}, flag::Contract) : part;
+      sum = sum ? at_.emit(FAdd, {sum, part}, flag::Contract | flag::Reassociate) : part;
     }
     return {sum, common};
   }
 
   Value* emit(Term term) const {
     if (term.multiple == 1) return term.value;
-    return at_.emit(FMul, {term.value, at_.number(term.value->type(), term.multiple)}, flag::Contract);
+    return at_.emit(FMul, {term.value, at_.number(term.value->type(), term.multiple)},
+                    flag::Contract | flag::Reassociate);
   }
 
  private:

@@ -15,7 +15,6 @@
 
 #include <algorithm>
 
-#include "analysis/Stencils.h"
 #include "autodiff/stencil/Interior.h"
 #include "autodiff/stencil/Unflatten.h"
 #include "autodiff/stencil/Writes.h"
@@ -38,10 +37,10 @@ constexpr unsigned kCostOfExclusiveAtomic = 5;
 /// Of the writes in a region, and what they need.
 unsigned costOf(const Region& region) {
   Slice live(region);
-  for (const Op* write : collect(region, [](const Op& op) { return op.has(trait::Writes); })) live.addEffect(*write);
+  for (const Op* write : collect(region, &Op::stores)) live.addEffect(*write);
   unsigned cost = 0;
   for (const Op* op : live.ops()) {
-    bool isExclusive = op->isAtomic() && op->operands().size() == 3 && op->operand(2)->is(1);
+    bool isExclusive = ir::isExclusive(*op);
     cost += isExclusive ? kCostOfExclusiveAtomic : op->info().cost;
   }
   return cost;
@@ -128,11 +127,11 @@ class Attempt {
       if (isExclusive->is(0)) return false;
       isExclusive->name = "gathers_" + buffer->name;
       require(isExclusive);
-      for (Op* addition : additionsTo(buffer, border_.region(), pointsTo))
-        addition->attributes.text = analysis::kAtBorder;
+      for (Op* addition : additionsTo(buffer, border_.region(), pointsTo)) addition->attributes.flags |= flag::AtBorder;
     }
     isValid_->name = "has_interior";
     Op& choice = host.createIf(isValid_);
+    choice.attributes.flags = flag::Versions;
     for (Op* launch : {interior_, &border_}) launch->moveBefore(choice.region(0).yield());
     original_.moveBefore(choice.region(1).yield());
     return true;

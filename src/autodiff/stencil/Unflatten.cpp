@@ -12,6 +12,7 @@
 
 #include "autodiff/stencil/Axes.h"
 #include "autodiff/stencil/ValueNumbering.h"
+#include "ir/Limits.h"
 #include "rewrite/guards/LaunchBounds.h"
 
 namespace unweave::autodiff::stencil {
@@ -22,7 +23,7 @@ using enum Opcode;
 namespace {
 
 constexpr std::array<int64_t, 3> kBlock = {32, 8, 1};
-constexpr int64_t kShortestRow = 16, kTallestGrid = 65535;
+constexpr int64_t kShortestRow = 16, kTallestGrid = kLargestGrid[1];
 
 Expr divideUp(Expr dividend, Expr divisor) { return (dividend + divisor - 1) / divisor; }
 

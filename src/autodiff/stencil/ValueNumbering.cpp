@@ -56,7 +56,7 @@ ValueNumbering::Key ValueNumbering::keyOf(const Op& op, Values operands) {
   return {.type = op.result()->type(),
           .opcode = op.opcode(),
           .operands = std::move(operands),
-          .attributes = {known.flags & ~flag::Recomputed, known.axis, known.scale, known.bound}};
+          .attributes = {known.flags & ~(flag::Recomputed | flag::Reassociate), known.axis, known.scale, known.bound}};
 }
 
 Value* ValueNumbering::share(Op& op, const std::optional<Form>& form) {

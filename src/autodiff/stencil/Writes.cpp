@@ -6,6 +6,7 @@
 
 #include "analysis/control/Loops.h"
 #include "autodiff/stencil/NeighbourOffsets.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff::stencil {
 
@@ -22,19 +23,18 @@ bool isAddition(const Op& op) {
 bool isRead(const Op& op) { return op.is(Load) || (op.isAtomic() && !op.result()->isUnused()); }
 
 Value* exclusiveFlagOf(const Op& atomic) {
-  return atomic.operands().size() == 3 ? atomic.operand(2) : atomic.function().boolean(false);
+  return exclusiveOf(atomic) ? exclusiveOf(atomic) : atomic.function().boolean(false);
 }
 
 std::vector<Op*> writesTo(const Value* buffer, const Region& region, const PointsTo& pointsTo) {
-  return collect(region,
-                 [&](const Op& op) { return op.has(trait::Writes) && pointsTo.of(op.operand(0)).contains(buffer); });
+  return collect(region, [&](const Op& op) { return op.stores() && pointsTo.of(op.operand(0)).contains(buffer); });
 }
 
 bool isIndependent(const Op& op, const PointsTo& pointsTo) {
   if (op.has(trait::Orders | trait::Convergent | trait::Allocates | trait::Acts) || op.is(Exit) ||
       op.hasFlag(flag::Volatile | flag::Shadow))
     return false;
-  if (!op.has(trait::Reads | trait::Writes)) return true;
+  if (!op.isAccess()) return true;
   const analysis::PointsToSet& address = pointsTo.of(op.operand(0));
   return !address.isUnknown && std::ranges::all_of(address.targets, [&](const analysis::Target& target) {
     return !target.object->isArgument() || op.function().buffer(target.object->index()).noAlias;
@@ -81,7 +81,7 @@ class FirstReads {
       auto disturbs = [&](const Op* write) { return mayOverlap(*op, *write); };
       bool isRepeatable = op->is(Load) || (op->is(AtomicExchange) && exclusiveFlagOf(*op)->is(1));
       if (isRead(*op) && (!isRepeatable || std::ranges::any_of(writes, disturbs))) later_.push_back(op);
-      if (op->has(trait::Writes)) writes.push_back(op);
+      if (op->stores()) writes.push_back(op);
       if (!op->is(If)) continue;
       std::vector<const Op*> otherwise = writes;
       size_t before = writes.size();
@@ -94,7 +94,7 @@ class FirstReads {
   bool mayOverlap(const Op& a, const Op& b) {
     if (!pointsTo_.mayOverlap(a, b)) return false;
     auto distance = (forms_.of(b.operand(0)).polynomial - forms_.of(a.operand(0)).polynomial).asConstant();
-    auto size = [](const Op& access) { return int64_t{byteSize(analysis::accessedType(access))}; };
+    auto size = [](const Op& access) { return int64_t{byteSize(accessedType(access))}; };
     return !distance || (*distance < size(a) && *distance > -size(b));
   }
 
@@ -185,7 +185,7 @@ Values planHandovers(Stencil& stencil, const Survey& survey, const PointsTo& poi
   Values gathered;
   std::ranges::copy_if(survey.scattered, std::back_inserter(gathered), [&](Value* b) { return planner.gather(b); });
   if (gathered.empty()) return {};
-  auto isWrite = [](const Op& op) { return op.has(trait::Writes); };
+  auto isWrite = &Op::stores;
   for (const Value* buffer : buffersOf(collect(stencil.interior, isWrite), pointsTo))
     if (std::ranges::count(gathered, buffer) + std::ranges::count(survey.read, buffer) == 0) planner.bringAlong(buffer);
   return gathered;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "analysis/Carry.h"
 #include "analysis/memory/PointsTo.h"
 #include "check/hazards/Taint.h"
 #include "check/interpreter/Machine.h"
@@ -121,9 +120,8 @@ class Checker final : public Observer {
     if (!isShared && access.op.is(Load) && !mayBeWritten(access)) return trackInitialization(access);
     manner::Set manner = isExclusive ? manner::Writes : mannerOf(access);
     if (access.op.hasFlag(ir::flag::BlockScope)) manner |= manner::BlockScope;
-    bool synchronises =
-        (manner & (manner::Atomic | manner::Volatile)) && !ir::isFloat(analysis::accessedType(access.op));
-    if (synchronises && access.op.has(ir::trait::Reads) && !access.op.result()->isUnused())
+    bool synchronises = (manner & (manner::Atomic | manner::Volatile)) && !ir::isFloat(accessedType(access.op));
+    if (synchronises && access.op.loads() && !access.op.result()->isUnused())
       ordering_.acquire(access.thread, access.address);
     for (const Rival& rival : (isShared ? shared_ : global_).add(access, manner, changes))
       report_.race(access, rival, blockFence_);
@@ -134,7 +132,7 @@ class Checker final : public Observer {
 
   void leaves(Taint taint, const Access& store) override {
     Lifetime* target = lifetimeOf(*store.array);
-    if (target && analysis::isCarry(store.op) && !taints_.isAboutNumber(taint))
+    if (target && store.op.hasFlag(ir::flag::Carry) && !taints_.isAboutNumber(taint))
       return target->setWritten(store.address, store.size, false);
     bool isCopy = store.op.operand(1)->definedBy(Load) && taints_.isAboutUnwritten(taint);
     if (!isCopy || !target || !target->allocatedAt) return dependsOn(taint, store.op);
@@ -205,8 +203,8 @@ class Checker final : public Observer {
   Taint trackInitialization(const Access& access) {
     Lifetime* memory = lifetimeOf(*access.array);
     if (!memory) return 0;
-    bool readsUnwritten = access.op.has(ir::trait::Reads) && memory->firstUnwritten(access.address, access.size);
-    if (access.op.has(ir::trait::Writes)) memory->setWritten(access.address, access.size, true);
+    bool readsUnwritten = access.op.loads() && memory->firstUnwritten(access.address, access.size);
+    if (access.op.stores()) memory->setWritten(access.address, access.size, true);
     return readsUnwritten ? taints_.aboutUnwritten(access) : 0;
   }
 

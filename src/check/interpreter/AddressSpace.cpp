@@ -26,7 +26,7 @@ ir::Diagnostic describeOverrun(const Access& access, const std::string& action) 
   std::string size = fmt::format("{} element{}", count, count == 1 ? "" : "s");
   bool startsInside = array.holds(access.address, 1, access.thread);
   if (array.space == Space::Shared || startsInside) size += fmt::format(" ({} bytes)", array.buffer.bytes);
-  bool isRange = access.op.is(Copy) || access.op.is(Fill);
+  bool isRange = !access.op.isAccess();
   std::string_view remedy = isRange ? "check the count, which is in bytes" : "guard the index";
   return {access.op.location,
           fmt::format("{} {}{}, but '{}' has {}", action, startsInside ? fmt::format("{} bytes at ", access.size) : "",

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "analysis/memory/Effects.h"
+#include "analysis/control/Waits.h"
 #include "ir/Evaluate.h"
 
 namespace unweave::check {
@@ -28,7 +28,7 @@ std::vector<size_t> steeringArguments(const ir::Op& loop) {
     const ir::Value* value = pending.back();
     pending.pop_back();
     if (value->isLiteral() || !loop.region().encloses(value->region()) || !needed.insert(value).second) continue;
-    const ir::Op& source = value->isArgument() ? *value->region()->parentOp() : *value->op();
+    const ir::Op& source = *value->definer();
     if (&source == &loop) steering.push_back(value->index());
     if (source.regions().empty()) std::ranges::copy(source.operands(), std::back_inserter(pending));
     if (source.is(Loop)) pending.push_back(source.operand(value->index() + 1));

@@ -6,7 +6,6 @@
 #include <new>
 #include <numeric>
 
-#include "analysis/Checking.h"
 #include "runtime/Print.h"
 
 namespace unweave::check {
@@ -164,7 +163,7 @@ void Machine::compute(const Instruction& instruction, Threads threads) {
 }
 
 void Machine::definedIf(const Instruction& instruction, Threads threads) {
-  if (analysis::asksIfChecking(*instruction.op)) return setUniform(instruction.results[0], {1}, threads);
+  if (instruction.op->hasFlag(ir::flag::Checking)) return setUniform(instruction.results[0], {1}, threads);
   Register value = operand(instruction, 0), holds = operand(instruction, 1), result = varying(instruction.results[0]);
   for (Thread thread : threads) {
     result[thread] = value[thread];

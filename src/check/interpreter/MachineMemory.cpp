@@ -1,6 +1,5 @@
 #include <utility>
 
-#include "analysis/Carry.h"
 #include "analysis/launch/Overruns.h"
 #include "check/interpreter/Machine.h"
 #include "ir/Evaluate.h"
@@ -64,7 +63,7 @@ void Machine::store(const Instruction& instruction, Threads threads) {
     Cell value = operand(instruction, 1)[thread];
     announce(*access, arrays_.load(*access, type).bits != value.bits);
     Space space = access->array->space;
-    if (value.taint && (space == Space::Global || (space == Space::Shared && analysis::isCarry(access->op))))
+    if (value.taint && (space == Space::Global || (space == Space::Shared && access->op.hasFlag(ir::flag::Carry))))
       observer_->leaves(std::exchange(value.taint, 0), *access);
     arrays_.store(*access, value);
   }

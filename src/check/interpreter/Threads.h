@@ -6,11 +6,12 @@
 #include <span>
 #include <string>
 
+#include "ir/Limits.h"
 #include "runtime/Launch.h"
 
 namespace unweave::check {
 
-constexpr unsigned kWarpSize = 32;
+using ir::kWarpSize;
 
 /// The linear index of a thread in its block.
 using Thread = uint16_t;

@@ -189,7 +189,7 @@ Term dispatch(Gang& gang, const Op& op) {
 
 void emitOp(Gang& gang, const Op& op) {
   gang.releaseScratch();
-  if (op.has(trait::Reads | trait::Writes)) return emitAccess(gang, op);
+  if (op.isAccess()) return emitAccess(gang, op);
   const auto& prefetches = gang.kernel.prefetches.prefetches;
   if (prefetches.contains(&op)) return emitPrefetch(gang, op, prefetches.at(&op));
   if (Term result = dispatch(gang, op)) gang.define(op.result(), result);

@@ -6,6 +6,7 @@
 
 #include "cpu/emit/Emit.h"
 #include "cpu/run/Jit.h"
+#include "ir/Memory.h"
 
 namespace unweave::cpu {
 
@@ -84,7 +85,7 @@ class AccessEmitter {
         code_(gang.code),
         group_(group),
         op_(*group.fields[group.leader]),
-        type_(analysis::accessedType(op_)),
+        type_(accessedType(op_)),
         size_(byteSize(type_)),
         fields_(group.fields.size()),
         pattern_(gang.pattern(op_.operand(0))),

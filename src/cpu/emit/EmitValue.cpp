@@ -114,7 +114,7 @@ Term emitValue(Gang& gang, const Op& op) {
     case Opcode::Local: return gang.addressOfLocal(op);
     case Opcode::Tape: return gang.addressOfTape(op);
     case Opcode::Shared:
-      if (op.operands().size() != 2) internalError("shared memory has not been merged");
+      if (!offsetOf(op)) internalError("shared memory has not been merged");
       return gang.frameField(Type::Ptr, offsetof(Frame, shared)) + gang[op.operand(1)].lane(0);
     default: break;
   }

@@ -5,6 +5,7 @@
 
 #include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/Sharing.h"
+#include "ir/Memory.h"
 
 namespace unweave::cpu {
 
@@ -28,7 +29,7 @@ bool areEqual(const Value* a, const Value* b, unsigned depth = kComparisonDepth)
 
 /// An access to `base` plus `displacement` bytes.
 struct Access {
-  explicit Access(const Op& access) : op(&access), type(analysis::accessedType(access)), base(access.operand(0)) {
+  explicit Access(const Op& access) : op(&access), type(accessedType(access)), base(access.operand(0)) {
     for (; base->definedBy(Opcode::PtrAdd) && base->op()->operand(1)->isConstant(); base = base->op()->operand(0)) {
       auto bytes = static_cast<int64_t>(Bits(base->op()->operand(1)->asInteger()) * base->op()->attributes.scale);
       if (bytes != static_cast<int32_t>(bytes)) break;
@@ -52,7 +53,7 @@ struct Access {
 };
 
 bool commute(const Access& a, const Access& b) {
-  if (!a.op->has(trait::Writes) && !b.op->has(trait::Writes)) return true;
+  if (!a.op->stores() && !b.op->stores()) return true;
   if (isAccumulation(*a.op) && isAccumulation(*b.op)) return true;
   if (areEqual(a.base, b.base)) return a.end() <= b.displacement || b.end() <= a.displacement;
   return a.root != b.root && a.isKnownObject() && b.isKnownObject() && !(a.mayHaveAlias() && b.mayHaveAlias());
@@ -159,7 +160,7 @@ void groupRegion(const Region& region, const LanePatterns& patterns, AccessGroup
   };
   for (const Op& op : region) {
     if (op.is(Opcode::CheckBounds)) continue;
-    bool isAccess = op.has(trait::Reads | trait::Writes);
+    bool isAccess = op.isAccess();
     trait::Set traits = deepTraits(op);
     bool isBoundary =
         (traits & (trait::Orders | trait::Acts)) || (!isAccess && (traits & (trait::Reads | trait::Writes)));

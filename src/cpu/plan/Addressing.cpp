@@ -15,6 +15,7 @@
 #include <algorithm>
 
 #include "ir/Builder.h"
+#include "ir/Memory.h"
 
 namespace unweave::cpu {
 
@@ -160,7 +161,7 @@ unsigned elementSizeOf(const Value* local, const std::vector<Op*>& accesses, con
   for (const Op* access : accesses) {
     const analysis::PointsToSet& address = pointsTo.of(access->operand(0));
     if (!address.contains(local) && !address.isUnknown) continue;
-    unsigned own = byteSize(analysis::accessedType(*access));
+    unsigned own = byteSize(accessedType(*access));
     if (!address.single() || (size != 0 && size != own)) return 0;
     size = own;
   }
@@ -202,7 +203,7 @@ uint64_t Addressing::laneStride(const Op& local) const {
 
 Addressing narrowAddresses(Function& kernel, const analysis::PointsTo& pointsTo, unsigned lanes, bool buffersAreSmall) {
   Addressing addressing;
-  auto accesses = collect(kernel.body(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+  auto accesses = collect(kernel.body(), &Op::isAccess);
   auto isSmall = [&](const Value* object) {
     if (analysis::isLocal(object)) return paddedSize(*object->op()) < kNarrowObjectBytes / lanes;
     return buffersAreSmall || analysis::isShared(object);

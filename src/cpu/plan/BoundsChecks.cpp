@@ -18,6 +18,7 @@
 #include "analysis/launch/Overruns.h"
 #include "cpu/plan/Addressing.h"
 #include "ir/Expr.h"
+#include "ir/Memory.h"
 
 namespace unweave::cpu {
 
@@ -28,17 +29,15 @@ namespace {
 /// The number of a pointer that came from memory or from an integer. It may reach any array that it points into.
 constexpr int64_t kAnyArray = -1;
 
-bool isAccess(const Op& op) { return op.has(trait::Reads | trait::Writes); }
-
 Op* checkOf(const Op& access) {
   Op* op = access.previous();
-  while (op && !isAccess(*op) && !op->is(Opcode::CheckBounds)) op = op->previous();
-  return op && !isAccess(*op) ? op : nullptr;
+  while (op && !op->isAccess() && !op->is(Opcode::CheckBounds)) op = op->previous();
+  return op && !op->isAccess() ? op : nullptr;
 }
 
 const Op& accessAfter(const Op& check) {
   const Op* op = &check;
-  while (!isAccess(*op)) op = op->next();
+  while (!op->isAccess()) op = op->next();
   return *op;
 }
 
@@ -70,7 +69,7 @@ class BoundsChecks::Lowering {
 
   /// The check is of the field with this index.
   void lower(Op& check, const std::vector<const Op*>& fields, size_t index) {
-    int64_t size = byteSize(analysis::accessedType(*fields[0]));
+    int64_t size = byteSize(accessedType(*fields[0]));
     Range range{check.operand(0), -size * static_cast<int64_t>(index), size * std::ssize(fields)};
     Builder at(check);
     Value* array = onlyArrayOf(range.pointer);
@@ -193,7 +192,7 @@ class BoundsChecks::Lowering {
     if (const Value* array = onlyArrayOf(pointer)) return numberOfArray(array);
     while (pointer->definedBy(Opcode::PtrAdd)) pointer = pointer->op()->operand(0);
     if (auto known = numbers_.find(pointer); known != numbers_.end()) return known->second;
-    Op* op = pointer->isArgument() ? pointer->region()->parentOp() : pointer->op();
+    Op* op = pointer->definer();
     size_t index = pointer->index();
     if (op && op->is(Opcode::Loop)) {
       Carried carried{*op, index}, number = addCarried(*op, kernel_.undefined(Type::I64));
@@ -266,7 +265,7 @@ Diagnostic BoundsChecks::describe(const Op& fail, std::span<const uint64_t, kOpe
   runtime::Buffer buffer = array->isArgument()
                                ? launch.arguments[array->index()].buffer
                                : runtime::Buffer{nullptr, bytes, "", size_t(array->op()->attributes.stride)};
-  uint64_t size = byteSize(analysis::accessedType(*fields[0]));
+  uint64_t size = byteSize(accessedType(*fields[0]));
   size_t field = offset < bytes ? std::min<size_t>((bytes - offset) / size, fields.size() - 1) : 0;
   return analysis::describe({*fields[field], who, array, buffer, static_cast<int64_t>(offset + field * size)});
 }

@@ -12,7 +12,7 @@ namespace {
 
 /// What a value is computed from. A loop's argument and its result stand or fall together.
 Values inputsOf(const Value* value) {
-  Op* op = value->isArgument() ? value->region()->parentOp() : value->op();
+  Op* op = value->definer();
   if (!op) return {};
   size_t index = value->index();
   if (op->is(Opcode::If)) return {op->region(0).yield().operand(index), op->region(1).yield().operand(index)};

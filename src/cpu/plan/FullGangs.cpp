@@ -21,7 +21,7 @@ struct Tally {
 
   void add(const Op& op, const LanePatterns& patterns) {
     ops += !op.is(Opcode::CheckBounds);
-    accesses += op.has(trait::Reads | trait::Writes) && patterns.of(op.operand(0)).stride != 0;
+    accesses += op.isAccess() && patterns.of(op.operand(0)).stride != 0;
     for (const auto& region : op.regions())
       for (const Op& nested : *region) add(nested, patterns);
   }

@@ -10,6 +10,7 @@
 
 #include "cpu/plan/Butterfly.h"
 #include "ir/Builder.h"
+#include "ir/Limits.h"
 
 namespace unweave::cpu {
 
@@ -21,7 +22,6 @@ using Kind = LanePattern::Kind;
 
 constexpr LanePattern kVarying;
 constexpr LanePattern kUniform{Kind::Linear};
-constexpr int64_t kMaxGridY = 65535;
 
 /// Keeps what is known within what the type can hold.
 LanePattern normalised(LanePattern pattern, Type type) {
@@ -159,7 +159,7 @@ class LanePatterns::Solver {
     switch (op.opcode()) {
       case Opcode::ThreadIdx: return threadIndex(op.attributes.axis);
       case Opcode::BlockIdx:
-      case Opcode::GridDim: return {Kind::Linear, 0, 0, op.attributes.axis == 0 ? maxBlocks_ : kMaxGridY};
+      case Opcode::GridDim: return {Kind::Linear, 0, 0, op.attributes.axis == 0 ? maxBlocks_ : kLargestGrid[1]};
       case Opcode::Local: return {Kind::Linear, static_cast<int64_t>(addressing_.laneStride(op))};
       case Opcode::Load: return fromOperands(op);
       case Opcode::Shared:

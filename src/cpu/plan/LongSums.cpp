@@ -29,7 +29,7 @@ bool isSum(const Value* argument) {
       for (const auto& nested : op.regions()) scan(*nested);
       for (const Value* result : op.results()) {
         auto yieldsPartial = [&](const auto& arm) { return isPartial(arm->yield().operand(result->index())); };
-        bool isTerm = op.hasFlag(flag::Summed) && std::ranges::any_of(op.operands(), isPartial) && op.isPure();
+        bool isTerm = op.hasFlag(flag::PartialSum) && std::ranges::any_of(op.operands(), isPartial);
         bool isChoice = op.is(Opcode::Select) ? isPartial(op.operand(1)) && isPartial(op.operand(2))
                                               : op.is(Opcode::If) && std::ranges::all_of(op.regions(), yieldsPartial);
         if (isTerm || isChoice) partialSums.insert(result);
@@ -123,7 +123,7 @@ void widenSums(Function& kernel, const std::vector<unsigned>& parameters) {
     Builder at(*op);
     Values operands = op->operands();
     operands[1] = at.cast(Opcode::FloatCast, operands[1], Type::F64);
-    at.create(Opcode::AtomicAdd, operands, {Type::F64}, {.flags = op->attributes.flags, .text = op->attributes.text});
+    at.create(Opcode::AtomicAdd, operands, {Type::F64}, {.flags = op->attributes.flags});
     op->erase();
   }
   for (unsigned parameter : parameters)

@@ -6,7 +6,6 @@
 #include "analysis/control/Loops.h"
 #include "analysis/control/Uniformity.h"
 #include "analysis/control/Waits.h"
-#include "analysis/memory/Effects.h"
 #include "cpu/plan/DeadValues.h"
 #include "cpu/plan/Neighbours.h"
 #include "cpu/run/Jit.h"
@@ -65,7 +64,7 @@ unsigned chooseLanes(const Function& kernel) {
   unsigned vectors = size > kLargeKernel || threadsWalkRows(kernel)    ? 1
                      : size > kSmallKernel && !sumsLanesInLoop(kernel) ? 2
                                                                        : 4;
-  unsigned lanes = std::min({vectors * oneVector, kWarpSize, std::bit_ceil(threadsOf(kernel))});
+  unsigned lanes = std::min({vectors * oneVector, unsigned{kWarpSize}, std::bit_ceil(threadsOf(kernel))});
   // A gang that stays within one row has consecutive addresses.
   constexpr unsigned kShortestRow = 8;
   while (row % kShortestRow == 0 && row % lanes != 0) lanes /= 2;
@@ -117,9 +116,7 @@ bool isRareBranch(const Op& op) {
   return (test && test->operand(0) == test->operand(1)) || (last && last->is(Opcode::Fail));
 }
 
-bool testsForNan(const Op& op) {
-  return isRareBranch(op) && op.region(0).front().is(Opcode::Fail) && op.region(0).front().hasFlag(flag::Gradient);
-}
+bool testsForNan(const Op& op) { return op.is(Opcode::If) && op.region(0).front().hasFlag(flag::Restarts); }
 
 LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::optional<unsigned> givenLanes)
     : function(clone(kernel)),

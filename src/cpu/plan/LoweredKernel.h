@@ -10,11 +10,12 @@
 #include "cpu/plan/Prefetch.h"
 #include "cpu/plan/Sharing.h"
 #include "cpu/plan/SplitAtBarriers.h"
+#include "ir/Limits.h"
 #include "runtime/Launch.h"
 
 namespace unweave::cpu {
 
-constexpr unsigned kWarpSize = 32;
+using ir::kWarpSize;
 
 /// The narrow version of a kernel serves all launches but those with a huge buffer or a huge grid.
 enum class IndexWidth : uint8_t { Narrow, Wide };

@@ -60,7 +60,7 @@ class Anchorer {
   /// An anchor serves only within a phase, and a loop may become one.
   void visit(const Region& region, Families families) {
     for (Op* op : region.ops()) {
-      if (op->has(trait::Reads | trait::Writes)) anchor(*op, families);
+      if (op->isAccess()) anchor(*op, families);
       if (op->is(Opcode::Loop) || (deepTraits(*op) & trait::Orders)) families.clear();
       for (const auto& nested : op->regions()) visit(*nested, families);
     }

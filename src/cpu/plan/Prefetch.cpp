@@ -10,6 +10,7 @@
 #include "analysis/control/Loops.h"
 #include "analysis/index/LinearForm.h"
 #include "ir/Evaluate.h"
+#include "ir/Memory.h"
 
 namespace unweave::cpu {
 
@@ -144,7 +145,7 @@ class Planner {
     bool moves = step && !step->is(0);
     int64_t bytes = lanes_ * stride;
     if (moves && (!step->isConstant() || std::abs(step->asInteger() / 2) > row_ * stride)) {
-      bool walksColumn = row_ > lanes_ && (costOf(*loop) >= kCheapestColumnWalk || access.has(trait::Writes));
+      bool walksColumn = row_ > lanes_ && (costOf(*loop) >= kCheapestColumnWalk || access.stores());
       if (walksColumn) prefetches_.columnWalks.push_back(loop);
       // A row seldom starts on a line, so the bytes reach into one more.
       add({&access, step, bytes + 1}, walksColumn ? kStepsOfABlock : kStepsOfAGang);
@@ -227,9 +228,7 @@ bool threadsWalkRows(const Function& kernel) {
     };
     return op.is(Opcode::Mul) && (scales(op.operand(0), op.operand(1)) || scales(op.operand(1), op.operand(0)));
   };
-  auto walksRow = [&](const Op& op) {
-    return op.has(trait::Reads | trait::Writes) && innermostLoop(op) && hasTerm(op.operand(0), startsRow);
-  };
+  auto walksRow = [&](const Op& op) { return op.isAccess() && innermostLoop(op) && hasTerm(op.operand(0), startsRow); };
   return !collect(kernel.body(), walksRow).empty();
 }
 
@@ -237,7 +236,7 @@ Prefetches planPrefetches(Function& kernel, unsigned lanes, const LanePatterns& 
   Planner planner(lanes, (*kernel.blockShape)[0], patterns);
   for (Op* access : collect(kernel.body(), [&](const Op& op) { return groups.contains(&op); })) {
     LanePattern pattern = patterns.of(access->operand(0));
-    bool isDense = pattern.stride == std::ssize(groups.at(access).fields) * byteSize(analysis::accessedType(*access));
+    bool isDense = pattern.stride == std::ssize(groups.at(access).fields) * byteSize(accessedType(*access));
     if (pattern.isLinear() && isDense && analysis::isGlobal(trackOf(access->operand(0)).first))
       planner.plan(*access, pattern.stride);
   }

@@ -38,7 +38,7 @@ std::unique_ptr<Function> safeguarded(const Function& kernel, const Safeguards& 
   std::unique_ptr<Function> copy = clone(kernel);
   widenSums(*copy, safeguards.longSums);
   if (safeguards.foldsLoopSums) foldLoopSums(*copy);
-  auto accesses = collect(copy->body(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+  auto accesses = collect(copy->body(), &Op::isAccess);
   for (size_t i = 0; i < accesses.size(); ++i)
     if (safeguards.checks[i]) Builder(*accesses[i]).create(Opcode::CheckBounds, {accesses[i]->operand(0)});
   return copy;

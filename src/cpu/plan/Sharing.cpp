@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "analysis/Stencils.h"
 #include "analysis/memory/Effects.h"
 #include "cpu/plan/Addressing.h"
 
@@ -21,14 +20,10 @@ bool staysInBlock(const analysis::PointsToSet& address) {
   });
 }
 
-bool isExclusive(const Op& atomic) {
-  return !atomic.is(Opcode::AtomicCas) && atomic.operands().size() == 3 && atomic.operand(2)->is(1);
-}
-
 /// Whether `op` could tell a copy of the parameter's buffer from the original, or hand it to another worker.
 bool revealsAddress(const Op& op, const Value* parameter, const analysis::PointsTo& pointsTo) {
   auto pointsThere = [&](const Value* value) { return pointsTo.of(value).contains(parameter); };
-  if (op.has(trait::Writes)) return pointsThere(op.operand(1)) && !staysInBlock(pointsTo.of(op.operand(0)));
+  if (op.stores()) return pointsThere(op.operand(1)) && !staysInBlock(pointsTo.of(op.operand(0)));
   if (op.info().shape != Shape::IntCompare) return op.is(Opcode::PtrToInt) && pointsThere(op.operand(0));
   auto isElsewhere = [&](const Value* value) {
     return !value->isLiteral() && pointsTo.of(value).single() != parameter;
@@ -76,8 +71,7 @@ Sharing analyseSharing(const Function& kernel, const analysis::PointsTo& pointsT
     for (const Op* addition : additions) {
       if (sharing.withinWorker.contains(addition) || !pointsTo.of(addition->operand(0)).single()) continue;
       sharing.summedInto[addition] = buffer.parameter;
-      buffer.additions +=
-          frequencyOf(*addition) * (addition->attributes.text == analysis::kAtBorder ? kGuessedShareOfBorder : 1);
+      buffer.additions += frequencyOf(*addition) * (addition->hasFlag(flag::AtBorder) ? kGuessedShareOfBorder : 1);
     }
     if (buffer.additions != 0) sharing.summed.push_back(buffer);
   }

@@ -148,7 +148,7 @@ class Worker : Frame {
     const ir::Op& op = *kernel_.reported[failedOp];
     uint32_t thread[3];
     locate(failedThread, record_.block, thread);
-    if (op.hasFlag(ir::flag::Gradient)) throw runtime::MetNan();
+    if (op.hasFlag(ir::flag::Restarts)) throw runtime::MetNan();
     std::string who = analysis::describeThread(
         {thread[0], thread[1], thread[2]}, {blockIdx[0] + failedThread / kernel_.threads, blockIdx[1], blockIdx[2]});
     for (const LoweredKernel* kernel = &kernel_; kernel; kernel = kernel->atEdge.get())

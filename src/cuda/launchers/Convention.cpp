@@ -6,6 +6,7 @@
 
 #include "cuda/launchers/HostStatements.h"
 #include "cuda/lower/PrepareLaunches.h"
+#include "ir/Limits.h"
 
 namespace unweave::cuda {
 
@@ -169,7 +170,8 @@ Launcher Convention::launcher(const std::string& name, bool withDerivatives, con
 
   // A derivative needs more registers than its source, and must still launch with any block that the source does.
   if (withDerivatives || !extra.empty() || !subject_.isKernel)
-    launcher.limits = {subject_.limits.mostThreads == 0 ? kLargestBlock : subject_.limits.mostThreads};
+    launcher.limits = {subject_.limits.mostThreads == 0 ? unsigned{ir::kMostThreadsInBlock}
+                                                        : subject_.limits.mostThreads};
   return launcher;
 }
 

@@ -1,7 +1,6 @@
 #include "cuda/launchers/HostStatements.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -65,15 +64,15 @@ void bindQueries(Function& host, Launcher& launcher, Helpers& helpers, Writer& o
   };
   for (Op* extent : collect(host.body(), Opcode::Extent)) {
     const Value* buffer = extent->operand(0);
-    if (definitionOf(buffer) || launcher.bindings[buffer->index()].bytes.empty())
+    if (buffer->definer() || launcher.bindings[buffer->index()].bytes.empty())
       internalError("the size of '" + buffer->name + "' is not known");
     extent->replaceWith(
         {parameterFor(lookalike({launcher.bindings[buffer->index()].bytes, {Type::I64, true}, Precedence::Product}))});
   }
   std::map<int64_t, Value*> attributes;
   for (Op* query : collect(host.body(), Opcode::DeviceAttribute)) {
-    Value*& answer = attributes[query->attributes.axis];
-    if (!answer) answer = parameterFor(declareAttribute(query->attributes.axis, launcher.names, helpers, out));
+    Value*& answer = attributes[query->attributes.code];
+    if (!answer) answer = parameterFor(declareAttribute(query->attributes.code, launcher.names, helpers, out));
     query->replaceWith({answer});
   }
 }
@@ -213,7 +212,7 @@ class HostWriter {
 
   void writePrint(const Op& op) {
     std::string call = expressions_.compute(op).text;
-    out_.line((op.attributes.axis == STDERR_FILENO ? "fprintf(stderr, " + call.substr(call.find('(') + 1) : call) + ";",
+    out_.line((op.hasFlag(flag::ToStderr) ? "fprintf(stderr, " + call.substr(call.find('(') + 1) : call) + ";",
               op.location);
   }
 

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "cuda/launchers/HostStatements.h"
+#include "cuda/lower/PrepareLaunches.h"
 #include "ir/Clone.h"
 #include "ir/Text.h"
 
@@ -15,22 +16,42 @@ using namespace ir;
 
 namespace {
 
-/// By the endings of the launch's name, from the last.
-constexpr std::pair<std::string_view, std::string_view> kPurposes[] = {
-    {"_general", "The same, for launches that fail the launcher's test of how threads share memory."},
-    {"_wide", "The same, for launches whose indices may not fit 32 bits."},
-    {"_interior", "Each thread sums what its neighbours in the interior of the stencil add to its own element."},
-    {"_border", "Runs the threads at the border of the stencil, and what is left for the others to do."},
-    {"_clear", "Sets the gradients to zero, in the elements that the kernel reads."},
+/// What sets a kernel apart from the others that come from one launch of the source.
+struct Purpose {
+  std::string_view ending, comment;
+  bool operator==(const Purpose&) const = default;
 };
 
-/// The launch of a kernel entry has no name, or only endings.
-bool isNamedAfterLauncher(const Op& launch) {
-  return launch.attributes.text.empty() || launch.attributes.text.starts_with('_');
+constexpr Purpose kGeneral{"_general",
+                           "The same, for launches that fail the launcher's test of how threads share memory."};
+constexpr Purpose kWide{"_wide", "The same, for launches whose indices may not fit 32 bits."};
+constexpr Purpose kInterior{
+    "_interior", "Each thread sums what its neighbours in the interior of the stencil add to its own element."};
+constexpr Purpose kBorder{"_border",
+                          "Runs the threads at the border of the stencil, and what is left for the others to do."};
+constexpr Purpose kClear{"_clear", "Sets the gradients to zero, in the elements that the kernel reads."};
+
+/// In the order of the endings of the kernel's name.
+std::vector<Purpose> purposesOf(const Op& launch) {
+  flag::Set flags = launch.attributes.flags;
+  walk(launch.region(), [&](const Op& op) { flags |= op.attributes.flags; });
+  std::vector<Purpose> purposes;
+  if (flags & flag::Clears) purposes.push_back(kClear);
+  if (flags & flag::Gathered) purposes.push_back(kInterior);
+  if (flags & flag::AtBorder) purposes.push_back(kBorder);
+  for (const Op* branch : failedTestsOf(launch)) {
+    const Purpose& purpose = branch->hasFlag(flag::IndexWidth) ? kWide : kGeneral;
+    if (std::ranges::count(purposes, purpose) == 0) purposes.push_back(purpose);
+  }
+  return purposes;
 }
 
+/// The launch of a kernel entry has no name.
+bool isNamedAfterLauncher(const Op& launch) { return launch.attributes.text.empty(); }
+
 KernelHead headOf(const Program::Site& site, const Launcher& launcher, const analysis::PointsTo& pointsTo) {
-  const std::string& name = site.launch->attributes.text;
+  std::string name = site.launch->attributes.text;
+  for (const Purpose& purpose : purposesOf(*site.launch)) name += purpose.ending;
   KernelHead head{
       (isNamedAfterLauncher(*site.launch) ? launcher.name + name : name + launcher.kernelSuffix) + "_kernel",
       Target::Device, launcher.limits};
@@ -42,7 +63,7 @@ KernelHead headOf(const Program::Site& site, const Launcher& launcher, const ana
       site.kernel->parameter(i)->name = "kExclusive";
     }
     const Value* source = argument->type() == Type::Ptr ? pointsTo.of(argument).single() : argument;
-    if (!source || definitionOf(source)) continue;
+    if (!source || source->definer()) continue;
     const Binding& binding = launcher.bindings[source->index()];
     head.declared[i] = binding.code.type;
     if (binding.isGlobal && source == argument) head.globals[i] = binding.code;
@@ -69,13 +90,10 @@ std::string identityOf(const Function& kernel, const KernelHead& head) {
   return identity;
 }
 
-void writePurpose(std::string_view name, const KernelHead& head, Writer& out) {
+void writePurpose(const Op& launch, const KernelHead& head, Writer& out) {
   out.blankLine();
-  for (auto [ending, purpose] : kPurposes) {
-    if (!name.ends_with(ending)) continue;
-    out.comment(purpose);
-    name.remove_suffix(ending.size());
-  }
+  std::vector<Purpose> purposes = purposesOf(launch);
+  for (const Purpose& purpose : std::views::reverse(purposes)) out.comment(purpose.comment);
   if (head.templateParameter)
     out.comment(
         "kExclusive: the launcher has found that the threads keep to their own elements, and need no atomics there.");
@@ -85,7 +103,7 @@ const WrittenKernel& writeOnce(const Program::Site& site, KernelHead head, FileP
   auto [entry, isNew] = file.written.try_emplace(identityOf(*site.kernel, head));
   if (!isNew) return entry->second;
   head.name = file.names.claim(head.name);
-  writePurpose(site.launch->attributes.text, head, file.kernels);
+  writePurpose(*site.launch, head, file.kernels);
   return entry->second = {head.name, head.templateParameter,
                           writeKernel(*site.kernel, head, file.names, file.helpers, file.kernels)};
 }

@@ -11,7 +11,7 @@ using namespace ir;
 namespace {
 
 bool isContended(const Op& atomic, const analysis::PointsTo& pointsTo) {
-  if (!atomic.is(Opcode::AtomicCas) && atomic.operands().size() == 3 && atomic.operand(2)->is(1)) return false;
+  if (isExclusive(atomic)) return false;
   const analysis::PointsToSet& address = pointsTo.of(atomic.operand(0));
   return address.isUnknown || !std::ranges::all_of(address.targets, analysis::isLocal, &analysis::Target::object);
 }

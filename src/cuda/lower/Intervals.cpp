@@ -99,7 +99,7 @@ Interval Intervals::compute(const Op& op) const {
   if (op.operands().empty()) return op.has(trait::DeviceOnly) ? ofCoordinate(op) : ofType(type);
   if (op.is(Separable)) return ofSeparable(op);
   Interval a = of(op.operands().front()), b = of(op.operands().back());
-  if (op.is(Specialize)) return a;
+  if (op.is(Specialize) || op.is(Opcode::LoopTest)) return a;
   if (type == Type::Bool && (op.is(And) || op.is(Or))) return *arithmetic(op.is(And) ? SMin : SMax, a, b);
   if (isInteger(type) && type != Type::Bool) {
     Interval interval = ofInteger(op);

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "analysis/Stencils.h"
 #include "analysis/control/Loops.h"
 #include "analysis/memory/PointsTo.h"
 #include "cuda/lower/Intervals.h"
 #include "ir/Builder.h"
+#include "ir/Limits.h"
 
 namespace unweave::cuda {
 
@@ -19,9 +19,12 @@ constexpr int64_t kLittleSharedMemory = 8 * 1024, kMostStaticSharedMemory = 48 *
 
 /// A launch outside CUDA's limits fails, whatever its tests said.
 Intervals::Map shapeOf(const Function& host, double leastAlongX) {
-  constexpr double kMost[] = {INT32_MAX, 65535, 65535, 1024, 1024, 64};
   Intervals::Map shape;
-  for (size_t i = 0; i < std::size(kMost); ++i) shape[host.parameter(i)] = {i % 3 == 0 ? leastAlongX : 1, kMost[i]};
+  for (unsigned axis = 0; axis < 3; ++axis) {
+    double least = axis == 0 ? leastAlongX : 1;
+    shape[host.parameter(launch_operand::Grid + axis)] = {least, static_cast<double>(ir::kLargestGrid[axis])};
+    shape[host.parameter(launch_operand::Block + axis)] = {least, static_cast<double>(ir::kLargestBlock[axis])};
+  }
   return shape;
 }
 
@@ -91,31 +94,8 @@ bool foldOnce(Function& host, bool takesShape) {
   return !replacements.empty();
 }
 
-/// Tells a test that picks between twins from the source's own branches.
-bool isTestOfTwins(const Op& branch) {
-  Values conjuncts;
-  addConjuncts(branch.operand(0), conjuncts);
-  return std::ranges::any_of(conjuncts, [](const Value* test) { return test->definedBy(Specialize); });
-}
-
-/// The branches that send a launch here when the test for a faster version of it fails, innermost first.
-std::vector<Op*> failedTestsOf(const Op& launch) {
-  std::vector<Op*> branches;
-  for (const Op* inner = &launch; Op* branch = inner->parentOp(); inner = branch)
-    if (branch->is(If) && &inner->parent() == &branch->region(1) && isTestOfTwins(*branch) &&
-        !collect(branch->region(0), Launch).empty())
-      branches.push_back(branch);
-  return branches;
-}
-
-/// The other tests are of how threads share memory.
-bool isOfIndexWidth(const Op& branch) {
-  const Op* test = branch.operand(0)->definedBy(Specialize);
-  return test && !test->attributes.text.empty();
-}
-
-bool hasAddition(const Op& launch, std::string_view method) {
-  return !collect(launch.region(), [&](const Op& op) { return op.attributes.text == method; }).empty();
+bool picksIndexWidth(const Op& test) {
+  return std::ranges::any_of(test.result()->users(), [](const Op* user) { return user->hasFlag(flag::IndexWidth); });
 }
 
 void replaceUsesIn(const Region& region, const Value* old, Value* replacement) {
@@ -154,7 +134,7 @@ void fixBlockShape(Function& entry, const std::array<unsigned, 3>& block) {
 
 std::optional<std::array<unsigned, 3>> fixedBlockOf(const Op& launch) {
   std::array<unsigned, 3> block{};
-  int64_t room = kLargestBlock;
+  int64_t room = kMostThreadsInBlock;
   for (unsigned axis = 0; axis < 3; ++axis) {
     const Value* size = launch.operand(launch_operand::Block + axis);
     if (!size->isConstant() || size->asInteger() < 1 || size->asInteger() > room) return std::nullopt;
@@ -181,27 +161,30 @@ void dropNeedlessNarrowing(Function& host) {
     return isWide && launch && (op.info().cost > 1 || analysis::loopDepth(op) > analysis::loopDepth(*launch));
   };
   for (Op* branch : collect(host.body(), If))
-    if (isOfIndexWidth(*branch) && collect(branch->region(1), isCostly).empty())
+    if (branch->hasFlag(flag::IndexWidth) && collect(branch->region(1), isCostly).empty())
       branch->setOperand(0, host.boolean(false));
+}
+
+std::vector<const Op*> failedTestsOf(const Op& launch) {
+  std::vector<const Op*> branches;
+  for (const Op* inner = &launch; const Op* branch = inner->parentOp(); inner = branch)
+    if (branch->hasFlag(flag::Versions) && &inner->parent() == &branch->region(1)) branches.push_back(branch);
+  return branches;
 }
 
 void mergeSpecializations(Function& host) {
   std::vector<Op*> all = collect(host.body(), Specialize);
   for (Op* launch : collect(host.body(), Launch)) {
-    if (hasAddition(*launch, analysis::kGathered)) launch->attributes.text += "_interior";
-    if (hasAddition(*launch, analysis::kAtBorder)) launch->attributes.text += "_border";
-    std::vector<Op*> failed = failedTestsOf(*launch);
-    for (const Op* branch : failed) launch->attributes.text += isOfIndexWidth(*branch) ? "_wide" : "_general";
     Values flags = freeValues(launch->region());
     std::erase_if(flags, [](const Value* value) { return !value->definedBy(Specialize); });
-    if (flags.empty() || !failed.empty()) continue;
+    if (flags.empty() || !failedTestsOf(*launch).empty()) continue;
     Builder before(*launch), inside = Builder::atStart(launch->region());
     Value* merged = before.emit(Specialize, {conjunction(before, flags)});
     for (Value* flag : flags)
       replaceUsesIn(launch->region(), flag, flags.size() == 1 ? merged : inside.emit(Or, {merged, flag}));
   }
   for (Op* flag : all) {
-    if (flag->operand(0)->op() && flag->attributes.text.empty()) flag->operand(0)->name = flag->result()->name;
+    if (flag->operand(0)->op() && !picksIndexWidth(*flag)) flag->operand(0)->name = flag->result()->name;
     flag->replaceWith({flag->operand(0)});
   }
 }
@@ -218,7 +201,7 @@ void separateSharedArrays(Function& host) {
     }
     if (apart + alignments > kMostStaticSharedMemory || apart > std::max(merged->asInteger(), kLittleSharedMemory))
       continue;
-    for (Op* array : arrays) array->eraseOperand(1);
+    for (Op* array : arrays) setOffset(*array, nullptr);
     launch->setOperand(launch_operand::SharedBytes, host.integer(Type::I64, 0));
   }
 }

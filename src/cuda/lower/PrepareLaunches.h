@@ -8,8 +8,6 @@ namespace unweave::cuda {
 /// Makes the block's shape a constant, in the launch and in its kernel.
 void fixBlockShape(ir::Function& entry, const std::array<unsigned, 3>& block);
 
-constexpr unsigned kLargestBlock = 1024;
-
 /// The shape of the launch's block, if that is a valid constant.
 std::optional<std::array<unsigned, 3>> fixedBlockOf(const ir::Op& launch);
 
@@ -21,9 +19,11 @@ void foldLaunchTests(ir::Function& host, bool takesShape);
 /// text would save a few instructions. Simplify afterwards.
 void dropNeedlessNarrowing(ir::Function& host);
 
+/// The branches that send a launch here when the test for a faster version of it fails, innermost first.
+std::vector<const ir::Op*> failedTestsOf(const ir::Op& launch);
+
 /// Leaves each launch one `specialize` at most, which is true if all that it had are: a kernel is compiled twice, and
-/// takes the others as arguments. A launch that runs where the test for a faster twin fails takes them
-/// all so, and "_wide" or "_general" is added to its name. The two launches of a stencil get "_interior" and "_border".
+/// takes the others as arguments. A launch that runs where the test for a faster version fails takes them all so.
 void mergeSpecializations(ir::Function& host);
 
 /// Undoes mergeSharedMemory where it saved little, so that the arrays can be declared as the source has them.

@@ -56,11 +56,8 @@ void exemptLocalArrays(Function& kernel) {
       auto number = [&](Value* pointer) { return Expr(at, at.cast(PtrToInt, pointer, Type::I64)); };
       Expr offset = number(atomic->operand(0)) - number(target.object);
       Value* isLocal = at.emit(ULt, {offset, target.object->op()->operand(0)});
-      if (atomic->operands().size() == 2) {
-        atomic->addOperand(isLocal);
-      } else {
-        atomic->setOperand(2, at.emit(Or, {atomic->operand(2), isLocal}));
-      }
+      Value* exclusive = exclusiveOf(*atomic);
+      setExclusive(*atomic, exclusive ? at.emit(Or, {exclusive, isLocal}) : isLocal);
     }
   }
 }
@@ -134,9 +131,8 @@ void testFirst(Op& loop) {
     test = more.argument();
     test->name = "more";
   }
-  // The copy marks the place of the test.
   Op* position = test->op() && loop.region().defines(test) ? test->op()->next() : &loop.region().front();
-  yield.setOperand(0, Builder(*position).create(Specialize, {test}, {Type::Bool}).result());
+  yield.setOperand(0, Builder(*position).create(Opcode::LoopTest, {test}, {Type::Bool}).result());
   loop.setOperand(0, loop.function().boolean(true));
 }
 
@@ -155,7 +151,7 @@ void convertToPrintForm(Function& function) {
   for (Op* op : collect(body, isNarrowArithmetic)) widen(*op);
   // Where an array has its place, its size no longer matters.
   for (Op* array : collect(body, Shared))
-    if (array->operands().size() == 2) array->setOperand(0, function.integer(Type::I64, 0));
+    if (offsetOf(*array)) array->setOperand(0, function.integer(Type::I64, 0));
   if (function.kind == Function::Kind::Kernel) {
     exemptLocalArrays(function);
     fuseVectorAccesses(function);

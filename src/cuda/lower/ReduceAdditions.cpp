@@ -58,8 +58,8 @@ bool hasRoomForCells(const Function& kernel) {
   for (const Op* array : collect(kernel.body(), Shared)) {
     if (!std::ranges::all_of(array->operands(), &Value::isConstant)) return false;
     int64_t bytes = array->operand(0)->asInteger();
-    if (array->operands().size() == 1) separate += bytes;
-    if (array->operands().size() == 2) placed = std::max(placed, array->operand(1)->asInteger() + bytes);
+    if (!offsetOf(*array)) separate += bytes;
+    if (const Value* offset = offsetOf(*array)) placed = std::max(placed, offset->asInteger() + bytes);
   }
   return separate + placed <= kRoomForCells;
 }
@@ -67,8 +67,7 @@ bool hasRoomForCells(const Function& kernel) {
 class BlockSums {
  public:
   explicit BlockSums(Function& kernel) : kernel_(kernel), pointsTo_(kernel), hasRoom_(hasRoomForCells(kernel)) {
-    others_ = collect(kernel.body(),
-                      [](const Op& op) { return op.has(trait::Reads | trait::Writes) && !isFloatAddition(op); });
+    others_ = collect(kernel.body(), [](const Op& op) { return op.isAccess() && !isFloatAddition(op); });
   }
 
   /// Does nothing if it cannot.
@@ -100,7 +99,7 @@ class BlockSums {
       Cloner cloner(kernel_);
       for (const Op* op : address) cloner.clone(*op, inside);
       Attributes attributes = addition.attributes;
-      attributes.text = "summed over the block, then atomic";
+      attributes.flags |= flag::BlockSum;
       inside.create(AtomicAdd, {cloner[addition.operand(0)], sum}, {type}, std::move(attributes));
     });
     addition.setOperand(0, cell);
@@ -131,7 +130,7 @@ void sumOverWarp(Op& addition) {
                              },
                              [&](const Builder&) { return Values{term}; })[0]);
   addition.moveBefore(at.createIf((!isWhole) | laneOf(at).equals(0)).region().yield());
-  addition.attributes.text = "summed over the warp, then atomic";
+  addition.attributes.flags |= flag::WarpSum;
 }
 
 }  // namespace
@@ -145,7 +144,7 @@ void reduceAdditions(Function& kernel) {
   });
   BlockSums blockSums(kernel);
   for (Op* addition : additions) {
-    if (addition->operands().size() == 3) addition->eraseOperand(2);
+    setExclusive(*addition, nullptr);
     blockSums.redirect(*addition);
     sumOverWarp(*addition);
   }

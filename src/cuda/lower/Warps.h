@@ -2,10 +2,11 @@
 #pragma once
 
 #include "ir/Expr.h"
+#include "ir/Limits.h"
 
 namespace unweave::cuda {
 
-constexpr int kWarpSize = 32;
+using ir::kWarpSize;
 
 /// The builder must outlive the result.
 inline ir::Expr laneOf(const ir::Builder& at) {

@@ -5,6 +5,7 @@
 
 #include "cuda/print/Expressions.h"
 #include "cuda/print/Writer.h"
+#include "ir/Memory.h"
 
 namespace unweave::cuda {
 
@@ -50,12 +51,12 @@ std::string intrinsicFor(const Op& op) {
 }
 
 bool isMisaligned(const Op& access) {
-  return access.attributes.align != 0 && access.attributes.align < byteSize(analysis::accessedType(access));
+  return access.attributes.align != 0 && access.attributes.align < byteSize(accessedType(access));
 }
 
 /// A half is a class, whose members mostly cannot be used through `volatile`. Its bits can.
 CType typeInMemory(const Op& access) {
-  Type type = analysis::accessedType(access);
+  Type type = accessedType(access);
   return CType::of(isHalf(type) && access.hasFlag(flag::Volatile) ? Type::I16 : type);
 }
 
@@ -139,7 +140,7 @@ CExpression Expressions::atomic(const Op& op) {
                                         cast(of(op.operand(1)), type)};
   if (op.is(AtomicCas)) arguments.push_back(cast(of(op.operand(2)), type));
 
-  bool mayBeExclusive = op.operands().size() == 3 && !op.operand(2)->is(0);
+  bool mayBeExclusive = exclusiveOf(op) && !exclusiveOf(op)->is(0);
   bool isMissing = op.is(AtomicExchange) && (stored == Type::F64 || stored == Type::Ptr);
   if (!isMissing && !(mayBeExclusive && (op.is(AtomicExchange) || (op.is(AtomicAdd) && op.result()->isUnused()))))
     return call(intrinsicFor(op), arguments, type);

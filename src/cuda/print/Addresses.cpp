@@ -129,7 +129,7 @@ std::optional<CExpression> Expressions::field(const Address& address, Type type)
 
 CExpression Expressions::place(const Op& access, const ElementRef& element) {
   Address address = addressOf(access.operand(0));
-  if (access.has(trait::Writes)) address.base = cast(address.base, CType::pointer(address.base.type.pointee));
+  if (access.stores()) address.base = cast(address.base, CType::pointer(address.base.type.pointee));
   const CType& type = element->fields[0].type;
   if (access.hasFlag(flag::Volatile)) {
     auto watched = std::make_shared<Element>(Element{element->name + " volatile", element->size});

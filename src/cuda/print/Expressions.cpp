@@ -122,6 +122,7 @@ CExpression Expressions::compute(const Op& op) {
     case Load: return load(op);
     case Store: return store(op);
     case Print: return print(op);
+    case Opcode::LoopTest:
     case Specialize: return of(op.operand(0));
     case Separable: return separable(op);
     default: internalError(fmt::format("'{}' cannot be written in CUDA", op.info().mnemonic));

@@ -9,6 +9,7 @@
 #include "cuda/print/KernelSource.h"
 #include "cuda/print/Statements.h"
 #include "ir/Clone.h"
+#include "ir/Memory.h"
 
 namespace unweave::cuda {
 
@@ -81,11 +82,11 @@ class KernelWriter {
     bool isLoaded = false, isWritten = false, isOrdered = false;
     walk(kernel_.body(), [&](const Op& op) {
       isOrdered |= op.has(trait::Orders) || op.hasFlag(flag::Volatile);
-      if (!op.has(trait::Reads | trait::Writes)) return;
+      if (!op.isAccess()) return;
       const analysis::PointsToSet& address = expressions_.pointsTo().of(op.operand(0));
       if (!address.isUnknown && !address.contains(parameter)) return;
-      isLoaded |= op.is(Opcode::Load) || (op.isAtomic() && op.operands().size() == 3);
-      isWritten |= op.has(trait::Writes);
+      isLoaded |= op.is(Opcode::Load) || op.is(Opcode::AtomicCas) || exclusiveOf(op);
+      isWritten |= op.stores();
     });
     return !(isLoaded && isWritten && isOrdered);
   }
@@ -107,7 +108,7 @@ class KernelWriter {
       CType type = expressions_.typing().ofPointer(op.result(), nullptr);
       if (type.pointee->fields.empty() || hasMixedAccesses(op.result(), type)) type.pointee = Element::byte();
       type.isConst = false;
-      op.operands().size() == 2 ? declareInDynamicMemory(op, type) : declareArray(op, type);
+      offsetOf(op) ? declareInDynamicMemory(op, type) : declareArray(op, type);
     } else {
       return false;
     }
@@ -116,19 +117,17 @@ class KernelWriter {
 
   bool hasMixedAccesses(const Value* array, const CType& type) const {
     return !collect(kernel_.body(), [&](const Op& op) {
-              return op.has(trait::Reads | trait::Writes) &&
-                     expressions_.pointsTo().of(op.operand(0)).contains(array) &&
-                     analysis::accessedType(op) != type.pointee->fields[0].type.type;
+              return op.isAccess() && expressions_.pointsTo().of(op.operand(0)).contains(array) &&
+                     accessedType(op) != type.pointee->fields[0].type.type;
             }).empty();
   }
 
   int64_t alignmentOf(const Op& array) const {
     int64_t alignment = array.attributes.align;
     walk(kernel_.body(), [&](const Op& op) {
-      if (!op.has(trait::Reads | trait::Writes) || !expressions_.pointsTo().of(op.operand(0)).contains(array.result()))
-        return;
+      if (!op.isAccess() || !expressions_.pointsTo().of(op.operand(0)).contains(array.result())) return;
       size_t lanes = op.is(Opcode::Store) ? op.operands().size() - 1 : op.numResults();
-      alignment = std::max<int64_t>(alignment, lanes * byteSize(analysis::accessedType(op)));
+      alignment = std::max<int64_t>(alignment, lanes * byteSize(accessedType(op)));
     });
     return alignment;
   }

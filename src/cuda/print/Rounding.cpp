@@ -18,7 +18,7 @@ using ValueSet = std::unordered_set<const Value*>;
 
 /// The values of which this one is a copy, up to its sign.
 Values copiedFrom(const Value* value) {
-  Op* op = value->isArgument() ? value->region()->parentOp() : value->op();
+  Op* op = value->definer();
   if (!op) return {};
   size_t index = value->index();
   switch (op->opcode()) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/Memory.h"
+
 namespace unweave::cuda {
 
 using namespace ir;
@@ -24,16 +26,16 @@ Typing::Typing(const Function& function, const analysis::PointsTo& pointsTo, con
       declared_(std::move(declared)),
       writesAnywhere_(function.kind == Function::Kind::Host) {
   walk(function.body(), [&](const Op& op) {
-    if (!op.has(trait::Reads | trait::Writes)) return;
+    if (!op.isAccess()) return;
     const analysis::PointsToSet& address = pointsTo.of(op.operand(0));
-    writesAnywhere_ |= address.isUnknown && op.has(trait::Writes);
+    writesAnywhere_ |= address.isUnknown && op.stores();
     for (const analysis::Target& target : address.targets) {
-      accessed_[target.object].insert(analysis::accessedType(op));
-      if (op.has(trait::Writes)) written_.insert(target.object);
+      accessed_[target.object].insert(accessedType(op));
+      if (op.stores()) written_.insert(target.object);
     }
     for (const Value* pointer = op.operand(0); pointer;
          pointer = pointer->definedBy(PtrAdd) ? pointer->op()->operand(0) : nullptr)
-      accessed_[pointer].insert(analysis::accessedType(op));
+      accessed_[pointer].insert(accessedType(op));
   });
 }
 

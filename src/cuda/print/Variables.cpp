@@ -23,15 +23,11 @@ constexpr unsigned kLongestExpression = 7, kLongestTest = 200;
 /// Keeps the search for interference from growing with the cube of a kernel's length.
 constexpr size_t kMostValues = 48;
 
-bool isLoopTest(const Op& op) {
-  return op.is(Specialize) && op.parentOp() && op.parentOp()->is(Loop) && op.parent().yield().operand(0) == op.result();
-}
-
 /// Whether it reads better written out at each use than as a variable.
 bool isRepeatable(const Op& op) {
   if (op.is(Or))
     return op.result()->type() == Type::Bool &&
-           std::ranges::all_of(op.operands(), [](const Value* v) { return v->isArgument() && !definitionOf(v); });
+           std::ranges::all_of(op.operands(), [](const Value* v) { return v->isArgument() && !v->definer(); });
   if (op.is(SToF) || op.is(Trunc)) return op.operand(0)->isArgument();
   return op.operands().empty() || op.is(PtrAdd) || op.is(SExt) || op.is(ZExt) || op.is(FNeg);
 }
@@ -145,9 +141,9 @@ void Variables::chooseInlining(const Region& region) {
   for (const Op* op : std::views::reverse(ops)) {
     for (const auto& nested : op->regions()) chooseInlining(*nested);
     if (op->numResults() != 1 || !op->regions().empty()) continue;
-    Sites sites = isLoopTest(*op) ? Sites{op} : sitesOf(op->result());
+    Sites sites = op->is(Opcode::LoopTest) ? Sites{op} : sitesOf(op->result());
     bool isOfLoopTest =
-        op->isPure() && sites.size() == 1 && isLoopTest(*sites[0]) && &op->parent() == &sites[0]->parent();
+        op->isPure() && sites.size() == 1 && sites[0]->is(Opcode::LoopTest) && &op->parent() == &sites[0]->parent();
     bool isShort = lengths_.contains(op) && canLoseName(op->result());
     if (isOfLoopTest ||
         (isShort && ((op->isPure() && isRepeatable(*op)) || (sites.size() == 1 && mayMoveTo(*op, *sites[0])))))
@@ -200,7 +196,7 @@ void Variables::merge(const Value* a, const Value* b) {
 
 /// Where a value comes to be. A statement at position p reads at 2p, and its results appear just after its end.
 size_t Variables::pointOf(const Value* value) const {
-  const Op& op = *definitionOf(value);
+  const Op& op = *value->definer();
   if (value->isArgument() || op.regions().empty()) return 2 * positions_.at(&op).start + 1;
   return 2 * positions_.at(&op).end + 1;
 }
@@ -208,7 +204,7 @@ size_t Variables::pointOf(const Value* value) const {
 bool Variables::isAliveAt(const Value* value, const Value* other) const {
   size_t point = pointOf(other);
   if (pointOf(value) > point) return false;
-  const Op& definition = *definitionOf(other);
+  const Op& definition = *other->definer();
   return std::ranges::any_of(sitesOf(value), [&](const Op* site) {
     if (2 * positions_.at(site).start > point) return !areAlternatives(definition, *site);
     for (const Op* loop = site->parentOp(); loop && !loop->region().defines(value); loop = loop->parentOp())
@@ -219,11 +215,11 @@ bool Variables::isAliveAt(const Value* value, const Value* other) const {
 
 void Variables::place(Variable& variable) {
   std::ranges::sort(variable.values, {}, [&](const Value* value) {
-    return std::pair(positions_.at(definitionOf(value)).start, !value->isArgument());
+    return std::pair(positions_.at(value->definer()).start, !value->isArgument());
   });
-  const Op* statement = definitionOf(variable.values.front());
+  const Op* statement = variable.values.front()->definer();
   for (const Value* value : variable.values)
-    while (!statement->parent().encloses(&definitionOf(value)->parent())) statement = statement->parentOp();
+    while (!statement->parent().encloses(&value->definer()->parent())) statement = statement->parentOp();
   variable.declaredAt = statement;
   declarations_[statement].push_back(&variable);
 }

@@ -55,9 +55,4 @@ class Variables {
   std::unordered_map<const ir::Op*, std::vector<const Variable*>> declarations_;
 };
 
-/// The operation that defines a result or a loop's argument.
-inline const ir::Op* definitionOf(const ir::Value* value) {
-  return value->isArgument() ? value->region()->parentOp() : value->op();
-}
-
 }  // namespace unweave::cuda

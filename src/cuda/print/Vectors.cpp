@@ -54,12 +54,11 @@ class Fuser {
   }
 
   static std::optional<size_t> laneOf(const Op& op, const Op& leader, size_t count) {
-    if (!op.is(leader.opcode()) || op.hasFlag(flag::Volatile) || op.numResults() + op.operands().size() != 2)
-      return std::nullopt;
+    if (!op.is(leader.opcode()) || !op.isAccess() || op.isAtomic() || op.hasFlag(flag::Volatile)) return std::nullopt;
     Place place = placeOf(op), start = placeOf(leader);
-    Type type = analysis::accessedType(leader);
+    Type type = accessedType(leader);
     uint64_t distance = static_cast<uint64_t>(place.offset) - start.offset;
-    if (place.base != start.base || analysis::accessedType(op) != type) return std::nullopt;
+    if (place.base != start.base || accessedType(op) != type) return std::nullopt;
     if (distance % byteSize(type) != 0 || distance / byteSize(type) >= count) return std::nullopt;
     return distance / byteSize(type);
   }
@@ -109,7 +108,7 @@ void fuseVectorAccesses(Function& kernel) {
   for (size_t count : {4, 2}) {
     auto mayLead = [&](const Op& op) {
       if (!op.is(Opcode::Load) && !op.is(Opcode::Store)) return false;
-      ElementRef vector = Element::vector(analysis::accessedType(op), count);
+      ElementRef vector = Element::vector(accessedType(op), count);
       return vector && op.attributes.align >= static_cast<int64_t>(vector->size);
     };
     std::vector<Op*> leaders = collect(kernel.body(), mayLead);

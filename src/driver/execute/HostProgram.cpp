@@ -2,7 +2,6 @@
 #include "driver/execute/HostProgram.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -155,8 +154,8 @@ class HostProgram::Walker {
 
  private:
   ir::Bits attribute(const ir::Op& op) const {
-    std::optional<int> value = device_.attribute(op.attributes.axis);
-    if (!value) failAt(op, fmt::format("the device has no attribute number {}", op.attributes.axis));
+    std::optional<int> value = device_.attribute(op.attributes.code);
+    if (!value) failAt(op, fmt::format("the device has no attribute number {}", op.attributes.code));
     return static_cast<uint32_t>(*value);
   }
 
@@ -233,7 +232,7 @@ class HostProgram::Runner : Walker {
     if (launcher_.isSilent) return;
     const ir::Attributes& attributes = step.op->attributes;
     std::string text = runtime::formatted(attributes.text, bitsOf(step));
-    std::FILE* stream = attributes.axis == STDERR_FILENO ? stderr : stdout;
+    std::FILE* stream = step.op->hasFlag(ir::flag::ToStderr) ? stderr : stdout;
     std::fwrite(text.data(), 1, text.size(), stream);
     std::fflush(stream);
   }
@@ -298,20 +297,10 @@ class HostProgram::LaunchSiteVisitor : Walker {
   }
 
  private:
-  static bool areVersions(const ir::Op& branch) {
-    auto sourceOf = [](const ir::Op* launch) { return std::tie(launch->attributes.text, launch->location); };
-    auto sourcesIn = [&](const ir::Region& arm) {
-      std::vector<ir::Op*> launches = ir::collect(arm, Opcode::Launch);
-      launches.erase(std::ranges::unique(launches, {}, sourceOf).begin(), launches.end());
-      return launches;
-    };
-    return std::ranges::equal(sourcesIn(branch.region(0)), sourcesIn(branch.region(1)), {}, sourceOf, sourceOf);
-  }
-
   void branch(const Step& step) {
     const Block& taken = step.blocks[operand(step, 0).bits ? 0 : 1];
     for (const Block& arm : step.blocks)
-      if (&arm == &taken || !areVersions(*step.op)) visitLaunchSites(arm);
+      if (&arm == &taken || !step.op->hasFlag(ir::flag::Versions)) visitLaunchSites(arm);
     assign(step.results, taken.yielded);
   }
 

@@ -22,7 +22,6 @@ using llvm::CallBase;
 using llvm::dyn_cast;
 
 constexpr int64_t MostThreadsPerBlock = 1024;
-constexpr int64_t StandardError = 2;
 
 bool holdsPointers(llvm::Type* type) { return type->isPointerTy() || llvm::any_of(type->subtypes(), holdsPointers); }
 
@@ -90,7 +89,7 @@ class HostLowering final : public Lowering {
     if (ir::Value* answer = lowerQuery(call, builder)) return {answer};
     refuseForeignCall(*callee, builder.location);
     ir::Values results = Lowering::lowerCall(call, builder);
-    if (call.hasMetadata(ToStandardError)) builder.position().previous()->attributes.axis = StandardError;
+    if (call.hasMetadata(ToStandardError)) builder.position().previous()->attributes.flags |= ir::flag::ToStderr;
     return results;
   }
 
@@ -119,7 +118,7 @@ class HostLowering final : public Lowering {
     if (name == "__uw_device_attribute") {
       const auto* which = dyn_cast<llvm::ConstantInt>(call.getArgOperand(0));
       if (!which) ir::refuse(builder.location, "the device attribute is not a constant", "ask for each by its name");
-      return builder.create(Opcode::DeviceAttribute, {}, {Type::I32}, {.axis = which->getSExtValue()}).result();
+      return builder.create(Opcode::DeviceAttribute, {}, {Type::I32}, {.code = which->getSExtValue()}).result();
     }
     if (name != "__uw_most_threads" && name != "__uw_static_shared") return nullptr;
     int64_t threads = MostThreadsPerBlock, shared = 0;

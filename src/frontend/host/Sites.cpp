@@ -34,7 +34,7 @@ void checkLimits(const Entry& kernel, const Values& shape, const Builder& builde
     return;
   // A GPU may have more. Its backend refuses what a smaller one lacks.
   Value* ofDevice =
-      builder.create(Opcode::DeviceAttribute, {}, {Type::I32}, {.axis = MaxSharedMemoryPerBlockOptin}).result();
+      builder.create(Opcode::DeviceAttribute, {}, {Type::I32}, {.code = MaxSharedMemoryPerBlockOptin}).result();
   Expr roomOnDevice = Expr(builder, builder.resize(ofDevice, Type::I64, true)) - static_cast<double>(fixed);
   failIf(builder, (dynamic < 0) | ((dynamic > room) & (dynamic > roomOnDevice)),
          refusal + fmt::format("its dynamic shared memory is negative or too large: it has {} static bytes, and the "
@@ -86,7 +86,7 @@ void LaunchSites::inferStrides(Function& host) const {
   };
   for (auto [pointer, size] : pointers_) note(declared, pointer, size);
   walk(host.body(), [&](const Op& op) {
-    if (op.has(trait::Reads | trait::Writes)) note(accessed, op.operand(0), byteSize(analysis::accessedType(op)));
+    if (op.isAccess()) note(accessed, op.operand(0), byteSize(accessedType(op)));
   });
   declared.merge(accessed);
   for (auto [allocation, size] : declared)

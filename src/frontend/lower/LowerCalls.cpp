@@ -5,7 +5,6 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicInst.h>
 
-#include "analysis/Checking.h"
 #include "frontend/lower/Format.h"
 #include "frontend/lower/Lowering.h"
 #include "frontend/lower/Ptx.h"
@@ -218,7 +217,11 @@ Values lowerCall(const CallBase& call, Lowering& lowering, const Builder& builde
   if (const auto* assembly = llvm::dyn_cast<llvm::InlineAsm>(call.getCalledOperand()))
     return lowerAssembly(call, *assembly, lowering, builder);
   llvm::StringRef name = call.getCalledOperand()->getName();
-  if (name == "__uw_is_checking") return {analysis::askIfChecking(builder)};
+  if (name == "__uw_is_checking")
+    return builder
+        .create(Opcode::DefinedIf, {builder.zero(ir::Type::I32), builder.boolean(true)}, {ir::Type::I32},
+                {.flags = ir::flag::Checking})
+        .results();
   if (name.starts_with("__uw_may_be_unset")) return {builder.boolean(mayBeUnset(call.getArgOperand(0)))};
   std::optional<Builtin> builtin = builtinCalledBy(call);
   return builtin ? lowerBuiltin(call, *builtin, lowering, builder) : lowerIntrinsic(call, lowering, builder);

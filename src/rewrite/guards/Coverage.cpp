@@ -58,7 +58,7 @@ class CoverageProof {
     std::vector<std::pair<int64_t, int64_t>> fields;
     for (const Op* access : accesses) {
       analysis::LinearForm form = linearizer_.expand(access->operand(0));
-      fields.emplace_back(takeOffset(form), byteSize(analysis::accessedType(*access)));
+      fields.emplace_back(takeOffset(form), byteSize(accessedType(*access)));
       if (form.base != base || !std::ranges::equal(form.terms, address.terms, isSameTerm)) return std::nullopt;
       bounds_.assumeNoWrap(form, place_);
     }

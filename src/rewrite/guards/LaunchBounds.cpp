@@ -191,4 +191,20 @@ Interval LaunchBounds::ofIterations(Op& loop, const Region& place) {
   return {number(0), ((counter.high - counter.low) / stride).apply(Opcode::Floor)};
 }
 
+Value* emitTest(Op& launch, const std::vector<analysis::Condition>& conditions) {
+  using analysis::Condition, analysis::Formula;
+  analysis::Linearizer linearizer(launch, {});
+  LaunchBounds host(launch, linearizer);
+  std::map<const Formula*, Expr> emitted;
+  std::function<Expr(const Formula*)> emit = [&](const Formula* formula) {
+    if (auto found = emitted.find(formula); found != emitted.end()) return found->second;
+    if (!formula->x) return formula->size ? host.numberOf(formula->size) : host.number(formula->least);
+    Expr x = emit(formula->x), y = emit(formula->y);
+    return emitted.emplace(formula, x.apply(formula->opcode, y)).first->second;
+  };
+  for (const auto& [kind, formula, limit] : conditions)
+    host.assume(kind == Condition::Kind::AtMost ? emit(formula) <= limit : emit(formula) >= limit);
+  return host.assumptions();
+}
+
 }  // namespace unweave::rewrite

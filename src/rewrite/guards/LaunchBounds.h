@@ -4,6 +4,7 @@
 
 #include "analysis/index/Guards.h"
 #include "analysis/index/LinearForm.h"
+#include "analysis/index/Ranges.h"
 #include "ir/Clone.h"
 #include "ir/Expr.h"
 
@@ -56,5 +57,8 @@ class LaunchBounds {
   bool areInformative_ = true;
   std::map<std::pair<const ir::Value*, const ir::Region*>, Interval> known_;
 };
+
+/// Emits, in front of the launch, a host boolean that is true only if all the conditions hold.
+ir::Value* emitTest(ir::Op& launch, const std::vector<analysis::Condition>& conditions);
 
 }  // namespace unweave::rewrite

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/Memory.h"
 #include "rewrite/guards/LaunchBounds.h"
 
 namespace unweave::rewrite {
@@ -110,9 +111,7 @@ class Decoder {
   /// The accesses are those in `loop`.
   Value* neverReadBack(const Op& loop) {
     auto positions = decodeAddresses();
-    auto readsBack = [](const Op& first, const Op& second) {
-      return first.has(trait::Writes) && second.has(trait::Reads);
-    };
+    auto readsBack = [](const Op& first, const Op& second) { return first.stores() && second.loads(); };
     return positions && areKeptApart(*positions, loop.parent(), readsBack) ? bounds_.assumptions() : never();
   }
 
@@ -125,7 +124,7 @@ class Decoder {
     int64_t width = 0;
     for (const Op* access : accesses_) {
       addresses.push_back(linearizer_.expand(access->operand(0)));
-      width = std::max<int64_t>(width, byteSize(analysis::accessedType(*access)));
+      width = std::max<int64_t>(width, byteSize(accessedType(*access)));
       Value* base = addresses.back().base;
       if (base != addresses.front().base || !linearizer_.isInvariant(base)) return std::nullopt;
     }
@@ -169,7 +168,7 @@ class Decoder {
     bool isShared = std::ranges::all_of(position.contents, [&](const auto& content) {
       return content.digits == first.digits && content.offset == first.offset;
     });
-    if (analysis::isShared) remember(first.digits[0]);
+    if (isShared) remember(first.digits[0]);
 
     std::vector<analysis::LinearForm> forms;
     bool isOpened = false;
@@ -247,7 +246,7 @@ class Decoder {
 
 std::vector<Op*> accessesTo(const Value* buffer, const Region& region, const analysis::PointsTo& pointsTo) {
   return collect(region, [&](const Op& op) {
-    if (!op.has(trait::Reads | trait::Writes)) return false;
+    if (!op.isAccess()) return false;
     const analysis::PointsToSet& address = pointsTo.of(op.operand(0));
     return address.isUnknown || address.contains(buffer);
   });
@@ -262,7 +261,7 @@ std::optional<Span> emitSpan(Op& launch, const Value* base, const std::vector<Op
     if (address.base != base) return std::nullopt;
     LaunchBounds::Interval offsets = bounds.ofSum(address, access->parent());
     low = access == accesses.front() ? offsets.low : low.apply(Opcode::FMin, offsets.low);
-    high = high.apply(Opcode::FMax, offsets.high + byteSize(analysis::accessedType(*access)));
+    high = high.apply(Opcode::FMax, offsets.high + byteSize(accessedType(*access)));
   }
   if (!bounds.areInformative()) return std::nullopt;
   return Span{low.cast(Opcode::FToS, Type::I64), high.cast(Opcode::FToS, Type::I64), bounds.assumptions()};

@@ -43,16 +43,16 @@ class Liveness {
     if (op.is(Opcode::Yield) || op.is(Opcode::Push) || op.is(Opcode::Pop)) return;
     if (op.is(Opcode::Free) && op.operand(0)->definedBy(Opcode::Alloc)) return;
     if (op.hasFlag(flag::Volatile)) return mark(&op);
-    if (analysis::writesMemory(op)) {
-      const analysis::PointsToSet& address = pointsTo_.of(op.operand(0));
+    if (!op.has(trait::Writes)) return op.has(trait::Acts | trait::Orders | trait::Marks) ? mark(&op) : void();
+    for (const MemoryEffect& effect : memoryEffectsOf(op)) {
+      if (!effect.writes) continue;
+      const analysis::PointsToSet& address = pointsTo_.of(effect.pointer);
       bool isSeen = address.isUnknown || address.targets.empty();
       for (const analysis::Target& target : address.targets) {
         isSeen |= target.object->isArgument();
         writes_[target.object].push_back(&op);
       }
       if (isSeen) mark(&op);
-    } else if (op.has(trait::Acts | trait::Orders | trait::Marks)) {
-      mark(&op);
     }
   }
 
@@ -68,9 +68,8 @@ class Liveness {
         if (hasLazyOperands) break;
       }
       if (op->is(Opcode::Loop)) mark(op->region().yield().operand(0));
-      if (op->is(Opcode::Copy)) reads_.push_back(op->operand(1));
-      if (op->isAtomic()) reads_.push_back(op->operand(0));
-      if (op->is(Opcode::Print)) reads_.insert(reads_.end(), op->operands().begin(), op->operands().end());
+      for (const MemoryEffect& effect : memoryEffectsOf(*op))
+        if (effect.reads) reads_.push_back(effect.pointer);
     }
   }
 
@@ -83,7 +82,7 @@ class Liveness {
   }
 
   void followValue(const Value* value) {
-    Op* op = value->isArgument() ? value->region()->parentOp() : value->op();
+    Op* op = value->definer();
     if (!op) return;
     mark(op);
     size_t index = value->index();
@@ -99,8 +98,6 @@ class Liveness {
     } else if (op->is(Opcode::Alloc)) {
       for (const Op* user : value->users())
         if (user->is(Opcode::Free)) mark(user);
-    } else if (op->has(trait::Reads)) {
-      reads_.push_back(op->operand(0));
     }
   }
 

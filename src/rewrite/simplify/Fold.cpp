@@ -93,7 +93,8 @@ Value* foldNot(const Builder& at, Value* x) {
 
 Value* foldZeroWins(const Builder& at, Value* x, Value* y) {
   if (y->is(0) || y->isUndefined()) return at.zero(x->type());
-  if (y->isConstant()) return std::isfinite(y->asFloat()) ? at.emit(FMul, {x, y}, flag::Contract) : nullptr;
+  if (y->isConstant())
+    return std::isfinite(y->asFloat()) ? at.emit(FMul, {x, y}, flag::Contract | flag::Reassociate) : nullptr;
   if (operandOf(x, FNeg) && operandOf(y, FNeg)) return at.emit(ZeroWinsMul, {operandOf(x, FNeg), operandOf(y, FNeg)});
   if (isChoiceOfConstants(x)) std::swap(x, y);
   if (y->isConstant() || !isChoiceOfConstants(y)) return nullptr;

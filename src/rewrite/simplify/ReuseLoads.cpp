@@ -8,7 +8,6 @@
 namespace unweave::rewrite {
 
 using namespace ir;
-using analysis::accessedType;
 
 namespace {
 
@@ -74,9 +73,7 @@ class LoadReuser {
   static std::vector<const Op*> effectsIn(const Op& root) {
     std::vector<const Op*> effects;
     auto note = [&](const Op& op) {
-      if (op.has(trait::Writes | trait::Orders) || op.hasFlag(flag::Volatile) || op.is(Opcode::Copy) ||
-          op.is(Opcode::Fill))
-        effects.push_back(&op);
+      if (op.has(trait::Writes | trait::Orders) || op.hasFlag(flag::Volatile)) effects.push_back(&op);
     };
     note(root);
     for (const auto& region : root.regions()) walk(*region, note);
@@ -86,14 +83,22 @@ class LoadReuser {
   bool isDisturbed(const Op& access, const std::vector<const Op*>& effects) const {
     return std::ranges::any_of(effects, [&](const Op* effect) {
       // A lock or a counter may hand over any memory but the thread's own.
-      bool synchronises = !effect->has(trait::Writes) || (effect->isAtomic() && !effect->result()->isUnused());
-      return (synchronises && !isPrivate(access)) || (effect->has(trait::Writes) && mayOverlap(access, *effect));
+      bool synchronises = effect->has(trait::Orders) || !effect->has(trait::Writes) ||
+                          (effect->isAtomic() && !effect->result()->isUnused());
+      return (synchronises && !isPrivate(access)) || mayOverwrite(*effect, access);
     });
   }
 
   bool isPrivate(const Op& access) const {
     const analysis::PointsToSet& address = pointsTo_.of(access.operand(0));
     return !address.isUnknown && std::ranges::all_of(address.targets, analysis::isLocal, &analysis::Target::object);
+  }
+
+  bool mayOverwrite(const Op& op, const Op& access) const {
+    if (op.isAccess()) return op.stores() && mayOverlap(access, op);
+    return std::ranges::any_of(memoryEffectsOf(op), [&](const MemoryEffect& effect) {
+      return effect.writes && pointsTo_.mayOverlap(effect, effectOf(access));
+    });
   }
 
   bool mayOverlap(const Op& a, const Op& b) const {

@@ -21,7 +21,7 @@ namespace {
 constexpr unsigned kMostRounds = 24;
 
 /// Promises that two operations need not share to compute the same value. What is left of them is what both make.
-constexpr flag::Set kDroppableFlags = flag::NoSignedWrap | flag::Recomputed;
+constexpr flag::Set kDroppableFlags = flag::NoSignedWrap | flag::Reassociate | flag::Recomputed;
 
 struct HashComputation {
   size_t operator()(const Op* op) const {

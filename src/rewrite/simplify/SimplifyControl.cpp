@@ -103,6 +103,7 @@ bool joinWithPrevious(Op& second) {
     });
     moveOps(second.region(side), yield);
   }
+  first->attributes.flags &= second.attributes.flags;
   Values results;
   for (size_t i = 0; i < second.numResults(); ++i)
     results.push_back(addIfResult(*first, second.region(0).yield().operand(i), second.region(1).yield().operand(i)));
@@ -118,7 +119,9 @@ bool simplifyIf(Op& branch) {
     branch.replaceWith(Values(taken.yield().operands()));
     return true;
   }
-  if (const Op* negation = condition->definedBy(Opcode::Not)) {
+  // These flags tell the arms apart.
+  bool isOrdered = branch.hasFlag(flag::Versions | flag::TouchesOnce);
+  if (const Op* negation = condition->definedBy(Opcode::Not); negation && !isOrdered) {
     swapBranches(branch, negation->operand(0));
     return true;
   }

@@ -21,7 +21,7 @@ class Backward {
   /// Whether it has a parameter for the gradient or the cotangent of a variable.
   bool takesDerivativeOf(const Variable& variable) const;
 
-  struct driver::Seeds {
+  struct Seeds {
     const Numbers& cotangent;
     const Numbers& gradient;  ///< What the buffers for the gradients hold beforehand.
   };
@@ -30,9 +30,9 @@ class Backward {
     std::vector<unsigned> returned;  ///< The indices of the inputs whose gradients were not written to an argument.
   };
   /// Runs the entry at a point, and then the backward pass.
-  Result run(const FlatFunction& entry, const Numbers& point, const driver::Seeds& seeds) const;
+  Result run(const FlatFunction& entry, const Numbers& point, const Seeds& seeds) const;
   /// The hazards of such a run, if the backward pass is an entry.
-  std::vector<Finding> check(const FlatFunction& entry, const Numbers& point, const driver::Seeds& seeds,
+  std::vector<Finding> check(const FlatFunction& entry, const Numbers& point, const Seeds& seeds,
                              bool showsProgress) const;
 
  private:
@@ -44,8 +44,8 @@ class Backward {
   };
 
   Binding bind(const std::string& name) const;
-  Record argumentsFor(const FlatFunction& entry, const Numbers& point, const driver::Seeds& seeds) const;
-  Value derivativeFor(const FlatFunction& entry, const driver::Parameter& leaf, const driver::Seeds& seeds) const;
+  Record argumentsFor(const FlatFunction& entry, const Numbers& point, const Seeds& seeds) const;
+  Value derivativeFor(const FlatFunction& entry, const driver::Parameter& leaf, const Seeds& seeds) const;
   Record call(const Record& arguments) const;
 
   const driver::Call& call_;

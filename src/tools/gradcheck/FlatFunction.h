@@ -30,7 +30,7 @@ class FlatFunction {
 
  private:
   const driver::Parameter& leafOf(const Variable& variable) const;
-  const ir::Layout& driver::layoutOf(const Variable& buffer) const;
+  const ir::Layout& layoutOf(const Variable& buffer) const;
   Record seedsFrom(const Space& space, const Numbers& vector) const;
   Numbers vectorFrom(const Space& space, const Record& results) const;
 

@@ -93,7 +93,7 @@ class Timeline {
 /// The pointer, if any, that this operation takes to where its accesses may not be traced.
 const Value* escapingPointer(const Op& op) {
   if (op.is(Opcode::PtrToInt)) return op.operand(0);
-  return op.has(trait::Writes) && op.operand(1)->type() == Type::Ptr ? op.operand(1) : nullptr;
+  return op.stores() && op.operand(1)->type() == Type::Ptr ? op.operand(1) : nullptr;
 }
 
 std::vector<SharedArray> arraysOf(const Op& launch, const analysis::PointsTo& pointsTo, Timeline timeline) {
@@ -110,14 +110,12 @@ std::vector<SharedArray> arraysOf(const Op& launch, const analysis::PointsTo& po
   walk(launch.region(), [&](const Op& op) {
     if (const Value* pointer = escapingPointer(op))
       for (SharedArray* array : reached(pointer)) array->lifetime = kWholeKernel;
-    if (op.is(Opcode::Print))
-      for (const Value* operand : op.operands())
-        for (SharedArray* array : reached(operand)) array->lifetime.include(timeline.lifetimeOf(op));
-    if (!op.has(trait::Reads | trait::Writes)) return;
-    for (SharedArray* array : reached(op.operand(0))) {
-      array->lifetime.include(timeline.lifetimeOf(op));
-      array->alignment =
-          std::max<int64_t>({array->alignment, op.attributes.align, byteSize(analysis::accessedType(op))});
+    for (const MemoryEffect& effect : memoryEffectsOf(op)) {
+      for (SharedArray* array : reached(effect.pointer)) {
+        array->lifetime.include(timeline.lifetimeOf(op));
+        if (op.isAccess())
+          array->alignment = std::max<int64_t>({array->alignment, op.attributes.align, byteSize(accessedType(op))});
+      }
     }
   });
   return arrays;
@@ -186,7 +184,7 @@ void place(const std::vector<SharedArray>& arrays, Op& launch) {
 
 void mergeSharedMemory(Function& host) {
   for (Op* array : collect(host.body(), Opcode::Shared)) {
-    if (array->operands().size() > 1) array->eraseOperand(1);
+    setOffset(*array, nullptr);
     if (array->result()->isUnused()) array->erase();
   }
   analysis::PointsTo pointsTo(host);

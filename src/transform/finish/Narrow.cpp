@@ -12,6 +12,7 @@
 #include <unordered_set>
 
 #include "analysis/index/Ranges.h"
+#include "rewrite/guards/LaunchBounds.h"
 
 namespace unweave::transform {
 
@@ -184,10 +185,11 @@ void narrowLaunch(Op& launch) {
   analysis::Ranges ranges(launch);
   Choice choice = Chooser(launch.region(), ranges).run();
   if (!choice.conditions.empty()) {
-    Value* test = ranges.emitTest(choice.conditions);
+    Value* test = rewrite::emitTest(launch, ranges.strongestOf(choice.conditions));
     test->name = "indices_fit";
     Builder host(launch);
-    Op& branch = host.createIf(host.create(Specialize, {test}, {Type::Bool}, {.text = test->name}).result());
+    Op& branch = host.createIf(host.emit(Specialize, {test}));
+    branch.attributes.flags = flag::Versions | flag::IndexWidth;
     Cloner(launch.function()).clone(launch, Builder::atEnd(branch.region(1)));
     launch.moveBefore(branch.region(0).yield());
   }

@@ -5,6 +5,7 @@
 
 #include "analysis/memory/Distinct.h"
 #include "ir/Clone.h"
+#include "ir/Memory.h"
 
 namespace unweave::transform {
 namespace {
@@ -24,14 +25,12 @@ class Footprint {
  public:
   Footprint(const Region& region, const PointsTo& pointsTo) : pointsTo_(pointsTo) {
     walk(region, [&](const Op& op) {
-      if (op.has(trait::Writes)) {
-        const PointsToSet& address = pointsTo.of(op.operand(0));
-        writesAnywhere_ |= address.isUnknown;
-        for (const Target& target : address.targets) written_.insert(target.object);
+      for (const MemoryEffect& effect : memoryEffectsOf(op)) {
+        if (effect.writes) noteWrite(pointsTo.of(effect.pointer));
+        if (!effect.reads || op.numResults() == 0) continue;
+        for (const Target& target : pointsTo.of(op.result()).targets)
+          if (!region.defines(target.object)) addOnce(links_, {effect.pointer, target.object});
       }
-      if (!op.has(trait::Reads)) return;
-      for (const Target& target : pointsTo.of(op.result()).targets)
-        if (!region.defines(target.object)) addOnce(links_, {op.operand(0), target.object});
     });
   }
 
@@ -57,6 +56,11 @@ class Footprint {
   }
 
  private:
+  void noteWrite(const PointsToSet& address) {
+    writesAnywhere_ |= address.isUnknown;
+    for (const Target& target : address.targets) written_.insert(target.object);
+  }
+
   /// What is loaded from `address` may point into `object`.
   struct Link {
     Value* address;

@@ -30,7 +30,7 @@ class Placement {
  private:
   /// What is only copied is better off on the device.
   void findCandidates(const Op& op) {
-    if (!op.has(trait::Reads | trait::Writes) || analysis::launchAround(op)) return;
+    if (!op.isAccess() || analysis::launchAround(op)) return;
     for (const Target& target : pointsTo_.of(op.operand(0)).targets)
       if (target.object->definedBy(Opcode::Alloc)) onHost_.insert(target.object);
   }
@@ -38,7 +38,7 @@ class Placement {
   /// Memory must be on the device if a kernel may come by its address, or if one pointer leads both to it and there.
   void dropCandidates(const Op& op) {
     for (const Value* operand : op.operands()) {
-      bool escapes = op.is(Opcode::PtrToInt) || (op.has(trait::Writes) && operand == op.operand(1));
+      bool escapes = op.is(Opcode::PtrToInt) || (op.stores() && operand == op.operand(1));
       if (isOnHost(operand) && !escapes && !analysis::launchAround(op)) continue;
       for (const Target& target : pointsTo_.of(operand).targets) onHost_.erase(target.object);
     }
@@ -53,9 +53,8 @@ class Placement {
 void placeOnHost(Function& host) {
   Placement placement(host);
   walk(host.body(), [&](Op& op) {
-    bool isAccess = op.has(trait::Reads | trait::Writes) || op.is(Opcode::Fill) || op.is(Opcode::Copy);
-    if ((isAccess || op.is(Opcode::Alloc)) && placement.isOnHost(isAccess ? op.operand(0) : op.result()))
-      op.attributes.flags |= flag::OnHost;
+    Value* memory = op.is(Opcode::Alloc) ? op.result() : op.has(trait::Writes) || op.loads() ? op.operand(0) : nullptr;
+    if (memory && placement.isOnHost(memory)) op.attributes.flags |= flag::OnHost;
   });
 }
 

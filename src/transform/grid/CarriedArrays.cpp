@@ -33,13 +33,13 @@ struct Usage {
 void noteAccess(Usage& usage, const Op& op, const analysis::PointsTo& pointsTo) {
   auto reaches = [&](const Value* pointer) { return pointsTo.of(pointer).contains(usage.array->result()); };
   Visit& visit = usage.visits.back();
-  usage.escapes |=
-      (op.is(Opcode::PtrToInt) && reaches(op.operand(0))) || (op.has(trait::Writes) && reaches(op.operand(1)));
-  visit.reads |= op.is(Opcode::Print) && std::ranges::any_of(op.operands(), reaches);
-  if (!op.has(trait::Reads | trait::Writes) || !reaches(op.operand(0))) return;
-  visit.reads |= op.has(trait::Reads);
-  visit.writes |= op.has(trait::Writes);
-  usage.types.insert(analysis::accessedType(op));
+  usage.escapes |= (op.is(Opcode::PtrToInt) && reaches(op.operand(0))) || (op.stores() && reaches(op.operand(1)));
+  for (const MemoryEffect& effect : memoryEffectsOf(op)) {
+    if (!reaches(effect.pointer)) continue;
+    visit.reads |= effect.reads;
+    visit.writes |= effect.writes;
+    if (op.isAccess()) usage.types.insert(accessedType(op));
+  }
 }
 
 Usage usageOf(Op& array, const analysis::PointsTo& pointsTo, const analysis::ProgramOrder& order) {

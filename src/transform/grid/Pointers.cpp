@@ -71,7 +71,7 @@ class Encoder {
  private:
   /// Whether it is an access to a pointer in local or shared memory.
   bool movesCode(const Op& access) const {
-    if (analysis::accessedType(access) != Type::Ptr) return false;
+    if (accessedType(access) != Type::Ptr) return false;
     const PointsToSet& address = pointsTo_.of(access.operand(0));
     size_t global = std::ranges::count_if(address.targets, analysis::isGlobal, &Target::object);
     if (global == address.targets.size()) return false;
@@ -116,7 +116,7 @@ class Encoder {
   Value* encode(Value* pointer) {
     if (!kernel_.defines(pointer) || (pointer->op() && pointer->op()->has(trait::Allocates)))
       return encodeBase(pointer);
-    Op& op = pointer->isArgument() ? *pointer->region()->parentOp() : *pointer->op();
+    Op& op = *pointer->definer();
     size_t index = pointer->index();
     Builder at = Builder::after(op);
     switch (op.opcode()) {

@@ -1,6 +1,5 @@
 #include "transform/grid/Scratch.h"
 
-#include "analysis/Carry.h"
 #include "ir/Expr.h"
 #include "ir/Stored.h"
 
@@ -46,7 +45,7 @@ Value* loadAny(const Builder& at, Type type, Value* address) {
 }
 
 void storeAny(const Builder& at, Value* address, Value* value) {
-  analysis::markAsCarry(at.store(address, at.resize(value, storedType(value->type()), false)));
+  at.store(address, at.resize(value, storedType(value->type()), false)).attributes.flags = flag::Carry;
 }
 
 }  // namespace unweave::transform::grid

@@ -35,7 +35,7 @@ class Accumulator {
  public:
   explicit Accumulator(const Function& kernel) : pointsTo_(kernel) {
     walk(kernel.body(), [&](const Op& op) {
-      if (op.has(trait::Reads | trait::Writes) && !isFloatAddition(op)) others_.push_back(&op);
+      if (op.isAccess() && !isFloatAddition(op)) others_.push_back(&op);
     });
   }
 
@@ -50,7 +50,7 @@ class Accumulator {
 
     Builder at(addition);
     Carried sum = addCarried(*loop, at.zero(addition.result()->type())), any = addCarried(*loop, at.boolean(false));
-    flag::Set flags = flag::Contract | (addition.hasFlag(flag::Gradient) ? flag::Summed : 0);
+    flag::Set flags = flag::Contract | (addition.hasFlag(flag::Gradient) ? flag::PartialSum : 0);
     Value* added = at.emit(Opcode::FAdd, {sum.argument(), addition.operand(1)}, flags);
     sum.setNext(updateThroughBranches(addition, body, sum.argument(), added));
     any.setNext(updateThroughBranches(addition, body, any.argument(), at.boolean(true)));
@@ -93,14 +93,14 @@ class Accumulator {
 };
 
 void lowerExclusive(Op& atomic) {
-  if (!atomic.operand(2)->isLiteral()) return;
-  bool isExclusive = atomic.operand(2)->is(1);
-  atomic.eraseOperand(2);
-  if (!isExclusive || !(atomic.is(Opcode::AtomicAdd) || atomic.is(Opcode::AtomicExchange))) return;
+  if (!exclusiveOf(atomic)->isLiteral()) return;
+  bool isOwn = isExclusive(atomic);
+  setExclusive(atomic, nullptr);
+  if (!isOwn || !(atomic.is(Opcode::AtomicAdd) || atomic.is(Opcode::AtomicExchange))) return;
   Builder at(atomic);
   Value *old = at.load(atomic.result()->type(), atomic.operand(0)), *value = atomic.operand(1);
   if (atomic.is(Opcode::AtomicAdd)) value = at.emit(isFloat(old->type()) ? Opcode::FAdd : Opcode::Add, {old, value});
-  at.store(atomic.operand(0), value).attributes = {.flags = atomic.attributes.flags, .text = atomic.attributes.text};
+  at.store(atomic.operand(0), value).attributes.flags = atomic.attributes.flags;
   atomic.replaceWith({old});
 }
 
@@ -112,10 +112,7 @@ void lowerAccumulation(Function& kernel) {
   for (Op* addition : collect(kernel.body(), isFloatAddition))
     while (accumulator.sinkOutOfLoop(*addition)) {
     }
-  auto mayBeExclusive = [](const Op& op) {
-    return op.isAtomic() && !op.is(Opcode::AtomicCas) && op.operands().size() == 3;
-  };
-  for (Op* atomic : collect(kernel.body(), mayBeExclusive)) lowerExclusive(*atomic);
+  for (Op* atomic : collect(kernel.body(), exclusiveOf)) lowerExclusive(*atomic);
 }
 
 }  // namespace unweave::transform

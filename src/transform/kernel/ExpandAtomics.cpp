@@ -63,8 +63,8 @@ void expandAtomics(Function& function, bool addsHalves) {
       return Values{isKept ? b.emit(AtomicAdd, {atomic->operand(0), atomic->operand(1)}, atomic->attributes.flags)
                            : updateBySwapping(b, *atomic)};
     };
-    bool mayBeExclusive = atomic->operands().size() == 3;
-    atomic->replaceWith(mayBeExclusive ? at.ifElse(atomic->operand(2), plainly, atomically) : atomically(at));
+    Value* exclusive = exclusiveOf(*atomic);
+    atomic->replaceWith(exclusive ? at.ifElse(exclusive, plainly, atomically) : atomically(at));
   }
 }
 

@@ -12,6 +12,7 @@
 
 #include "analysis/control/Uniformity.h"
 #include "ir/Expr.h"
+#include "ir/Limits.h"
 
 namespace unweave::transform {
 
@@ -19,8 +20,6 @@ using namespace ir;
 using enum Opcode;
 
 namespace {
-
-constexpr int kWarpSize = 32;
 
 bool awaits(const Op& op) { return op.hasFlag(flag::Awaits); }
 bool isBarrier(const Op& op) { return op.is(Barrier) || op.is(BarrierCount); }

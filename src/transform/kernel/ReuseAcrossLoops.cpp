@@ -74,7 +74,7 @@ class Reuser {
  public:
   explicit Reuser(Function& kernel) : kernel_(kernel) {
     analysis::PointsTo pointsTo(kernel);
-    std::vector<Op*> writes = collect(kernel.body(), [](const Op& op) { return op.has(trait::Writes); });
+    std::vector<Op*> writes = collect(kernel.body(), &Op::stores);
     for (const Op* load : collect(kernel.body(), Load)) {
       auto overlaps = [&](const Op* write) { return pointsTo.mayOverlap(*load, *write); };
       if (!load->hasFlag(flag::Volatile) && std::ranges::none_of(writes, overlaps)) constantLoads_.insert(load);

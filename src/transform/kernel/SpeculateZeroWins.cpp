@@ -33,8 +33,7 @@ bool isArithmetic(const Op& op) {
 class Suspects {
  public:
   explicit Suspects(const Function& kernel) : pointsTo_(kernel) {
-    std::vector<Op*> accesses =
-        collect(kernel.body(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
+    std::vector<Op*> accesses = collect(kernel.body(), &Op::isAccess);
     findScratch(accesses);
     walk(kernel.body(), [&](Op& op) {
       for (auto [from, to] : analysis::movesOf(op)) flows_[from].push_back(to);
@@ -43,8 +42,8 @@ class Suspects {
     });
     for (const Op* access : accesses) {
       const Value* array = scratchOf(*access);
-      if (array && access->has(trait::Writes)) flows_[access->operand(1)].push_back(array);
-      if (array && access->has(trait::Reads)) flows_[array].push_back(access->result());
+      if (array && access->stores()) flows_[access->operand(1)].push_back(array);
+      if (array && access->loads()) flows_[array].push_back(access->result());
     }
     for (const Op* product : collect(kernel.body(), ZeroWinsMul)) spreadFrom(product->result());
   }
@@ -54,7 +53,7 @@ class Suspects {
   /// Whether a NaN in an operand stays among the suspects.
   bool keepsTrack(const Op& op) const {
     return isArithmetic(op) || op.is(Yield) || op.is(Loop) || op.is(Select) || op.info().shape == Shape::Shuffle ||
-           (op.has(trait::Writes) && scratchOf(op));
+           (op.stores() && scratchOf(op));
   }
 
  private:
@@ -63,7 +62,7 @@ class Suspects {
     for (const Op* access : accesses) {
       const analysis::PointsToSet& address = pointsTo_.of(access->operand(0));
       if (address.isUnknown) return scratch_.clear();
-      Type type = analysis::accessedType(*access);
+      Type type = accessedType(*access);
       for (const analysis::Target& target : address.targets) {
         std::optional<Type>& held = scratch_.try_emplace(target.object, type).first->second;
         if (held != type || !isFullFloat(type) || !address.single() || analysis::isGlobal(target.object)) held.reset();
@@ -98,7 +97,7 @@ void testWhatLeaves(const Region& region, const Suspects& suspects) {
     if (op->is(Yield) || op->has(trait::Orders) || !op->regions().empty()) {
       for (auto [type, sum] : std::exchange(sums, {}))
         at.ifThen(at.emit(FNe, {sum, sum}),
-                  [](const Builder& met) { met.create(Fail, {}, {}, {.flags = flag::Gradient}); });
+                  [](const Builder& met) { met.create(Fail, {}, {}, {.flags = flag::Restarts}); });
     }
     for (const auto& nested : op->regions()) testWhatLeaves(*nested, suspects);
     if (suspects.keepsTrack(*op)) continue;

@@ -12,7 +12,7 @@ using namespace ir;
 
 void failAtNullAccesses(Function& entry, const Aliasing& aliasing) {
   analysis::PointsTo pointsTo(entry);
-  for (Op* access : collect(entry.body(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); })) {
+  for (Op* access : collect(entry.body(), &Op::isAccess)) {
     const Value* object = pointsTo.of(access->operand(0)).single();
     if (!object || !object->isArgument() || aliasing.bufferOf[object->index()] != Aliasing::Null) continue;
     Builder(*access).create(Opcode::Fail, {}, {}, {.text = "access through '" + object->name + "', which is null"});

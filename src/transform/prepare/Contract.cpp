@@ -25,7 +25,7 @@ void fuse(Op& sum) {
       negated = at.emit(Opcode::FNeg, {negated});
     }
     Op* unused = sum.operand(side)->op();
-    sum.replaceWith({at.emit(Opcode::Fma, operands, sum.attributes.flags & flag::Summed)});
+    sum.replaceWith({at.emit(Opcode::Fma, operands, sum.attributes.flags & flag::PartialSum)});
     unused->erase();
     return;
   }
@@ -38,7 +38,7 @@ void contractMultiplyAdds(Function& function) {
     return (op.is(Opcode::FAdd) || op.is(Opcode::FSub)) && op.hasFlag(flag::Contract);
   };
   for (Op* sum : collect(function.body(), isFusableSum)) fuse(*sum);
-  walk(function.body(), [](Op& op) { op.attributes.flags &= ~flag::Contract; });
+  walk(function.body(), [](Op& op) { op.attributes.flags &= ~(flag::Contract | flag::Reassociate); });
 }
 
 }  // namespace unweave::transform

@@ -27,7 +27,7 @@ Type widened(Type type) { return isFloat(type) ? Type::F64 : type; }
 
 /// Which operand, if any, is a number of bytes in memory.
 std::optional<size_t> byteCountOf(const Op& op) {
-  if (op.is(Opcode::Copy) || op.is(Opcode::Fill)) return 2;
+  if (auto length = op.info().operands[0].length) return *length;
   return op.has(trait::Allocates) && !op.operands().empty() ? std::optional<size_t>(0) : std::nullopt;
 }
 

@@ -2,6 +2,7 @@
 
 #include "analysis/Named.h"
 #include "analysis/control/Uniformity.h"
+#include "analysis/control/Waits.h"
 #include "analysis/memory/Effects.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Text.h"

@@ -74,7 +74,7 @@ Outcome runRecurrence(const std::vector<double>& x, unsigned checkpoints) {
 
   std::vector<double> gradient(x.size()), cotangent = {1};
   std::vector<int> sines = {0};
-  OutlinedKernel kernel = transform::outline(launch, analysis::PointsTo(*function));
+  transform::OutlinedKernel kernel = transform::outline(launch, analysis::PointsTo(*function));
   std::map<std::string, runtime::Argument> named = {{"x", test::argument(x)},
                                                     {"w", test::argument(sines)},
                                                     {"n", test::argument(static_cast<int>(x.size()))},

@@ -111,7 +111,7 @@ TEST(Distinct, FollowsALoopThatSwapsButNotOneThatMerges) {
   }
 }
 
-TEST(rewrite::MutableVariables, AreThreadedThroughLoopsAndBranches) {
+TEST(MutableVariables, AreThreadedThroughLoopsAndBranches) {
   auto function = parse("func @f(%out: ptr<i32> noalias, %n: i32, %c: bool) {\n}");
   rewrite::MutableVariables variables(*function);
   rewrite::Variable last = variables.declare(Type::I32, "last");

@@ -25,18 +25,18 @@ TEST(Regroup, AddsAdjointsThatMeetTheSamePartials) {
                    %double = fadd %bp, %bp : f32
                    %minus = fneg %q : f32
                    %bpq = zmul %double, %minus : f32
-                   %sum = fadd %apq, %bpq contract : f32
+                   %sum = fadd %apq, %bpq contract reassoc : f32
                    store %out, %sum)",
-                R"(%minus = fmul %b, -1.0:f32 contract : f32
-                   %both = fadd %a, %minus contract : f32
+                R"(%minus = fmul %b, -1.0:f32 contract reassoc : f32
+                   %both = fadd %a, %minus contract reassoc : f32
                    %first = zmul %both, %p : f32
                    %second = zmul %first, %q : f32
-                   %sum = fmul %second, 2.0:f32 contract : f32
+                   %sum = fmul %second, 2.0:f32 contract reassoc : f32
                    store %out, %sum)");
 }
 
 TEST(Regroup, LeavesDifferentPartialsAndSumsOfTheReplay) {
-  for (const char* rest : {"%y = zmul %a, %q : f32\n%sum = fadd %x, %y contract : f32",
+  for (const char* rest : {"%y = zmul %a, %q : f32\n%sum = fadd %x, %y contract reassoc : f32",
                            "%y = zmul %b, %p : f32\n%sum = fadd %x, %y : f32"}) {
     std::string body = "%x = zmul %a, %p : f32\n" + std::string(rest) + "\nstore %out, %sum";
     expectRewrite(regroupWhatIsStored, kParameters, body, body);

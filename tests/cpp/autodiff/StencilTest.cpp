@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "analysis/Stencils.h"
 #include "autodiff/stencil/Polynomial.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
@@ -70,7 +69,7 @@ TEST(Gather, MergesTheAdditionsAndClearsAfterwards) {
   ASSERT_EQ(gathered.launches().size(), 3U);
   std::vector<Op*> sums = collect(gathered.launches()[0]->region(), [](const Op& op) { return op.isAtomic(); });
   ASSERT_EQ(sums.size(), 2U);
-  for (const Op* sum : sums) EXPECT_TRUE(sum->operand(2)->is(1) && sum->attributes.text == analysis::kGathered);
+  for (const Op* sum : sums) EXPECT_TRUE(sum->operand(2)->is(1) && sum->hasFlag(flag::Gathered));
   EXPECT_EQ(gathered.count(0, Opcode::Load), 2U);
   EXPECT_EQ(gathered.count(1, Opcode::AtomicExchange), 1U);
   EXPECT_EQ(gathered.count(1, Opcode::AtomicAdd), 0U);

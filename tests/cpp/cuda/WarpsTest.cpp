@@ -146,9 +146,9 @@ TEST(LowerCollectives, FollowsLanesOutOfALoop) {
 
 TEST(ReduceAdditions, SumsOverTheBlockWhatNothingLooksAt) {
   std::string body = "%here = slt %t, %n : bool\n if %here {\n %old = atomic_add %y, %v : f32\n }";
-  EXPECT_THAT(expectSameWhenLowered(body, true), HasSubstr("summed over the block"));
+  EXPECT_THAT(expectSameWhenLowered(body, true), HasSubstr("block_sum"));
   std::string watched = body + "\n barrier\n %total = load %y : f32\n barrier\n store %to, %total";
-  EXPECT_THAT(expectSameWhenLowered(watched, true), AllOf(HasSubstr("summed over the warp"), Not(HasSubstr("shared"))));
+  EXPECT_THAT(expectSameWhenLowered(watched, true), AllOf(HasSubstr("warp_sum"), Not(HasSubstr("shared"))));
 }
 
 TEST(ReduceAdditions, LeavesAloneWhatFewThreadsShare) {

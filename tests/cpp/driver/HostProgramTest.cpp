@@ -77,7 +77,7 @@ TEST(HostProgram, VisitShowsBothArmsButOneOfTwoVersions) {
       launch 1:i64, 1:i64, 1:i64, %threads, 1:i64, 1:i64, 0:i64 "first" {
       }
     }
-    if %c {
+    if %c versions {
       launch 1:i64, 1:i64, 1:i64, 2:i64, 1:i64, 1:i64, 0:i64 "twin" {
       }
     } else {

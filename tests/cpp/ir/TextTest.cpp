@@ -63,6 +63,12 @@ TEST(Verifier, RejectsInvalidIr) {
       {"kernel @f() {\n %p = alloc 4:i64 : ptr\n}", "inside a kernel"},
       {"kernel @f() {\n if true {\n %p = local 4:i64 : ptr\n }\n}", "top level"},
       {"kernel @f() {\n %t = tape : tape\n push %t, 1:i32\n %v = pop %t : f32\n}", "wrong types"},
+      {"func @f(%p: ptr) {\n copy %p, %p, 4:i32\n}", "wrong types"},
+      {"func @f() {\n if true summed {\n }\n}", "attribute 'summed'"},
+      {"func @f() {\n if true index_width {\n }\n}", "attribute 'index_width'"},
+      {"func @f() {\n fail gradient\n}", "attribute 'gradient'"},
+      {"func @f() {\n print axis=2\n}", "attribute 'axis'"},
+      {"func @f(%p: ptr) {\n store %p, 1:i32 \"carry\"\n}", "attribute 'text'"},
   };
   for (const auto& [text, problem] : cases)
     EXPECT_THAT([&] { verify(*parse(text)); }, ThrowsMessage<Error>(HasSubstr(problem))) << text;

@@ -8,6 +8,7 @@
 #include "analysis/index/Ranges.h"
 #include "ir/Verifier.h"
 #include "rewrite/guards/Coverage.h"
+#include "rewrite/guards/LaunchBounds.h"
 #include "rewrite/simplify/Simplify.h"
 #include "support/IndexKernel.h"
 
@@ -194,7 +195,8 @@ TEST(Enumerated, AnIntegerStaysInItsRange) {
         if (isInteger(value->type()) && !value->isLiteral())
           for (auto [least, most] : {std::pair{0, INT32_MAX}, {1, INT32_MAX}, {INT32_MIN, 255}, {-300, INT32_MAX}})
             if (auto conditions = ranges.within(value, user->parent(), least, most))
-              promises.emplace(user, Promise{value, ranges.emitTest(*conditions), least, most});
+              promises.emplace(user,
+                               Promise{value, emitTest(kernel.launch(), ranges.strongestOf(*conditions)), least, most});
     auto areKept = std::make_shared<bool>();
     auto watch = [promises, areKept](Enumeration& run) {
       *areKept = true;

@@ -5,7 +5,6 @@
 
 #include <set>
 
-#include "analysis/Stencils.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "ir/Clone.h"
 #include "ir/Verifier.h"
@@ -69,8 +68,8 @@ TEST(Enumerated, AGatheredStencilAddsWhatTheScatteredOneDid) {
         EXPECT_TRUE(addressesOf(after) == addressesOf(before));
         EXPECT_TRUE(after.memory == before.memory);
         EXPECT_TRUE(areExclusiveAtomicsAlone(after));
-        return std::ranges::any_of(
-            after.accesses, [](const Access& access) { return access.op->attributes.text == analysis::kGathered; });
+        return std::ranges::any_of(after.accesses,
+                                   [](const Access& access) { return access.op->hasFlag(flag::Gathered); });
       });
 }
 

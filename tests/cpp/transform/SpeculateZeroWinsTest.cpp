@@ -21,7 +21,7 @@ TEST(SpeculateZeroWins, OneTestStandsForAllThatLeaves) {
                    store %q, %c
                    %nan = fne %both, %both : bool
                    if %nan {
-                     fail gradient
+                     fail restarts
                    })");
 }
 
@@ -32,7 +32,7 @@ TEST(SpeculateZeroWins, FollowsANanThroughSharedMemoryOfOneType) {
            "barrier\n%b = load %s : " + type + "\nstore %p, %b\n" + late;
   };
   auto test = [](const std::string& name) {
-    return "%nan = fne " + name + ", " + name + " : bool\nif %nan {\nfail gradient\n}\n";
+    return "%nan = fne " + name + ", " + name + " : bool\nif %nan {\nfail restarts\n}\n";
   };
   expectRewrite(speculateZeroWins, kParameters, through("zmul", "f32", "", ""), through("fmul", "f32", "", test("%b")));
   expectRewrite(speculateZeroWins, kParameters, through("zmul", "i32", "", ""), through("fmul", "i32", test("%a"), ""));
