@@ -1,5 +1,5 @@
 // The little of the CUDA driver and of NVRTC that the backend uses, declared here so that it builds with no toolkit.
-// tests/python/test_cuda_declarations.py holds this file against NVIDIA's headers.
+// tests/python/cuda/test_cuda_declarations.py holds this file against NVIDIA's headers.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// What the IR looks like. tests/python/test_language.py tests what it computes.
+// What the IR looks like. tests/python/language/test_language.py tests what it computes.
 #include <cstring>
 #include <set>
 

@@ -34,7 +34,7 @@ def hang(_, path):
 @pytest.fixture
 def run_jobs(tmp_path, monkeypatch):
     (tmp_path / "jobs.py").write_text(JOBS)
-    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{Path(__file__).parents[1]}")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{Path(__file__).parents[2]}")
     return lambda jobs, limit=60, seconds=60: list(run_groups([jobs], {"limit": limit}, 1, time.monotonic() + seconds))
 
 

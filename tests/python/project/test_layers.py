@@ -8,7 +8,7 @@ import pytest
 
 import unweave as uw
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/layers/verify.py"))
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[3] / "examples/layers/verify.py"))
 ROWS, COLS = 3, 70
 X, OTHER = np.random.default_rng(0).standard_normal((2, ROWS, COLS), np.float32)
 GAMMA, BETA = OTHER[:2]

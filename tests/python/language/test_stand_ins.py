@@ -12,7 +12,7 @@ from kernels import needs_nvcc, only_kernel
 
 import unweave as uw
 
-HEADERS = Path(__file__).parents[2] / "src/frontend/headers"
+HEADERS = Path(__file__).parents[3] / "src/frontend/headers"
 TORCH = importlib.util.find_spec("torch")
 ROUNDINGS = ("rn", "rz", "ru", "rd")
 INTEGERS = {"short": "short", "ushort": "unsigned short", "int": "int", "uint": "unsigned", "ll": "long long"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLE = Path(__file__).parents[2] / "examples/train_distributed.py"
+EXAMPLE = Path(__file__).parents[3] / "examples/train_distributed.py"
 
 
 def test_two_processes_on_loopback_train_as_one_does(tmp_path):

@@ -51,6 +51,6 @@ static_assert(offsetof(PoolProperties, device) == offsetof(CUmemPoolProps, locat
 def test_the_declarations_are_those_of_the_toolkit(tmp_path):
     source = tmp_path / "comparison.cpp"
     source.write_text(COMPARISON)
-    command = ["nvcc", "-std=c++20", "-I", Path(__file__).parents[2] / "src", "-c", source, "-o", tmp_path / "out.o"]
+    command = ["nvcc", "-std=c++20", "-I", Path(__file__).parents[3] / "src", "-c", source, "-o", tmp_path / "out.o"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

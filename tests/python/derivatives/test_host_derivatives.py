@@ -12,7 +12,7 @@ from kernels import raises
 
 import unweave as uw
 
-DIFFUSION = Path(__file__).parents[2] / "bench" / "diffusion.cu"
+DIFFUSION = Path(__file__).parents[3] / "bench" / "diffusion.cu"
 N, STEP, WRT = 24, 1e-6, ["x", "y", "gain"]
 ENTRIES = [
     "conjugate_gradients",

@@ -13,7 +13,7 @@ import unweave as uw
 from unweave._cli import execute
 
 SOURCE = Path(__file__).with_name("emitted_features.cu")
-CASES = Path(__file__).parents[1] / "conformance" / "cases"
+CASES = Path(__file__).parents[2] / "conformance" / "cases"
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONFIGURATION = 1, 2, 9
 
 REQUESTS = {

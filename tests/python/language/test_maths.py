@@ -11,7 +11,7 @@ from maths_table import INF, NAN, ROWS
 
 import unweave as uw
 
-HEADER = Path(__file__).parents[2] / "src/frontend/headers/unweave/math.h"
+HEADER = Path(__file__).parents[3] / "src/frontend/headers/unweave/math.h"
 DTYPES = (np.float32, np.float64)
 BLOCK = 32
 

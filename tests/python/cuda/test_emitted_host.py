@@ -14,7 +14,7 @@ import unweave as uw
 from unweave._cli import execute
 
 SOURCE = Path(__file__).with_name("emitted_host.cu")
-HAZARDS = Path(__file__).parents[1] / "conformance" / "hazards"
+HAZARDS = Path(__file__).parents[2] / "conformance" / "hazards"
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONFIGURATION = 1, 2, 9
 X, D_Y = np.random.default_rng(0).standard_normal((2, 21), np.float32)
 

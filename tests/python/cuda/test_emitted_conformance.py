@@ -52,7 +52,7 @@ def test_nvcc_has_no_warning():
 
 def machine_code(workload, wrt):
     """What ptxas says of the reverse kernels, and the PTX of those for threads that keep to their own elements."""
-    text = uw.emit_cuda(uw.load(Path(__file__).parents[2] / "bench" / f"{workload}.cu")[workload], wrt=wrt)
+    text = uw.emit_cuda(uw.load(Path(__file__).parents[3] / "bench" / f"{workload}.cu")[workload], wrt=wrt)
     log = compile_with_nvcc({workload: text})[workload]
     ptx = compiled((*NVCC[:2], "-arch=sm_90", "-ptx"), text, ".cu")[0].read_text()
     usual = [entry for entry in ptx.split(".entry ") if re.match(r"\w+backward_(kernelILb1E|interior_kernel)", entry)]

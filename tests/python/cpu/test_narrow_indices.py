@@ -10,7 +10,7 @@ from kernels import only_kernel, zeros
 
 import unweave as uw
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 TWO_TO_31 = 2**31
 
 

@@ -240,7 +240,7 @@ def test_explain_lists_every_site_once_and_allocates_nothing():
 
 
 def test_each_kernel_has_only_its_own_shared_memory():
-    entry = uw.load(Path(__file__).parents[1] / "conformance/cases/host_two_shared_kernels.cu").features
+    entry = uw.load(Path(__file__).parents[2] / "conformance/cases/host_two_shared_kernels.cu").features
     plan = uw.explain(entry, (*(np.zeros(48, np.float32) for _ in range(4)), 1.0, 48))
     assert [(k.name, k.shared_bytes) for k in plan.kernels] == [("convolve", 292), ("subtract_pooled", 608)]
 

@@ -177,7 +177,7 @@ def test_a_remainder_is_divided_again(band, expected):
 
 @cache
 def diffusion():
-    return uw.load(Path(__file__).parents[2] / "bench" / "diffusion.cu")["diffusion"]
+    return uw.load(Path(__file__).parents[3] / "bench" / "diffusion.cu")["diffusion"]
 
 
 def diffusion_arguments(width, height):
