@@ -7,7 +7,7 @@
 #   make sanitize    the C++ tests under AddressSanitizer and UBSan
 #   make wheel       a self-contained wheel in dist/; PYTHON=3.12 makes it for that version
 #   make bench       times compiling, scaling, and the workloads beside five peers; BENCH_OPTIONS go to bench/contest.py
-#   make gpu-bundle  a folder that checks and times the JIT and emitted CUDA on another machine; see docs/gpu.md
+#   make gpu-bundle  a folder that checks and times unweave on another machine's GPU; see docs/internals/gpu-bundle.md
 #   make lint        clang-format, clang-tidy, ruff and mypy
 
 BUILD := build-release

@@ -1,7 +1,7 @@
 """Times generated sources of growing size, from their text to their first gradient, with the disk cache off.
 
 A size is a number of operations, as `unweave ir --stage lowered` prints them. The largest public kernel that
-docs/cuda-support.md names has 8,600. Where time is linear, the last column stays level.
+docs/performance.md names has 8,600. Where time is linear, the last column stays level.
 """
 
 import argparse

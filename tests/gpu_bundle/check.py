@@ -1,4 +1,4 @@
-"""Checks unweave's JIT and its emitted source on a GPU, and times them. docs/gpu.md describes the stages.
+"""Checks unweave's JIT and its emitted source on a GPU, and times them. See docs/internals/gpu-bundle.md.
 
 The exit status is 1 if anything failed, else 3 if anything ran out of time, and else 0.
 """
