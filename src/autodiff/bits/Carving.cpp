@@ -65,6 +65,12 @@ Type meantType(const Op& access, const analysis::PointsTo& pointsTo) {
   return !carriesFloat ? type : type == Type::I32 ? Type::F32 : type == Type::I64 ? Type::F64 : type;
 }
 
+/// Whether an atomic counts, or hands out slots. A memset may be all that comes before it, so it is its own home.
+bool isCounter(const Op& op) {
+  bool adds = op.is(Opcode::AtomicAdd) || op.is(Opcode::AtomicInc) || op.is(Opcode::AtomicDec);
+  return adds && isInteger(accessedType(op)) && (!op.result()->isUnused() || op.operand(1)->is(1));
+}
+
 /// The innermost loop around both.
 const Op* loopAround(const Access& a, const Access& b) {
   const Op* outer = a.op->parentOp();
@@ -130,7 +136,7 @@ struct Uses {
   Home homeOf(const Access& read, const Offset& offset) const {
     Home home;
     for (const Access& write : writes) {
-      bool isEarlier = write.position < read.position;
+      bool isEarlier = write.position < read.position || (write.op == read.op && isCounter(*read.op));
       if (write.type.value_or(*read.type) != read.type || (!isEarlier && !loopAround(write, read))) continue;
       for (const Start& start : write.starts) {
         const Offset& from = start.element;
