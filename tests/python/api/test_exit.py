@@ -12,7 +12,7 @@ import numpy as np
 {first}
 import unweave as uw
 
-SOURCE = "__global__ void k(const float* x, float* y, int n) {{ for (int i = 0; i < n; ++i) *y = sinf(*y + *x); }}"
+SOURCE = "__global__ void k(const float* x, float* y, int n) {{ while (!threadIdx.x && n--) *y = sinf(*y + *x); }}"
 run, x = uw.compile(SOURCE).k[1, 1], np.ones(1, np.float32)
 gradient = lambda run: uw.vjp(run, (x, x.copy(), 3), "x")({{"y": x}})["x"]
 
