@@ -1,5 +1,4 @@
-// Where the C library's double version is within one ulp, that is the reference. The rest is computed in long double,
-// whose eleven extra bits absorb the error of a plain formula.
+// The formulas are in Ops.def. These are the functions that they need beyond the C library.
 #include "ir/MathReference.h"
 
 #include <algorithm>
@@ -121,67 +120,20 @@ int affordableOrder(double order, double x) {
   return saturatedInt(order > vanishing ? vanishing + saturatedInt(order) % 2 : order);
 }
 
-Wide inLongDouble(Opcode opcode, Wide x) {
-  using enum Opcode;
-  switch (opcode) {
-    case Exp10: return ::exp10l(x);
-    case Expm1: return std::expm1(x);
-    case Log10: return std::log10(x);
-    case Log1p: return std::log1p(x);
-    case Rsqrt: return 1 / std::sqrt(x);
-    case Cbrt: return std::cbrt(x);
-    case Rcbrt: return 1 / std::cbrt(x);
-    case SinPi: return sinPi(x);
-    case CosPi: return cosPi(x);
-    case Sinh: return std::sinh(x);
-    case Cosh: return std::cosh(x);
-    case Tanh: return std::tanh(x);
-    case Asinh: return std::asinh(x);
-    case Acosh: return std::acosh(x);
-    case Atanh: return std::atanh(x);
-    case Erfc: return std::erfc(x);
-    case Erfcx: return erfcx(x);
-    case ErfInv: return erfInv(x);
-    case ErfcInv: return erfcInv(x);
-    case NormCdf: return std::erfc(-x / kSqrt2) / 2;
-    case NormCdfInv: return 0 - kSqrt2 * erfcInv(2 * x);
-    case Lgamma: return logGamma(x);
-    case Tgamma: return std::tgamma(x);
-    case Digamma: return digamma(x);
-    case BesselI0: return besselI(0, x);
-    case BesselI1: return besselI(1, x);
-    default: internalError("no reference for '" + std::string(infoOf(opcode).mnemonic) + "'");
-  }
-}
+// CUDA has no negative orders.
+Wide besselJ(double order, double x) { return order >= 0 ? ::jnl(affordableOrder(order, x), x) : kNaN; }
+Wide besselY(double order, double x) { return order >= 0 ? ::ynl(saturatedInt(order), x) : kNaN; }
 
 }  // namespace
 
 double referenceMath(Opcode opcode, double x, double y) {
-  using enum Opcode;
+  Wide wide = x;
   switch (opcode) {
-    case Exp: return std::exp(x);
-    case Exp2: return std::exp2(x);
-    case Log: return std::log(x);
-    case Log2: return std::log2(x);
-    case Logb: return std::logb(x);
-    case Sin: return std::sin(x);
-    case Cos: return std::cos(x);
-    case Tan: return std::tan(x);
-    case Asin: return std::asin(x);
-    case Acos: return std::acos(x);
-    case Atan: return std::atan(x);
-    case Erf: return std::erf(x);
-    case Pow: return std::pow(x, y);
-    case Atan2: return std::atan2(x, y);
-    case Hypot: return std::hypot(x, y);
-    case Fmod: return std::fmod(x, y);
-    case Remainder: return std::remainder(x, y);
-    case NextAfter: return std::nextafter(x, y);
-    case Ldexp: return std::isnan(y) ? y : std::ldexp(x, saturatedInt(y));
-    // CUDA has no negative orders.
-    case BesselJ: return x >= 0 ? static_cast<double>(::jnl(affordableOrder(x, y), y)) : kNaN;
-    case BesselY: return x >= 0 ? static_cast<double>(::ynl(saturatedInt(x), y)) : kNaN;
-    default: return static_cast<double>(inLongDouble(opcode, x));
+#define OP(...)
+#define MATH(name, mnemonic, shape, cost, ...) \
+  case Opcode::name: return static_cast<double>(__VA_ARGS__);
+#include "ir/Ops.def"
+    default: internalError("no reference for '" + std::string(infoOf(opcode).mnemonic) + "'");
   }
 }
 
