@@ -10,6 +10,10 @@
 // One side alone is just as exact where the function is smooth. All take the same one if a branch that cannot be run
 // for nothing has chosen it, or if a second derivative would multiply mean slopes, whose product is not the mean of the
 // products.
+//
+// A maximum also follows a comparison that decides more, as in `if (x > m) { m = x; j = k; }`, since what is computed
+// from j counts on m being that very element. The two lanes of a butterfly would each keep their own, and so disagree
+// about the slope of one maximum. There the upper lane takes the side of the lower, which is its own other side.
 #include "autodiff/kinks/Kinks.h"
 
 #include <algorithm>
@@ -18,7 +22,7 @@
 
 #include "autodiff/Rules.h"
 #include "autodiff/kinks/Continuation.h"
-#include "autodiff/kinks/Probe.h"
+#include "autodiff/kinks/Decisions.h"
 #include "autodiff/kinks/Reach.h"
 #include "ir/Expr.h"
 
@@ -29,16 +33,13 @@ using enum Opcode;
 
 namespace {
 
-/// How far a step, such as `x > 0` as a number, is followed to the product in which it becomes a kink.
-constexpr unsigned kLongestStep = 6;
-
 /// The side whose slope a switch takes at a tie, as the sign of left - right.
 enum Side : int8_t { Below = -1, Both = 0, Above = 1, OfZerosSign = 2 };
 
 /// A value that stays continuous where a switch ties.
 struct Kink {
   const Tie* tie;
-  Value* value;  ///< Null for a branch whose arms store.
+  Value* value;  ///< Null for a branch whose arms store, and for a decision.
   Side side;
   bool isBent = false;  ///< Otherwise it may still join two formulas that have kinks inside.
   const Op* branch = nullptr;
@@ -48,6 +49,10 @@ struct Kink {
   bool cancelsItself = false;  ///< As in fabs(x) * fabs(x). That matters only to a second derivative.
   /// If there are any, the value is continuous only if these loops make it so, as in copysign(series(fabs(x)), x).
   std::vector<const Value*> loopResults;
+  const Op* butterfly = nullptr;  ///< The shuffle by which two lanes take this decision, each from its own end.
+
+  /// Whether it stands for all else that a comparison decides.
+  bool isDecision() const { return !value && !branch; }
 
   /// Whether the kinks that it meets must take its side.
   bool setsSide() const { return isRigid || !loopResults.empty(); }
@@ -62,7 +67,7 @@ struct Kink {
     auto storesIt = [&](const auto& arm) {
       return std::ranges::any_of(inner.reach.writes, [&](const Op* write) { return arm->encloses(&write->parent()); });
     };
-    return inner.isBent && std::ranges::all_of(branch->regions(), storesIt);
+    return inner.isBent && branch && std::ranges::all_of(branch->regions(), storesIt);
   }
 };
 
@@ -174,11 +179,33 @@ class Settler {
       bool isAlone = groups[i].size() == 1 && (!first.isComparison() || first.op->result()->users().size() == 1);
       if (isAlone && !isForSecondOrder_) continue;
       for (const Tie& tie : groups[i]) Finder(tie, numbering_, kinks[i]).run(isForSecondOrder_);
+      for (const Tie& tie : groups[i])
+        if (tie.at.isComparison()) addDecision(tie, kinks[i]);
     }
     for (size_t i = 0; i < groups.size(); ++i) settle(groups[i], kinks[i]);
   }
 
  private:
+  /// Only if the rule of a maximum or a minimum would not follow the comparison.
+  void addDecision(const Tie& tie, std::vector<Kink>& kinks) const {
+    Side taken = sideOf(tie.at, nullptr);
+    auto strays = [&](const Kink& kink) {
+      if (kink.side != Both) return kink.tie == &tie && kink.side != taken;
+      return !kink.tie->at.op->is(FAbs) && !kink.tie->at.op->is(CopySign);
+    };
+    if (std::ranges::none_of(kinks, strays) || !decidesMore(tie, numbering_, pointsTo_)) return;
+    const Op* shuffle = exchangeOf(tie.at);
+    // Lanes that are not known to come in pairs can agree only on halves.
+    if (shuffle && shuffle->is(ShuffleIndex)) return;
+    kinks.push_back({.tie = &tie,
+                     .value = nullptr,
+                     .side = taken,
+                     .isBent = true,
+                     .guards = guardsOf(tie.at.op->result()),
+                     .isRigid = true,
+                     .butterfly = shuffle && shuffle->is(ShuffleXor) ? shuffle : nullptr});
+  }
+
   /// A kink that is repeated is still a lone one.
   bool areAlike(const Kink& a, const Kink& b) const {
     auto number = [&](const Value* value) { return numbering_.of(value); };
@@ -220,19 +247,30 @@ class Settler {
     auto meetsAny = [&](const Kink& kink) {
       return std::ranges::any_of(kinks, [&](const Kink& other) { return meets(kink, other); });
     };
-    int side = Both;
+    const Kink* leader = nullptr;
     for (Kink& kink : kinks) {
       if (!meetsAny(kink)) continue;
       if (kink.value && kink.tie->at.isComparison())
         kink.isRigid =
             !Continuation(Builder::after(*kink.value->op()), group, *kink.tie, Above, settled_).of(kink.value);
-      if (kink.setsSide() && side == Both) side = kink.sideOfForm();
+      if (kink.setsSide() && !leader) leader = &kink;
     }
-    if (side == Both && isForSecondOrder_ && isCurved(kinks)) side = Above;
+    // Where decisions take opposite sides, as in a sorting network, each leads only the kinks of its own comparison.
+    auto opposes = [&](const Kink& kink) { return kink.isDecision() && kink.sideOfForm() != leader->sideOfForm(); };
+    if (leader && leader->isDecision() && std::ranges::any_of(kinks, opposes)) leader = nullptr;
+    int usual = isForSecondOrder_ && isCurved(kinks) ? Above : Both;
     for (const Kink& kink : kinks) {
+      auto own =
+          std::ranges::find_if(kinks, [&](const Kink& other) { return other.isDecision() && other.tie == kink.tie; });
+      int side = leader ? leader->sideOfForm() : own != kinks.end() ? own->sideOfForm() : usual;
+      const Op* butterfly = leader ? leader->butterfly : nullptr;
+      // It goes with its decision already. Computed again, it would part from the decisions of other ties on its way.
+      if (own != kinks.end() && kink.side == own->side && kink.sideOfForm() == side && !(butterfly && kink.isBent))
+        continue;
       auto isInside = [&](const Kink& other) { return !areAlike(kink, other) && kink.contains(other); };
       bool hasMeanSlope = kink.side == Both && std::ranges::none_of(kinks, isInside);
-      if (!kink.isRigid && meetsAny(kink) && !(side == Both && hasMeanSlope)) rewrite(kink, group, kinks, side);
+      if (!kink.isRigid && meetsAny(kink) && !(side == Both && hasMeanSlope))
+        rewrite(kink, group, kinks, side, butterfly);
     }
   }
 
@@ -266,7 +304,7 @@ class Settler {
     return emitAll(at, conditions, any->is(1) ? std::vector<Guard>{} : std::vector{Guard{any, true}});
   }
 
-  void rewrite(const Kink& kink, const Group& group, const std::vector<Kink>& kinks, int side) {
+  void rewrite(const Kink& kink, const Group& group, const std::vector<Kink>& kinks, int side, const Op* butterfly) {
     Value* value = kink.value;
     std::vector<Op*> users = value->users();
     Builder at = Builder::after(*value->op());
@@ -281,6 +319,11 @@ class Settler {
     Value *first = from(side == Both ? Above : side), *second = side == Both ? from(Below) : first;
     if (!first || !second) return;
     Expr continued = side == Both ? 0.5 * (cast(first, type) + cast(second, type)) : cast(first, type);
+    if (Value* distance = butterfly ? Continuation(at).of(butterfly->operand(2)) : nullptr) {
+      Expr thread(at, at.linearIndex(ThreadIdx));
+      if (Value* other = from(-side))
+        continued = select(thread.apply(Xor, thread.with(distance)) < thread, cast(other, type), continued);
+    }
     Expr isMet(at, emitMeeting(at, kink, kinks));
     // The branch may be there to keep a formula from this very point.
     if (kink.tie->at.isComparison()) isMet = isMet & continued.equals(continued);

@@ -4,6 +4,9 @@
 
 namespace unweave::autodiff {
 
+/// How far a step, such as `x > 0` as a number, is followed to the product in which it becomes a kink.
+constexpr unsigned kLongestStep = 6;
+
 /// Finds out how a value behaves where a form is zero, by computing it there and nearby, in double precision and with
 /// arbitrary numbers for all else that it depends on.
 class Probe {

@@ -64,6 +64,7 @@ SMOOTH = [
     ("float m = x < c ? x : c; y = m + (m < c ? c : x);", C, 1, 0),
     ("half h = x; y = __hmax(h, half(0)) - __hmax(-h, half(0));", 0, 1, 0),
     ("half h = x, z = 0; y = (h > z ? h : z) + (h < z ? h : z);", 0, 1, 0),
+    ("y = (x >= 0 ? x : 0) + (one[x >= 0] - (x >= 0)) * x;", 0, 1, 0),
     ("y = relu(x) - relu(-x); y *= y;", 0, 0, 2),
     ("float a = fabsf(x), q = fminf(a, c); y = q * q / 2 + c * (a - q);", 0, 0, 1),
     ("float a = fabsf(x); y = a < 1 ? a * a / 2 : a - 0.5f;", 0, 0, 1),
@@ -190,3 +191,128 @@ def test_kinks_that_meet_in_memory(source):
     x, y = np.zeros((2, 4), np.float32)
     got = uw.vjp(uw.compile(source).entry, (x, y), ["x"])({"y": np.ones(4, np.float32)})["x"]
     np.testing.assert_allclose(got, 0.25)
+
+
+# Each finds the maximum m of four numbers and its index j.
+ARGMAX = {
+    "first": "for (int k = 0; k < n; ++k) if (x[k] > m) m = x[k], j = k;",
+    "last": "for (int k = 0; k < n; ++k) if (x[k] >= m) m = x[k], j = k;",
+    "unrolled": "\n#pragma unroll\nfor (int k = 0; k < 4; ++k) if (x[k] > m) m = x[k], j = k;",
+    "beside_fmax": "for (int k = 0; k < n; ++k) { if (x[k] > m) j = k; m = fmaxf(m, x[k]); }",
+    "after_fmax": "for (int k = 0; k < n; ++k) { float top = fmaxf(m, x[k]); if (top != m) j = k; m = top; }",
+    "as_a_float": "float at = 0; for (int k = 0; k < n; ++k) if (x[k] > m) m = x[k], at = k; j = at;",
+    "as_a_pointer": "auto p = x; for (int k = 0; k < n; ++k) if (x[k] > m) m = x[k], p = x + k; j = p - x;",
+    "through_memory": """for (int k = 0; k < n; ++k) if (x[k] > m) m = x[k], j = k;
+                         __shared__ int at[4]; at[t] = j; __syncthreads(); j = at[0];""",
+    "down_the_lanes": """m = x[t], j = t;
+                         for (int d = 2; d; d /= 2) {
+                           float o = __shfl_down_sync(15, m, d, 4); int i = __shfl_down_sync(15, j, d, 4);
+                           if (o > m) m = o, j = i;
+                         }
+                         m = __shfl_sync(15, m, 0), j = __shfl_sync(15, j, 0);""",
+}
+BUTTERFLY = """m = x[t], j = t;
+               for (int d = %s; d; d /= 2) {
+                 float o = __shfl_xor_sync(15, m, d); int i = __shfl_xor_sync(15, j, d);
+                 %s
+               }
+               j = __shfl_sync(15, j, 0);"""
+ARGMAX["butterfly"] = BUTTERFLY % ("2", "if (o > m) m = o, j = i;")
+ARGMAX["butterfly_that_swaps"] = BUTTERFLY % ("n / 2", "if (o >= m) m = o, j = i;")
+ARGMAX["butterfly_of_fmax"] = BUTTERFLY % ("n / 2", "if (o > m) j = i; m = fmaxf(m, o);")
+ARGMAX["butterfly_by_index"] = BUTTERFLY % ("2", "if (o > m || (o == m && i < j)) m = o, j = i;")
+LOG_SUM_EXP = "float s = 0; for (int k = 0; k < n; ++k) if (k != j) s += expf(x[k] - m); y[t] = m + log1pf(s);"
+TIES = np.float32([[0, 0, 0, 0], [0, 0, -1, 0], [-1, 0, 0, -2], [0.5, 0, 1, 1]])
+
+
+def with_argmax(search, rest, backend=None):
+    return uw.compile(
+        f"""__global__ void k(const float* x, float* y, int* index, int n) {{
+          int t = threadIdx.x, j = 0;
+          float m = -1e30f;
+          {search}
+          {rest}
+        }}""",
+        backend=backend,
+    ).k[1, 4]
+
+
+def jacobians(run, x):
+    """Of y by x, from each mode."""
+    call, units = (np.float32(x), np.zeros(4, np.float32), np.zeros(4, np.int32), 4), np.eye(4, dtype=np.float32)
+    pullback = uw.vjp(run, call, ["x"])
+    return np.array(
+        [[pullback({"y": e})["x"] for e in units], np.transpose([uw.jvp(run, call, {"x": e})["y"] for e in units])]
+    )
+
+
+@pytest.mark.parametrize("name", ARGMAX)
+def test_a_maximum_is_the_element_that_its_index_names(name):
+    run = with_argmax(ARGMAX[name], LOG_SUM_EXP, "interpreter")
+    for x in TIES:
+        np.testing.assert_allclose(
+            jacobians(run, x), np.broadcast_to(np.exp(x) / np.exp(x).sum(), (2, 4, 4)), atol=1e-6
+        )
+
+
+@pytest.mark.parametrize("source", ["__shfl_xor_sync(15, %s, d)", "__shfl_sync(15, %s, t ^ d)"])
+def test_lanes_that_keep_different_indices_still_share_one_maximum(source):
+    search = f"""m = x[t], j = t;
+      for (int d = 2; d; d /= 2) {{ float o = {source % "m"}; int i = {source % "j"}; if (o > m) m = o, j = i; }}"""
+    rest = """float e = expf(x[t] - m), s = e;
+      for (int d = 2; d; d /= 2) s += __shfl_xor_sync(15, s, d);
+      y[t] = j < n ? e / s : 0;"""
+    run = with_argmax(search, rest)
+    for x in TIES:
+        p = np.exp(x) / np.exp(x).sum()
+        np.testing.assert_allclose(jacobians(run, x), [np.diag(p) - np.outer(p, p)] * 2, atol=1e-6)
+
+
+def test_the_curvature_where_an_index_goes_with_a_maximum():
+    for name in ("first", "last", "butterfly"):
+        run, first = with_argmax(ARGMAX[name], LOG_SUM_EXP, "interpreter"), np.float32([1, 0, 0, 0])
+        got = uw.hvp(run, (0 * first, 0 * first, np.zeros(4, np.int32), 4), {"y": first[::-1].copy()}, {"x": first})
+        np.testing.assert_allclose(got["x"], first / 4 - 1 / 16, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        """float w = 1, s = 0; m = x[0];
+           for (int k = 1; k < n; ++k) {
+             float v = x[k], u = k + 1;
+             s += v > m ? w * m : u * v;
+             if (v > m) m = v, w = u;
+           }
+           y[t] = s + w * m;""",
+        """m = x[t], j = t;
+           float o = __shfl_xor_sync(15, m, 1); int i = __shfl_xor_sync(15, j, 1);
+           if (t & 1 ? o > m : o < m) j = i;
+           m = t & 1 ? (o > m ? o : m) : (o < m ? o : m);
+           y[t] = (j + 1) * m;
+           for (int d = 2; d; d /= 2) y[t] += __shfl_xor_sync(15, y[t], d);""",
+    ],
+    ids=["a_weight", "a_sort"],
+)
+def test_a_value_keeps_its_payload(search):
+    run = with_argmax(search, "", "interpreter")
+    for x in TIES:
+        np.testing.assert_allclose(jacobians(run, x), np.broadcast_to([1, 2, 3, 4], (2, 4, 4)))
+
+
+@pytest.mark.parametrize("name", ["first", "through_memory", "butterfly"])
+def test_an_index_that_is_only_stored_leaves_the_halves(name):
+    run = with_argmax(ARGMAX[name], "y[t] = m, index[t] = j;", "interpreter")
+    assert (jacobians(run, TIES[2]) == [0, 0.5, 0.5, 0]).all()
+
+
+def test_three_equal_values():
+    """A network that sorts them is exact. Otherwise only the sum of the three slopes is."""
+    run = with_argmax(
+        "float a = x[0], b = x[1], c = x[2], low = fminf(a, b), high = fmaxf(a, b), middle = fminf(high, c);",
+        """if (t == 0) y[0] = fmaxf(high, c) + fminf(low, middle) + fmaxf(low, middle);
+           if (t == 1) y[1] = fmaxf(high, c) + fminf(low, c) + fmaxf(low, middle);""",
+        "interpreter",
+    )
+    got = jacobians(run, [1, 1, 1, 0])
+    assert (got[:, 0] == [1, 1, 1, 0]).all() and (got[:, 1].sum(1) == 3).all()
