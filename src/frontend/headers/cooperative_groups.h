@@ -1,6 +1,13 @@
 // Groups of threads: the grid, a block, and tiles of up to a warp.
 #pragma once
 
+// NVIDIA's brings these in, and sources count on that.
+#include <float.h>
+#include <stdint.h>
+#if __has_include(<cstdint>)
+#include <cstdint>
+#endif
+
 #include "unweave/scalars.h"
 
 UNWEAVE_BUILTIN void __uw_grid_barrier();

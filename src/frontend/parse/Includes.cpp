@@ -33,16 +33,16 @@ constexpr StandIn StandIns[] = {
     {"thrust/*.h", "#include <unweave/thrust.h>", InPart},
     {"cuda/std/*", "#include <unweave/cuda_std.h>\n#include <{}>", nullptr},
     {"cuda/atomic cuda/cmath cuda/functional", "#include <unweave/cuda_std.h>", InPart},
-    // Sources count on these for the types of 16 bits.
-    {"cublas.h cublas_api.h cublas_v2.h cublasLt.h cublasXt.h cusolverDn.h cusolverSp.h cusparse.h cusparse_v2.h mma.h "
-     "nccl.h",
-     "#include <cuda_bf16.h>", "is not supported"},
-    {"cudnn.h cudnn_frontend.h cufft.h cufftXt.h curand.h "
-     "curand_kernel.h curand_philox4x32_x.h npp.h nvml.h "
-     "nvrtc.h nvToolsExt.h nvtx3/*.h nvtx3/*.hpp cuda_profiler_api.h cuda_gl_interop.h cuda_pipeline.h "
-     "cuda_awbarrier.h cuda/barrier cuda/pipeline cuda/ptx cuda/semaphore "
-     "pybind11/*.h Python.h",
-     "", "is not supported"},
+    {"nvToolsExt*.h nvtx3/nvToolsExt*.h", "#include <unweave/nvtx.h>", InPart},
+    // Sources count on these for the types of 16 bits, and for the integers of fixed widths.
+    {"cublas.h cublas_api.h cublas_v2.h cublasLt.h cublasXt.h cusolverDn.h cusolverSp.h cusparse.h cusparse_v2.h",
+     "#include <cuda_bf16.h>\n#include <stdint.h>", "is not supported"},
+    {"mma.h nccl.h", "#include <cuda_bf16.h>", "is not supported"},
+    {"cudnn.h cudnn_frontend.h nvtx3/*.h nvtx3/*.hpp cuda_pipeline.h cuda_awbarrier.h cuda/barrier cuda/pipeline "
+     "cuda/ptx cuda/semaphore pybind11/*.h Python.h",
+     "#include <stdint.h>", "is not supported"},
+    {"cufft.h cufftXt.h curand.h curand_kernel.h curand_philox4x32_x.h npp.h nvml.h nvrtc.h cuda_gl_interop.h", "",
+     "is not supported"},
 };
 
 /// Headers that are read where they are installed, and may be missing elsewhere. They declare only names of their own,

@@ -324,3 +324,49 @@ def test_a_tuple_lies_in_memory_in_order():
     y[3] = all > Three(3, 1, 1) && Three() == Three{0, 0, 0};
     y[4] = cuda::std::get<float>(cuda::std::tuple<int, float>(1, 7));"""
     assert run(body, 1)[:5].tolist() == [3, 2, 13, 1, 7]
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    "header",
+    ["cooperative_groups.h", "cublas_v2.h", "cublasLt.h", "cusparse.h", "cudnn.h", "cuda_pipeline.h", "cuda_fp16.h"],
+)
+def test_headers_bring_in_the_integers_that_nvidias_do(header, tmp_path):
+    source = f"#include <{header}>\n__global__ void k(uint32_t* y) {{ y[0] = uintptr_t(y) % 4 + UINT8_MAX; }}"
+    (tmp_path / "real.cu").write_text(source)
+    read = subprocess.run(["nvcc", "-M", tmp_path / "real.cu"], capture_output=True, text=True)
+    if read.returncode:
+        pytest.skip(f"{header} is not installed")
+    y = np.zeros(1, np.uint32)
+    if "/stdint.h" in read.stdout:
+        uw.compile(source)["k"][1, 1](y)
+        assert y[0] == 255
+    else:
+        with pytest.raises(uw.CompileError, match="uint32_t"):
+            uw.compile(source)["k"]
+
+
+@pytest.mark.parametrize("header", ["nvToolsExt.h", "nvtx3/nvToolsExt.h", "nvtx3/nvToolsExtCudaRt.h"])
+def test_no_profiler_is_attached(header):
+    run = uw.compile(f"""#include <cuda_profiler_api.h>
+    #include <{header}>
+    struct Range {{
+      Range(const char* name) {{ nvtxRangePush(name); }}
+      ~Range() {{ nvtxRangePop(); }}
+    }};
+    __global__ void twice(float* y) {{ y[0] *= 2; }}
+    void run(float* y, int* results, cudaStream_t stream) {{
+      Range range(__FUNCTION__);
+      nvtxEventAttributes_t event = {{0}};
+      event.version = NVTX_VERSION, event.size = NVTX_EVENT_ATTRIB_STRUCT_SIZE;
+      event.colorType = NVTX_COLOR_ARGB, event.color = 0xff00ff00;
+      event.messageType = NVTX_MESSAGE_TYPE_ASCII, event.message.ascii = "twice";
+      nvtxNameCudaStreamA(stream, "main");
+      nvtxMarkW(L"start");
+      results[0] = cudaProfilerStart(), results[1] = nvtxRangePushEx(&event);
+      twice<<<1, 1, 0, stream>>>(y);
+      results[2] = nvtxRangePop(), results[3] = nvtxRangeStartA("rest"), results[4] = event.size;
+    }}""").run
+    y, results = np.ones(1, np.float32), np.ones(5, np.int32)
+    assert uw.vjp(run, (y, results), ["y"])({"y": np.ones(1, np.float32)})["y"] == 2
+    assert results.tolist() == [0, -2, -2, 0, 48]

@@ -7,6 +7,7 @@
 #include <bits/stl_algobase.h>
 #include <bits/stl_function.h>
 
+#include <cstdint>
 #include <limits>
 #include <type_traits>
 #include <utility>
