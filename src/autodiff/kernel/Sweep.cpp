@@ -37,6 +37,7 @@ class Adjoints {
     auto [entry, isNew] = sums_.try_emplace(primal);
     if (isNew) order_.push_back(primal);
     entry->second = sum(at, entry->second, contribution);
+    if (!isNew) entry->second->op()->attributes.flags |= flag::PartialSum;
     if (entry->second->name.empty() && !entry->second->isLiteral()) entry->second->name = derivativeName(primal);
   }
 

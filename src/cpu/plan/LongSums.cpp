@@ -3,6 +3,7 @@
 #include <cstring>
 #include <unordered_set>
 
+#include "analysis/control/Moves.h"
 #include "cpu/plan/Sharing.h"
 #include "ir/Expr.h"
 
@@ -19,55 +20,120 @@ constexpr double kLeastDensity = 1.0 / 16;
 /// The same for a register, which is emptied after this many. A power of two.
 constexpr int kShortLoop = 128;
 
-/// Whether a loop only adds terms of a gradient to this argument, in some iterations or all.
-bool isSum(const Value* argument) {
-  std::unordered_set<const Value*> partialSums = {argument};
-  auto isPartial = [&](const Value* value) { return partialSums.contains(value); };
-  bool hasTerms = false;
-  std::function<void(const Region&)> scan = [&](const Region& region) {
-    for (const Op& op : region) {
-      for (const auto& nested : op.regions()) scan(*nested);
-      for (const Value* result : op.results()) {
-        auto yieldsPartial = [&](const auto& arm) { return isPartial(arm->yield().operand(result->index())); };
-        bool isTerm = op.hasFlag(flag::PartialSum) && std::ranges::any_of(op.operands(), isPartial);
-        bool isChoice = op.is(Opcode::Select) ? isPartial(op.operand(1)) && isPartial(op.operand(2))
-                                              : op.is(Opcode::If) && std::ranges::all_of(op.regions(), yieldsPartial);
-        if (isTerm || isChoice) partialSums.insert(result);
-        hasTerms |= isTerm;
-      }
+using Use = std::pair<Op*, size_t>;
+using ValueSet = std::unordered_set<Value*>;
+
+/// The floats of its loop that are computed from a carried value, through memory too.
+ValueSet dependentsOf(Value* argument, const analysis::PointsTo& pointsTo) {
+  const Region& body = *argument->region();
+  ValueSet dependents = {argument};
+  for (Values pending = {argument}; !pending.empty();) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    auto add = [&](Value* next) {
+      if (isFloat(next->type()) && body.defines(next) && dependents.insert(next).second) pending.push_back(next);
+    };
+    if (value->isArgument()) add(value->definer()->result(value->index()));
+    for (Op* user : value->users()) {
+      for (auto [from, to] : analysis::movesOf(user->is(Opcode::Yield) ? *user->parentOp() : *user))
+        if (from == value) add(to);
+      if (user->regions().empty()) std::ranges::for_each(user->results(), add);
+      if (!user->stores()) continue;
+      for (const Op* load : collect(body, &Op::loads))
+        if (pointsTo.mayOverlap(*user, *load)) add(load->result());
     }
+  }
+  return dependents;
+}
+
+/// A carried value to which its loop only adds terms of a gradient, in some iterations or all. No term may depend on
+/// the sum: one that decays would be lost in the rounding of what it had been.
+struct Sum {
+  static std::optional<Sum> of(Value* argument, const analysis::PointsTo& pointsTo);
+
+  Values partials;      ///< What it is on its way through an iteration.
+  std::set<Use> links;  ///< The uses by which it goes from one of those to the next.
+};
+
+std::optional<Sum> Sum::of(Value* argument, const analysis::PointsTo& pointsTo) {
+  if (argument->type() != Type::F32) return std::nullopt;
+  ValueSet dependents = dependentsOf(argument, pointsTo);
+  auto depends = [&](Value* value) { return dependents.contains(value); };
+  Sum sum{{argument}, {}};
+  bool hasTerms = false;
+  std::function<bool(Op&, size_t)> leadsBack = [&](Op& user, size_t operand) {
+    Value* value = user.operand(operand);
+    sum.links.emplace(&user, operand);
+    if (std::ranges::count(sum.partials, value) != 0) return true;
+    if (!depends(value)) return false;
+    sum.partials.push_back(value);
+    Op& op = *value->definer();
+    size_t index = value->index();
+    if (op.is(Opcode::Select)) return leadsBack(op, 1) && leadsBack(op, 2);
+    if (op.is(Opcode::If)) return leadsBack(op.region(0).yield(), index) && leadsBack(op.region(1).yield(), index);
+    if (op.is(Opcode::Loop)) {
+      // An inner loop's result is its argument once more.
+      if (!value->isArgument()) sum.partials.push_back(op.region().argument(index));
+      return !value->isArgument() && leadsBack(op, index + 1) && leadsBack(op.region().yield(), index + 1);
+    }
+    if (!op.hasFlag(flag::PartialSum) || std::ranges::count_if(op.operands(), depends) != 1) return false;
+    hasTerms = true;
+    return leadsBack(op, op.is(Opcode::Fma) ? 2 : op.is(Opcode::FAdd) && depends(op.operand(1)));
   };
-  scan(*argument->region());
-  return hasTerms && isPartial(argument->region()->yield().operand(argument->index() + 1));
+  return leadsBack(argument->region()->yield(), argument->index() + 1) && hasTerms ? std::optional(sum) : std::nullopt;
 }
 
-std::vector<size_t> sumsOf(const Op& loop) {
-  std::vector<size_t> sums;
-  for (const Value* argument : loop.region().arguments())
-    if (argument->type() == Type::F32 && isSum(argument)) sums.push_back(argument->index());
-  return sums;
+/// Has the uses of `value`, other than those that are spared, take what `make` emits after it.
+void replaceUses(Value* value, const std::set<Use>& spared, const std::function<Value*(const Builder&)>& make) {
+  Value* replacement = nullptr;
+  for (Op* user : std::vector(value->users())) {
+    for (size_t i = 0; i < user->operands().size(); ++i) {
+      if (user->operand(i) != value || spared.contains({user, i})) continue;
+      if (!replacement)
+        replacement = make(value->op() ? Builder::after(*value->op()) : Builder::atStart(*value->region()));
+      user->setOperand(i, replacement);
+    }
+  }
 }
 
-void foldSums(Op& loop, const std::vector<size_t>& sums) {
-  Builder end = Builder::atEnd(loop.region()).at(loop.location), after = Builder::after(loop);
+/// Ends each iteration with a branch that is taken once in so many.
+Op& addFoldingBranch(Op& loop) {
+  Builder end = Builder::atEnd(loop.region()).at(loop.location);
   Carried count = addCarried(loop, end.zero(Type::I32));
   Expr counted = Expr(end, count.argument()) + 1;
   count.setNext(counted);
-  Op& isDue = end.createIf(counted.apply(Opcode::And, kShortLoop - 1).equals(0));
-  Builder folding = Builder::atEnd(isDue.region(0));
+  return end.createIf(counted.apply(Opcode::And, kShortLoop - 1).equals(0));
+}
+
+/// The register holds only the latest terms. Whatever reads the sum on its way adds the earlier ones.
+void foldSum(Carried part, const Sum& sum, Op& isDue) {
+  Builder before(part.loop), folding = Builder::atEnd(isDue.region(0));
+  Value* zero = before.zero(Type::F32);
+  Carried wide = addCarried(part.loop, before.cast(Opcode::FloatCast, part.initial(), Type::F64));
+  Carried earlier = addCarried(part.loop, part.initial());
+  for (Value* partial : sum.partials)
+    replaceUses(partial, sum.links,
+                [&](const Builder& at) { return at.emit(Opcode::FAdd, {earlier.argument(), partial}); });
   auto join = [](const Builder& at, Value* wide, Value* part) {
     return Expr(at, wide) + Expr(at, part).cast(Opcode::FloatCast, Type::F64);
   };
-  for (size_t index : sums) {
-    Carried part{loop, index}, wide = addCarried(loop, end.zero(Type::F64));
-    wide.setNext(addIfResult(isDue, join(folding, wide.argument(), part.next()), wide.argument()));
-    part.setNext(addIfResult(isDue, end.zero(Type::F32), part.next()));
-    std::vector<Op*> users = part.result()->users();
-    Value* total = join(after, wide.result(), part.result()).cast(Opcode::FloatCast, Type::F32);
-    for (Op* user : users)
-      for (size_t i = 0; i < user->operands().size(); ++i)
-        if (user->operand(i) == part.result()) user->setOperand(i, total);
-  }
+  Expr folded = join(folding, wide.argument(), part.next());
+  wide.setNext(addIfResult(isDue, folded, wide.argument()));
+  earlier.setNext(addIfResult(isDue, folded.cast(Opcode::FloatCast, Type::F32), earlier.argument()));
+  part.setInitial(zero);
+  part.setNext(addIfResult(isDue, zero, part.next()));
+  replaceUses(part.result(), {}, [&](const Builder& at) {
+    return join(at, wide.result(), part.result()).cast(Opcode::FloatCast, Type::F32).value();
+  });
+}
+
+/// The arguments of the loops that may hold such sums, outermost first.
+Values carriedNearTerms(const Function& kernel) {
+  Values arguments;
+  for (const Op* loop : collect(kernel.body(), Opcode::Loop))
+    if (!collect(loop->region(), [](const Op& op) { return op.hasFlag(flag::PartialSum); }).empty())
+      std::ranges::copy(loop->region().arguments(), std::back_inserter(arguments));
+  return arguments;
 }
 
 bool canWiden(const Function& kernel, const Value* parameter, const analysis::PointsTo& pointsTo) {
@@ -130,16 +196,37 @@ void widenSums(Function& kernel, const std::vector<unsigned>& parameters) {
     kernel.buffer(parameter).layout = {2 * kernel.buffer(parameter).layout.size, {}};
 }
 
-bool hasLongLoopSum(const analysis::Evaluator& launch) {
+std::vector<SummingLoops> loopSums(const Function& kernel) {
+  analysis::PointsTo pointsTo(kernel);
+  std::vector<SummingLoops> sums;
+  for (Value* argument : carriedNearTerms(kernel)) {
+    std::optional<Sum> sum = Sum::of(argument, pointsTo);
+    if (!sum) continue;
+    SummingLoops& loops = sums.emplace_back();
+    for (const Value* partial : sum->partials)
+      if (partial->isArgument()) loops.insert(partial->definer());
+  }
+  return sums;
+}
+
+bool isLongSum(const SummingLoops& sum, const analysis::Evaluator& launch) {
   const auto& loops = launch.slice().loops;
+  double terms = 1;
   for (size_t i = 0; i < loops.size(); ++i)
-    if (launch.whole()[analysis::side::Loop + i].high >= kShortLoop && !sumsOf(*loops[i].op).empty()) return true;
-  return false;
+    if (sum.contains(loops[i].op)) terms *= std::max(double(launch.whole()[analysis::side::Loop + i].high) + 1, 1.0);
+  return terms > kShortLoop;
 }
 
 void foldLoopSums(Function& kernel) {
-  for (Op* loop : collect(kernel.body(), Opcode::Loop))
-    if (std::vector<size_t> sums = sumsOf(*loop); !sums.empty()) foldSums(*loop, sums);
+  analysis::PointsTo pointsTo(kernel);
+  std::unordered_map<const Op*, Op*> branches;
+  for (Value* argument : carriedNearTerms(kernel)) {
+    std::optional<Sum> sum = Sum::of(argument, pointsTo);
+    if (!sum) continue;
+    Op& loop = *argument->definer();
+    if (!branches.contains(&loop)) branches[&loop] = &addFoldingBranch(loop);
+    foldSum({loop, argument->index()}, *sum, *branches[&loop]);
+  }
 }
 
 WideSum::WideSum(runtime::Argument& argument)

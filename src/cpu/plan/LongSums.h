@@ -2,6 +2,8 @@
 // gradient that many threads add to is summed in doubles, and rounded once when the launch is over.
 #pragma once
 
+#include <set>
+
 #include "analysis/launch/Evaluator.h"
 #include "runtime/Memory.h"
 
@@ -16,8 +18,12 @@ bool isLongSum(unsigned parameter, const analysis::Evaluator& launch);
 /// Has the kernel add to arrays of doubles in their place.
 void widenSums(ir::Function& kernel, const std::vector<unsigned>& parameters);
 
-/// Whether a thread of this launch may add many terms of a gradient in one register.
-bool hasLongLoopSum(const analysis::Evaluator& launch);
+/// For each gradient that a thread sums in a register, the loops that carry it.
+using SummingLoops = std::set<const ir::Op*>;
+std::vector<SummingLoops> loopSums(const ir::Function& kernel);
+
+/// Whether one of those may get many terms in this launch.
+bool isLongSum(const SummingLoops& sum, const analysis::Evaluator& launch);
 
 /// Has each loop move such sums into doubles every so many iterations.
 void foldLoopSums(ir::Function& kernel);

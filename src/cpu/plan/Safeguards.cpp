@@ -1,7 +1,6 @@
 #include "cpu/plan/Safeguards.h"
 
 #include "analysis/launch/Overruns.h"
-#include "cpu/plan/LongSums.h"
 #include "ir/Clone.h"
 
 namespace unweave::cpu {
@@ -17,7 +16,8 @@ constexpr double kMostCostOfABlock = 2e10;
 
 }  // namespace
 
-SafeguardPlanner::SafeguardPlanner(const Function& kernel) : slice_(kernel), gradients_(widenableSums(kernel)) {}
+SafeguardPlanner::SafeguardPlanner(const Function& kernel)
+    : slice_(kernel), gradients_(widenableSums(kernel)), loopSums_(loopSums(kernel)) {}
 
 Safeguards SafeguardPlanner::plan(const runtime::LaunchRecord& launch) {
   analysis::Evaluator evaluator(slice_, launch);
@@ -29,7 +29,7 @@ Safeguards SafeguardPlanner::plan(const runtime::LaunchRecord& launch) {
   }
   Safeguards safeguards{std::move(overruns.areSuspect), gradients_};
   std::erase_if(safeguards.longSums, [&](unsigned parameter) { return !isLongSum(parameter, evaluator); });
-  safeguards.foldsLoopSums = hasLongLoopSum(evaluator);
+  safeguards.foldsLoopSums = std::ranges::any_of(loopSums_, [&](const auto& sum) { return isLongSum(sum, evaluator); });
   safeguards.polls = evaluator.loopCost() * launch.block[0] * launch.block[1] * launch.block[2] > kMostCostOfABlock;
   return safeguards;
 }

@@ -1,7 +1,7 @@
 // What a launch needs, beyond its kernel, in order to be safe and exact. That follows from its sizes.
 #pragma once
 
-#include "analysis/launch/IndexSlice.h"
+#include "cpu/plan/LongSums.h"
 
 namespace unweave::cpu {
 
@@ -30,6 +30,7 @@ class SafeguardPlanner {
  private:
   analysis::IndexSlice slice_;
   std::vector<unsigned> gradients_;
+  std::vector<SummingLoops> loopSums_;
   std::vector<bool> checks_;
   unsigned revisions_ = 0;
 };

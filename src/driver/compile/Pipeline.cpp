@@ -36,6 +36,7 @@
 #include "transform/kernel/GuardZeroWinsChains.h"
 #include "transform/kernel/ReuseAcrossLoops.h"
 #include "transform/kernel/SpeculateZeroWins.h"
+#include "transform/kernel/SplitGradients.h"
 #include "transform/prepare/Contract.h"
 #include "transform/prepare/UniformBarriers.h"
 
@@ -178,6 +179,7 @@ FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVa
   run("outline", transform::specializeKernel, *kernel, variant);
   run("drop-surrogates", transform::dropSurrogates, *kernel);
   run("expand-atomics", transform::expandAtomics, *kernel, backend != Backend::Cpu);
+  if (backend == Backend::Cpu) run("split-gradients", transform::splitGradientAdditions, *kernel);
   run("simplify", rewrite::simplify, *kernel);
   if (backend != Backend::Interpreter) run("guard-collectives", transform::guardCollectives, *kernel);
   // Only now is it known which additions are exclusive.

@@ -103,6 +103,14 @@ Value* foldZeroWins(const Builder& at, Value* x, Value* y) {
   return at.select(choice.operand(0), ifTrue, at.emit(ZeroWinsMul, {x, choice.operand(2)}));
 }
 
+/// The adjoint of `c ? v + step : v` comes back to v in two parts, one of which is zero.
+Value* rejoin(Value* x, Value* y) {
+  const Op *a = x->definedBy(Select), *b = y->definedBy(Select);
+  if (!a || !b || a->operand(0) != b->operand(0)) return nullptr;
+  if (a->operand(1)->is(0)) std::swap(a, b);
+  return a->operand(2)->is(0) && b->operand(1)->is(0) && a->operand(1) == b->operand(2) ? a->operand(1) : nullptr;
+}
+
 Value* foldFloats(const Builder& at, Opcode opcode, Value* x, Value* y) {
   switch (opcode) {
     case FAdd: return y->is(0) && std::signbit(y->asFloat()) ? x : nullptr;
@@ -163,6 +171,8 @@ Value* fold(Op& op) {
 
   Builder at(op);
   Value *x = op.operands().front(), *y = op.operands().back();
+  if (op.is(FAdd) && op.hasFlag(flag::PartialSum))
+    if (Value* whole = rejoin(x, y)) return whole;
   switch (op.info().shape) {
     case Shape::IntBinary: return foldIntegers(at, op.opcode(), x, y);
     case Shape::IntCompare: return foldComparison(at, op.opcode(), x, y);

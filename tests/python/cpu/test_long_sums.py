@@ -65,3 +65,70 @@ def test_few_threads_with_long_loops(name):
     cotangent = np.full(N, 0.1, np.float32)
     got = uw.vjp(run, (np.ones(1, np.float32), 1.0, 0 * cotangent, N), wrt=["w", "a"])({"y": cotangent})
     np.testing.assert_allclose([got["w"][0], got["a"]], N * float(cotangent[0]), rtol=4e-6)
+
+
+CHOICES = {
+    "selected": "const float* p = i % 3 ? w : v;",
+    "or_an_output": "const float* p = i % 3 ? w : y + i;",
+    "in_a_branch": "const float* p = v; if (i % 3) p = w + at[0];",
+    "swapped": "const float *p = v, *q = w; for (int k = at[0]; k < i % 3; k += 2) { auto r = p; p = q; q = r; }",
+}
+
+
+@pytest.mark.parametrize("wrt", [["w"], ["w", "v"]], ids="_".join)
+@pytest.mark.parametrize("name", CHOICES)
+def test_a_pointer_into_one_of_two_arrays(name, wrt):
+    run = uw.compile(f"""__global__ void k(const float* w, const float* v, const int* at, float* y) {{
+      int i = blockIdx.x * blockDim.x + threadIdx.x;
+      {CHOICES[name]}
+      y[i] = p[at[0]];
+    }}""").k[N // 256, 256]
+    cotangent, one = np.full(N, 0.1, np.float32), np.ones(1, np.float32)
+    got = uw.vjp(run, (one, one.copy(), np.zeros(1, np.int32), 0 * cotangent), wrt=wrt)({"y": cotangent})
+    reads = {"w": 2 * N // 3, "v": 0 if name == "or_an_output" else N // 3}
+    np.testing.assert_allclose([got[k][0] for k in wrt], [reads[k] * float(cotangent[0]) for k in wrt], rtol=1e-6)
+
+
+# What y[i] is, from v = w[0] and the step a, and its slope by a.
+RECURRENCES = {
+    "counted": ("for (int i = 0; i < n; ++i) y[i] = v, v += 1;", lambda i: 0 * i),
+    "stepped": ("for (int i = 0; i < n; ++i) y[i] = v, v += a;", lambda i: i),
+    "at_times": ("for (int i = 0; i < n; ++i) { y[i] = v; if (i % 4 == 3) v += a; }", lambda i: i // 4),
+    "accelerated": ("float u = 0; for (int i = 0; i < n; ++i) y[i] = v, v += u, u += a;", lambda i: i * (i - 1) / 2),
+    "nested": (
+        """for (int r = 0; r < n; r += m * m)
+             for (int c = r; c < r + m * m; c += m)
+               for (int i = c; i < c + m; ++i) y[i] = v, v += a;""",
+        lambda i: i,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RECURRENCES)
+def test_a_value_that_a_loop_carries(name):
+    loop, slope = RECURRENCES[name]
+    run = uw.compile(f"__global__ void k(const float* w, float a, float* y, int n, int m) {{ float v = w[0]; {loop} }}")
+    cotangent = np.full(100**3, 0.1, np.float32)
+    call = (np.ones(1, np.float32), 1.0, 0 * cotangent, len(cotangent), 100)
+    got = uw.vjp(run.k[1, 1], call, wrt=["w", "a"])({"y": cotangent})
+    counts = np.array([len(cotangent), slope(np.arange(len(cotangent), dtype=float)).sum()])
+    np.testing.assert_allclose([got["w"][0], got["a"]], counts * float(cotangent[0]), rtol=1e-5)
+
+
+def test_an_adjoint_that_decays_is_no_sum():
+    run = uw.compile("""__global__ void k(const float* w, float* y, int n) {
+      float v = w[0];
+      for (int i = 0; i < n; ++i) v -= w[1] * v;
+      y[0] = v;
+    }""").k[1, 1]
+    one = np.ones(1, np.float32)
+    got = uw.vjp(run, (np.float32([1, 0.25]), 0 * one, 200), wrt=["w"])({"y": one})["w"]
+    np.testing.assert_allclose(got, [0.75**200, -200 * 0.75**199], rtol=1e-5)
+
+
+def test_a_weight_in_double_keeps_its_digits_over_many_launches():
+    run = uw.compile("""__global__ void step(const double* w, float* y, int i) { y[i] = w[0]; }
+    void run(const double* w, float* y, int n) { for (int i = 0; i < n; ++i) step<<<1, 1>>>(w, y, i); }""").run
+    cotangent = np.full(5000, 0.1, np.float32)
+    got = uw.vjp(run, (np.ones(1), 0 * cotangent, len(cotangent)), wrt=["w"])({"y": cotangent})["w"]
+    np.testing.assert_allclose(got, cotangent.sum(dtype=float), rtol=1e-9)
