@@ -77,11 +77,11 @@ KEPT = {
     "fields_read_backward": ("Pair* p = (Pair*)f; p[i] = {cell, v}; SYNC; y[i] = p[j].v * p[j].cell;", CELL),
     "fields_of_a_neighbour": (
         "Pair* p = (Pair*)f; p[i] = {cell, v}; SYNC; if (i) y[i] = p[i - 1].v * p[i - 1].cell;",
-        CELL * (X < X[-1]),
+        CELL * (X[-1] > X),
     ),
     "cell_of_a_neighbour": (
         "int* b = same + 32; f[i] = v; b[i] = cell; SYNC; if (i) y[i] = f[i - 1] * b[i - 1];",
-        CELL * (X < X[-1]),
+        CELL * (X[-1] > X),
     ),
     "cells_after_floats": ("f[i] = v; SYNC; v = f[j]; SYNC; same[i] = cell; SYNC; y[i] = v * same[j];", CELL),
     "floats_after_cells": ("same[i] = cell; SYNC; cell = same[j]; SYNC; f[i] = v; SYNC; y[i] = f[j] * cell;", CELL),
