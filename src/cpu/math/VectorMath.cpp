@@ -7,6 +7,7 @@
 
 #include "cpu/math/MathPolynomials.h"
 #include "cpu/math/MathRoutines.h"
+#include "cpu/run/Jit.h"
 
 namespace unweave::cpu {
 namespace {
@@ -121,8 +122,7 @@ class MathEmitter {
 }  // namespace
 
 MathInstructions hostMathInstructions() {
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? MathInstructions::Avx2
-                                                                         : MathInstructions::Sse2;
+  return hostTarget().hasAvx2AndFma ? MathInstructions::Avx2 : MathInstructions::Sse2;
 }
 
 llvm::Value* emitMath(llvm::IRBuilderBase& builder, const ir::Op& op, std::span<llvm::Value* const> operands,

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 
 #include "cpu/math/MathRoutines.h"
 #include "ir/Diagnostic.h"
@@ -48,22 +49,35 @@ void check(LLVMErrorRef error) {
   if (error) ir::internalError(Owned<char*>(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage).get());
 }
 
-const std::string& hostFeatures() {
-  static const std::string features = take(LLVMGetHostCPUFeatures());
-  return features;
+/// Zero unless UNWEAVE_VECTOR_BITS asks for a width.
+unsigned forcedVectorBits() {
+  const char* given = std::getenv("UNWEAVE_VECTOR_BITS");
+  if (!given || !*given) return 0;
+  for (unsigned bits : {128, 256, 512})
+    if (given == std::to_string(bits)) return bits;
+  throw ir::Error(ir::ErrorKind::Argument,
+                  fmt::format("UNWEAVE_VECTOR_BITS must be 128, 256 or 512, but is '{}'", given));
 }
 
-bool hostHas(const std::string& feature) {
-  return (hostFeatures() + ",").find("+" + feature + ",") != std::string::npos;
-}
-
+/// A forced width only ever takes instructions away. LLVM splits a vector that is wider than the registers.
 Target detectTarget() {
   LLVMInitializeNativeTarget();
   LLVMInitializeNativeAsmPrinter();
-  std::string processor = take(LLVMGetHostCPUName());
-  if (hostHas("avx512f")) return {processor, "AVX-512", 64, hostFeatures()};
-  if (hostHas("avx2")) return {processor, "AVX2", 32, hostFeatures()};
-  return {processor, "128-bit vectors", 16, hostFeatures()};
+  std::string features = take(LLVMGetHostCPUFeatures());
+  auto has = [&](const std::string& feature) {
+    return (features + ",").find("+" + feature + ",") != std::string::npos;
+  };
+  unsigned hostBits = has("avx512f") ? 512 : has("avx2") ? 256 : 128, forcedBits = forcedVectorBits();
+  unsigned vectorBits = forcedBits != 0 ? forcedBits : hostBits, registerBits = std::min(vectorBits, hostBits);
+  bool hasAvx2AndFma = registerBits >= 256 && has("fma");
+
+  // Turning off a feature turns off all those that build on it.
+  if (registerBits < hostBits) features += registerBits == 256 ? ",-avx512f" : ",-avx";
+  // Where LLVM thinks gathers slow it branches on each lane, which is slower still.
+  if (registerBits >= 256) features += ",+fast-gather";
+  std::string instructionSet = registerBits == 512 ? "AVX-512" : registerBits == 256 ? "AVX2" : "128-bit vectors";
+  if (vectorBits > registerBits) instructionSet += fmt::format(", joined into {} bits", vectorBits);
+  return {take(LLVMGetHostCPUName()), instructionSet, vectorBits / 8, features, hasAvx2AndFma};
 }
 
 Owned<LLVMTargetMachineRef> makeMachine(LLVMCodeGenOptLevel level) {
@@ -72,10 +86,8 @@ Owned<LLVMTargetMachineRef> makeMachine(LLVMCodeGenOptLevel level) {
   LLVMTargetRef target = nullptr;
   char* problem = nullptr;
   if (LLVMGetTargetFromTriple(triple.c_str(), &target, &problem)) ir::internalError(take(problem));
-  // Where LLVM thinks gathers slow it branches on each lane, which is slower still.
-  std::string features = hostFeatures() + (hostHas("avx2") ? ",+fast-gather" : "");
-  return {LLVMCreateTargetMachine(target, triple.c_str(), host.processor.c_str(), features.c_str(), level, LLVMRelocPIC,
-                                  LLVMCodeModelSmall),
+  return {LLVMCreateTargetMachine(target, triple.c_str(), host.processor.c_str(), host.features.c_str(), level,
+                                  LLVMRelocPIC, LLVMCodeModelSmall),
           LLVMDisposeTargetMachine};
 }
 

@@ -14,10 +14,12 @@ struct Target {
   std::string processor;       ///< Such as "znver3".
   std::string instructionSet;  ///< Such as "AVX2".
   unsigned vectorBytes;
-  std::string features;
+  std::string features;  ///< As LLVM takes them.
+  bool hasAvx2AndFma;
 
   unsigned floatLanes() const { return vectorBytes / sizeof(float); }
 };
+/// This processor, at the width that UNWEAVE_VECTOR_BITS names if that is set. Throws an argument error for a bad one.
 const Target& hostTarget();
 
 /// Cleans up after the emitter. It never changes how anything is rounded.

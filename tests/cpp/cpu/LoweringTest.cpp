@@ -101,7 +101,8 @@ TEST(Addressing, InterleavesALocalWhoseAccessesHaveOneSize) {
   EXPECT_EQ(addressPattern(std::string(kLocal) + "\n store %at, 0:i8"), "40");
 }
 
-LoweredKernel lower(std::string_view body) { return {*kernelOf(body, {128, 1, 1}), IndexWidth::Narrow}; }
+/// With gangs of a whole warp, whatever the processor.
+LoweredKernel lower(std::string_view body) { return {*kernelOf(body, {128, 1, 1}), IndexWidth::Narrow, kWarpSize}; }
 
 TEST(LanePatterns, AButterflyOverTheWholeWarpIsUniform) {
   auto isUniform = [](unsigned lanes) {
