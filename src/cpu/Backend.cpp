@@ -33,11 +33,11 @@ struct Variant {
 /// A kernel's machine code.
 class Version {
  public:
+  /// `kernel` has the variant's safeguards.
   Version(const ir::Function& kernel, const Variant& variant)
-      : kernel_(*safeguarded(kernel, variant.safeguards), variant.width), longSums_(variant.safeguards.longSums) {
+      : kernel_(kernel, variant.width), longSums_(variant.safeguards.longSums) {
     bool polls = variant.safeguards.polls;
-    std::string key = ir::pack(std::string_view("machine code"), hostTarget(), variant.width, polls,
-                               *safeguarded(kernel, variant.safeguards));
+    std::string key = ir::pack(std::string_view("machine code"), hostTarget(), variant.width, polls, kernel);
     std::string packed = runtime::cached(key, [&] {
       LlvmBuilder code;
       FrameNeeds needs = generate(code, kernel_, polls);
@@ -71,7 +71,8 @@ class CompiledKernel final : public runtime::Executable {
  private:
   const Version& versionFor(const runtime::LaunchRecord& record) const {
     Variant variant(planner_, record);
-    return versions_.try_emplace(variant, *kernel_, variant).first->second;
+    if (auto found = versions_.find(variant); found != versions_.end()) return found->second;
+    return versions_.try_emplace(variant, *safeguarded(*kernel_, variant.safeguards), variant).first->second;
   }
 
   std::unique_ptr<ir::Function> kernel_;

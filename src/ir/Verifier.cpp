@@ -132,6 +132,27 @@ bool isWellTyped(const Op& op) {
   return false;
 }
 
+/// What a backend makes in its last pass, beyond the table.
+bool isBackendForm(const Op& op) {
+  using enum Type;
+  Typing types(op);
+  auto isVector = [&](const Types& lanes) {
+    return types.operand(0) == Ptr && (lanes.size() == 2 || lanes.size() == 4) && isStorable(lanes[0]) &&
+           lanes == Types(lanes.size(), lanes[0]) && op.attributes.align >= std::ssize(lanes) * byteSize(lanes[0]);
+  };
+  switch (op.opcode()) {
+    // See cuda/lower/PrintForm.h.
+    case Opcode::Load: return types.in.size() == 1 && isVector(types.out);
+    case Opcode::Store: return types.out.empty() && isVector(typesOf(op.operands(), 1));
+    case Opcode::Launch:
+      types.in.resize(launch_operand::Count, Tape);
+      return op.region().isEmpty() && isWellTypedControl(op, types);
+    // See cpu/plan/BoundsChecks.h.
+    case Opcode::Fail: return types.is({I64, I64, I64}, {});
+    default: return false;
+  }
+}
+
 /// The name of one that the operation may not have, if there is one.
 std::string_view misplacedAttribute(const Op& op) {
   using enum Opcode;
@@ -178,7 +199,7 @@ class Verifier {
       require(operand->isLiteral() || visible_.contains(operand), "uses a value that is not in scope");
     size_t regions = op.is(Opcode::If) ? 2 : op.is(Opcode::Loop) || op.is(Opcode::Launch);
     require(op.regions().size() == regions, "has the wrong number of regions");
-    require(isWellTyped(op), "has operands or results of the wrong types");
+    require(isWellTyped(op) || isBackendForm(op), "has operands or results of the wrong types");
     if (std::string_view name = misplacedAttribute(op); !name.empty())
       require(false, fmt::format("may not have the attribute '{}'", name));
     require(op.is(Opcode::Yield) == (&op == &op.parent().yield()), "is a yield that does not end its region");

@@ -11,6 +11,7 @@
 #include "driver/arguments/Selection.h"
 #include "ir/Clone.h"
 #include "ir/Memory.h"
+#include "ir/Pass.h"
 
 namespace unweave::tools {
 
@@ -93,7 +94,7 @@ class Emitter {
       if (call.bufferOf(index) == index && call.isWritten(index)) subject_.written.insert(index);
     subject_.isKernel = entry_.isKernel();
     FunctionPtr lowered = ir::clone(entry_.lowered());
-    if (subject_.block) cuda::fixBlockShape(*lowered, *subject_.block);
+    if (subject_.block) ir::pass::run("fix-block-shape", cuda::fixBlockShape, *lowered, *subject_.block);
     prepared_ = prepare(*lowered, call.aliasing());
   }
 
@@ -117,6 +118,7 @@ class Emitter {
       ir::Value *primal = host->parameter(index), *derivative = host->parameter(next++);
       if (primal->type() != ir::Type::Ptr) cuda::passDerivativeByAddress(derivative, primal);
     }
+    ir::pass::inspect("pass-by-address", *host);
     return finish(std::move(host));
   }
 

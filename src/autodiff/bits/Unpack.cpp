@@ -241,4 +241,13 @@ void unpackFloats(Function& function) {
   if (reinterpretsFloats(function)) Unpacker(function).run();
 }
 
+void bypassFloatBits(Function& function) {
+  std::vector<Op*> customRules = collect(function.body(), Opcode::Surrogate);
+  unpackFloats(function);
+  // The twin that carries a float's derivative has its value too.
+  for (Op* surrogate : collect(function.body(), Opcode::Surrogate))
+    if (isFloat(surrogate->result()->type()) && std::ranges::count(customRules, surrogate) == 0)
+      surrogate->replaceWith({surrogate->operand(1)});
+}
+
 }  // namespace unweave::autodiff

@@ -8,4 +8,7 @@ namespace unweave::autodiff {
 /// chosen and shuffled as floats. Every value stays as it is. What cannot be followed is left for Activity to refuse.
 void unpackFloats(ir::Function& function);
 
+/// The same, but those floats then take the place of the ones that were made from bits, so that they can be promoted.
+void bypassFloatBits(ir::Function& function);
+
 }  // namespace unweave::autodiff

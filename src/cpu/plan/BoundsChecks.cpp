@@ -223,6 +223,12 @@ class BoundsChecks::Lowering {
   Value *table_, *tableSize_;
 };
 
+void insertBoundsChecks(Function& kernel, const std::vector<bool>& isChosen) {
+  auto accesses = collect(kernel.body(), &Op::isAccess);
+  for (size_t i = 0; i < accesses.size(); ++i)
+    if (isChosen[i]) Builder(*accesses[i]).create(Opcode::CheckBounds, {accesses[i]->operand(0)});
+}
+
 bool isChecked(const Op& access) { return checkOf(access) != nullptr; }
 
 BoundsChecks::BoundsChecks(Function& kernel, const analysis::PointsTo& pointsTo, const LanePatterns& patterns,

@@ -35,6 +35,9 @@ class BoundsChecks {
   std::unordered_map<const ir::Op*, std::vector<const ir::Op*>> fields_;
 };
 
+/// Puts a `check_bounds` before the chosen accesses. `isChosen` has an entry for each access, in the order of walk.
+void insertBoundsChecks(ir::Function& kernel, const std::vector<bool>& isChosen);
+
 /// Whether a `check_bounds` stands between an access and the one before it.
 bool isChecked(const ir::Op& access);
 

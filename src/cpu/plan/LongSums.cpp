@@ -109,7 +109,6 @@ bool isLongSum(unsigned parameter, const analysis::Evaluator& launch) {
 }
 
 void widenSums(Function& kernel, const std::vector<unsigned>& parameters) {
-  if (parameters.empty()) return;
   analysis::PointsTo pointsTo(kernel);
   auto isWidened = [&](const Op& op) {
     const Value* object = op.is(Opcode::PtrAdd) || op.isAtomic() ? pointsTo.of(op.operand(0)).single() : nullptr;

@@ -10,6 +10,7 @@
 #include "cpu/plan/Neighbours.h"
 #include "cpu/run/Jit.h"
 #include "ir/Clone.h"
+#include "ir/Pass.h"
 
 namespace unweave::cpu {
 
@@ -126,14 +127,14 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::opti
   bool isNarrow = width == IndexWidth::Narrow;
   analysis::PointsTo pointsTo(*function);
   sharing = analyseSharing(*function, pointsTo);
-  addressing = narrowAddresses(*function, pointsTo, lanes, isNarrow);
-  removeDeadValues(*function);
+  addressing = pass::run("narrow-addresses", narrowAddresses, *function, pointsTo, lanes, isNarrow);
+  pass::run("dead-code", removeDeadValues, *function);
   int64_t maxBlocks = isNarrow ? kNarrowGridThreads / (*kernel.blockShape)[0] : INT32_MAX;
   patterns.emplace(*function, lanes, addressing, maxBlocks);
-  anchorNeighbours(*function, addressing, *patterns);
+  pass::run("anchor-neighbours", anchorNeighbours, *function, addressing, *patterns);
   patterns.emplace(*function, lanes, addressing, maxBlocks);
   accessGroups = groupAccesses(*function, *patterns);
-  prefetches = planPrefetches(*function, lanes, *patterns, accessGroups);
+  prefetches = pass::run("prefetch", planPrefetches, *function, lanes, *patterns, accessGroups);
   patterns.emplace(*function, lanes, addressing, maxBlocks);
   fullGangs = planFullGangs(*function, *patterns);
   walk(function->body(), [&](const Op& op) { blockCost += op.info().cost * frequencyOf(op) * gangs(); });
@@ -149,7 +150,10 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::opti
 
   // Last, since the choices above decide the order of sums, and which accesses are checked depends on earlier launches.
   boundsChecks = BoundsChecks(*function, pointsTo, *patterns, accessGroups);
-  if (!boundsChecks.isEmpty()) patterns.emplace(*function, lanes, addressing, maxBlocks);
+  if (!boundsChecks.isEmpty()) {
+    pass::inspect("lower-bounds-checks", *function);
+    patterns.emplace(*function, lanes, addressing, maxBlocks);
+  }
   program = splitAtBarriers(*function, prefetches.columnWalks);
   commonWork = findCommonWork(*function, lanes, program, *patterns, accessGroups);
   reported = collect(function->body(), isReported);

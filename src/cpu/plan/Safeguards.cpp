@@ -1,8 +1,12 @@
 #include "cpu/plan/Safeguards.h"
 
+#include <algorithm>
+
 #include "analysis/launch/Overruns.h"
+#include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/LongSums.h"
 #include "ir/Clone.h"
+#include "ir/Pass.h"
 
 namespace unweave::cpu {
 
@@ -36,11 +40,10 @@ Safeguards SafeguardPlanner::plan(const runtime::LaunchRecord& launch) {
 
 std::unique_ptr<Function> safeguarded(const Function& kernel, const Safeguards& safeguards) {
   std::unique_ptr<Function> copy = clone(kernel);
-  widenSums(*copy, safeguards.longSums);
-  if (safeguards.foldsLoopSums) foldLoopSums(*copy);
-  auto accesses = collect(copy->body(), &Op::isAccess);
-  for (size_t i = 0; i < accesses.size(); ++i)
-    if (safeguards.checks[i]) Builder(*accesses[i]).create(Opcode::CheckBounds, {accesses[i]->operand(0)});
+  if (!safeguards.longSums.empty()) pass::run("widen-sums", widenSums, *copy, safeguards.longSums);
+  if (safeguards.foldsLoopSums) pass::run("fold-loop-sums", foldLoopSums, *copy);
+  if (std::ranges::count(safeguards.checks, true) != 0)
+    pass::run("insert-bounds-checks", insertBoundsChecks, *copy, safeguards.checks);
   return copy;
 }
 

@@ -6,6 +6,7 @@
 
 #include "cuda/lower/PrintForm.h"
 #include "cuda/print/Statements.h"
+#include "ir/Pass.h"
 
 namespace unweave::cuda {
 
@@ -75,22 +76,6 @@ void bindQueries(Function& host, Launcher& launcher, Helpers& helpers, Writer& o
     if (!answer) answer = parameterFor(declareAttribute(query->attributes.code, launcher.names, helpers, out));
     query->replaceWith({answer});
   }
-}
-
-void prepareForWriting(Function& host) {
-  for (Op* promise : collect(host.body(), Opcode::Restrict)) promise->replaceWith({promise->operand(0)});
-  // The Scratch sees to these.
-  for (Op* last; (last = host.body().yield().previous()) && last->is(Opcode::Free);) last->erase();
-  walk(host.body(), [&](Op& op) {
-    // A volatile operation is never written inside another's statement.
-    if (op.is(Opcode::FreeMemory) || (op.is(Opcode::Load) && readsBack(op))) op.attributes.flags |= flag::Volatile;
-    // It may be written thrice.
-    Value* sharedBytes = op.is(Opcode::Launch) ? op.operand(launch_operand::SharedBytes) : nullptr;
-    if (sharedBytes && sharedBytes->op()) sharedBytes->name = "total_shared_bytes";
-    // Most of the arithmetic is ours, and what has the kernel's own line says nothing.
-    if (op.isPure() || op.location == host.location) op.location = {};
-  });
-  convertToPrintForm(host);
 }
 
 /// An allocation holds what the first kernel to be given it takes it to hold.
@@ -290,7 +275,7 @@ class HostWriter {
 
 void writeHostCode(Function& host, const Calls& calls, Launcher launcher, Helpers& helpers, Writer& out) {
   bindQueries(host, launcher, helpers, out);
-  prepareForWriting(host);
+  pass::run("print-form", convertToPrintForm, host);
   HostWriter(host, calls, launcher, helpers, out).write();
 }
 

@@ -62,6 +62,21 @@ void exemptLocalArrays(Function& kernel) {
   }
 }
 
+void tidyHostCode(Function& host) {
+  for (Op* promise : collect(host.body(), Restrict)) promise->replaceWith({promise->operand(0)});
+  // The launcher's Scratch sees to these.
+  for (Op* last; (last = host.body().yield().previous()) && last->is(Free);) last->erase();
+  walk(host.body(), [&](Op& op) {
+    // Reading from the device takes a statement of its own, which a volatile load always gets.
+    if (op.is(Load) && !op.hasFlag(flag::OnHost)) op.attributes.flags |= flag::Volatile;
+    // It may be written thrice.
+    Value* sharedBytes = op.is(Launch) ? op.operand(launch_operand::SharedBytes) : nullptr;
+    if (sharedBytes && sharedBytes->op()) sharedBytes->name = "total_shared_bytes";
+    // Most of the arithmetic is ours, and what has the kernel's own line says nothing.
+    if (op.isPure() || op.location == host.location) op.location = {};
+  });
+}
+
 /// Looks for one function of the carried values that gives both the first `go` and every later one.
 class LoopTest {
  public:
@@ -148,6 +163,7 @@ void eraseUnused(const Region& region) {
 
 void convertToPrintForm(Function& function) {
   const Region& body = function.body();
+  if (function.kind == Function::Kind::Host) tidyHostCode(function);
   for (Op* op : collect(body, isNarrowArithmetic)) widen(*op);
   // Where an array has its place, its size no longer matters.
   for (Op* array : collect(body, Shared))

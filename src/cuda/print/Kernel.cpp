@@ -10,6 +10,7 @@
 #include "cuda/print/Statements.h"
 #include "ir/Clone.h"
 #include "ir/Memory.h"
+#include "ir/Pass.h"
 
 namespace unweave::cuda {
 
@@ -179,7 +180,7 @@ class KernelWriter {
 std::map<size_t, CType> writeKernel(Function& kernel, const KernelHead& head, Names names, Helpers& helpers,
                                     Writer& out) {
   checkLocalMemory(kernel);
-  convertToPrintForm(kernel);
+  pass::run("print-form", convertToPrintForm, kernel);
   return KernelWriter(kernel, head, std::move(names), helpers, out).write();
 }
 

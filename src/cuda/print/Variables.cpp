@@ -126,7 +126,8 @@ bool Variables::mayMoveTo(const Op& op, const Op& site) const {
       entersLoop |= inner->parentOp()->is(Loop);
     return !entersLoop || op.info().cost <= 1;
   }
-  if (&site.parent() != &op.parent() || op.has(trait::Allocates) || op.hasFlag(flag::Volatile)) return false;
+  if (&site.parent() != &op.parent() || op.has(trait::Allocates | trait::Acts) || op.hasFlag(flag::Volatile))
+    return false;
   const Position &from = positions_.at(&op), &to = positions_.at(&site);
   if (op.is(Load)) return from.writes == to.writes;
   // A collective or an atomic must run exactly once, and in its turn.

@@ -89,7 +89,8 @@ void fuse(std::vector<Op*> lanes, Op& leader) {
   bool isLoad = leader.is(Opcode::Load);
   Op& place = isLoad ? *lanes.front() : *lanes.back();
   std::ranges::sort(lanes, {}, [&](const Op* op) { return placeOf(*op).offset; });
-  Op& vector = Builder(place).create(leader.opcode(), {addressAt(place, leader)});
+  Op& vector =
+      Builder(place).create(leader.opcode(), {addressAt(place, leader)}, {}, {.align = leader.attributes.align});
   for (Op* lane : lanes) {
     if (isLoad) {
       vector.addResult(lane->result()->type())->name = lane->result()->name;

@@ -8,6 +8,7 @@
 #include "cuda/lower/FailureReports.h"
 #include "cuda/run/Nvrtc.h"
 #include "cuda/run/Stream.h"
+#include "ir/Pass.h"
 #include "runtime/Determinism.h"
 
 namespace unweave::cuda {
@@ -71,7 +72,7 @@ class CompiledKernel final : public runtime::Executable {
   explicit CompiledKernel(ir::Function& kernel)
       : name_(kernel.name),
         nondeterminism_(objectionToDeterminism(kernel)),
-        failures_(reportFailures(kernel)),
+        failures_(ir::pass::run("report-failures", reportFailures, kernel)),
         source_(printForJit(kernel)) {}
 
   void launch(const runtime::LaunchRecord& record) const override {

@@ -4,6 +4,7 @@
 #include "driver/compile/Memoize.h"
 #include "driver/compile/Pipeline.h"
 #include "frontend/parse/ResourceDir.h"
+#include "ir/Pass.h"
 
 namespace unweave::driver {
 
@@ -16,7 +17,7 @@ Answer CachedUnit::answer(std::string_view question, std::string_view name, Find
   std::scoped_lock lock(mutex_);
   std::string key = ir::pack(question, name, source_, frontend::resourceDir(), environmentVariable("CPATH"),
                              environmentVariable("CPLUS_INCLUDE_PATH"));
-  if (std::optional<std::string> bytes = isDumping() ? std::nullopt : runtime::loadFromCache(key)) {
+  if (std::optional<std::string> bytes = ir::pass::isDumping() ? std::nullopt : runtime::loadFromCache(key)) {
     auto [observations, packed] = ir::unpack<Stored>(*bytes);
     if (source_.files->agreesWith(observations)) return ir::unpack<Answer>(packed);
   }

@@ -2,6 +2,7 @@
 
 #include "driver/compile/Memoize.h"
 #include "ir/Clone.h"
+#include "ir/Pass.h"
 #include "ir/Text.h"
 
 namespace unweave::driver {
@@ -17,6 +18,7 @@ LaunchSite::LaunchSite(const ir::Op& launch, const analysis::PointsTo& pointsTo,
     : outlined_(transform::outline(launch, pointsTo)),
       hasProducts_(!ir::collect(launch.region(), ir::Opcode::ZeroWinsMul).empty()),
       kernels_(std::move(kernels)) {
+  ir::pass::inspect("outline", outlined());
   for (unsigned i = 0; i < arguments().size(); ++i)
     if (arguments()[i]->definedBy(ir::Opcode::Specialize)) flags_.push_back(i);
   for (const ir::Op* outer = launch.parentOp(); outer; outer = outer->parentOp())

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "ir/Archive.h"
+#include "ir/Pass.h"
 #include "runtime/DiskCache.h"
 
 namespace unweave::driver {
@@ -14,14 +15,11 @@ inline std::string environmentVariable(const char* name) {
   return value ? value : "";
 }
 
-/// Passes that are to be shown must run.
-inline bool isDumping() { return std::getenv("UNWEAVE_DUMP") != nullptr; }
-
 /// What `step` gives for these inputs, on which alone it must depend. The result is unpacked even when it is new, so
 /// that what follows cannot tell.
 template <class Step, class... Inputs>
 auto memoize(std::string_view name, Step step, const Inputs&... inputs) {
-  if (isDumping()) return step(inputs...);
+  if (ir::pass::isDumping()) return step(inputs...);
   std::string key = ir::pack(name, environmentVariable("UNWEAVE_CHECKPOINTS"), inputs...);
   return ir::unpack<decltype(step(inputs...))>(runtime::cached(key, [&] { return ir::pack(step(inputs...)); }));
 }

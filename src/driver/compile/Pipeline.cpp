@@ -1,7 +1,4 @@
-// The IR is verified after every pass. With UNWEAVE_DUMP set in the environment, it is printed to stderr as well.
 #include "driver/compile/Pipeline.h"
-
-#include <fmt/core.h>
 
 #include <charconv>
 #include <cstdlib>
@@ -21,8 +18,7 @@
 #include "cuda/lower/PrepareLaunches.h"
 #include "cuda/lower/ReduceAdditions.h"
 #include "ir/Clone.h"
-#include "ir/Text.h"
-#include "ir/Verifier.h"
+#include "ir/Pass.h"
 #include "rewrite/simplify/DeadCode.h"
 #include "rewrite/simplify/Simplify.h"
 #include "transform/finish/MergeShared.h"
@@ -42,16 +38,8 @@
 namespace unweave::driver {
 namespace {
 
-void inspect(std::string_view pass, const ir::Function& function) {
-  if (std::getenv("UNWEAVE_DUMP")) fmt::print(stderr, "; after {}\n{}\n", pass, ir::print(function, true));
-  ir::verify(function);
-}
-
-template <class Pass, class... Options>
-void run(std::string_view name, Pass&& pass, ir::Function& function, const Options&... options) {
-  pass(function, options...);
-  inspect(name, function);
-}
+using ir::pass::inspect;
+using ir::pass::run;
 
 void finishHost(ir::Function& function) {
   // After differentiation, which adds a shadow for every active shared array.
@@ -168,14 +156,14 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
 FunctionPtr finishForChecking(const ir::Function& lowered, const transform::Aliasing& aliasing) {
   FunctionPtr entry = ir::clone(lowered);
   run("specialize-aliasing", transform::specializeOnAliasing, *entry, aliasing);
-  run("split-grid", transform::splitOnlyAtGridBarriers, *entry);
+  run("split-grid-for-check", transform::splitOnlyAtGridBarriers, *entry);
   run("merge-shared", transform::mergeSharedMemory, *entry);
   return entry;
 }
 
 FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVariant& variant, Backend backend) {
   FunctionPtr kernel = ir::clone(outlined);
-  run("outline", transform::specializeKernel, *kernel, variant);
+  run("specialize-kernel", transform::specializeKernel, *kernel, variant);
   run("drop-surrogates", transform::dropSurrogates, *kernel);
   run("expand-atomics", transform::expandAtomics, *kernel, backend != Backend::Cpu);
   run("simplify", rewrite::simplify, *kernel);
@@ -203,8 +191,9 @@ cuda::Program finishForSource(FunctionPtr host, bool isKernelEntry) {
   analysis::PointsTo pointsTo(*host);
   for (ir::Op* launch : ir::collect(host->body(), ir::Opcode::Launch)) {
     auto [kernel, arguments] = transform::outline(*launch, pointsTo);
+    inspect("outline", *kernel);
     if (auto block = cuda::fixedBlockOf(*launch))
-      run("outline", transform::specializeKernel, *kernel, transform::KernelVariant{*block});
+      run("specialize-kernel", transform::specializeKernel, *kernel, transform::KernelVariant{*block});
     run("simplify", rewrite::simplify, *kernel);
     run("guard-collectives", transform::guardCollectives, *kernel);
     run("accumulate", transform::lowerAccumulation, *kernel);

@@ -1,4 +1,5 @@
 // The order of the passes. Each step leaves its input as it is, so that several later ones can start from it.
+// A backend's own passes follow: see cpu/plan/Safeguards.cpp and LoweredKernel.cpp, and cuda/lower/PrintForm.h.
 #pragma once
 
 #include "autodiff/Autodiff.h"

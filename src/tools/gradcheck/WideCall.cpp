@@ -1,11 +1,11 @@
 #include "tools/gradcheck/WideCall.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include "autodiff/bits/SwapLoops.h"
 #include "autodiff/bits/Unpack.h"
 #include "ir/Clone.h"
+#include "ir/Pass.h"
 #include "rewrite/simplify/DeadCode.h"
 #include "tools/gradcheck/FlatFunction.h"
 
@@ -100,16 +100,12 @@ class CallWidener {
 
 transform::Promoted widenEntry(const ir::Function& prepared) {
   FunctionPtr entry = ir::clone(prepared);
-  autodiff::recognizeSwapLoops(*entry);
-  std::vector<ir::Op*> customRules = ir::collect(entry->body(), ir::Opcode::Surrogate);
-  autodiff::unpackFloats(*entry);
-  // The twin that carries a float's derivative has its value too, and never went through bits.
-  for (ir::Op* surrogate : ir::collect(entry->body(), ir::Opcode::Surrogate)) {
-    if (ir::isFloat(surrogate->result()->type()) && std::ranges::count(customRules, surrogate) == 0)
-      surrogate->replaceWith({surrogate->operand(1)});
-  }
-  rewrite::removeDeadCode(*entry);
-  return transform::promoteToDouble(*entry);
+  ir::pass::run("swap-loops", autodiff::recognizeSwapLoops, *entry);
+  ir::pass::run("bypass-bits", autodiff::bypassFloatBits, *entry);
+  ir::pass::run("dead-code", rewrite::removeDeadCode, *entry);
+  transform::Promoted promoted = transform::promoteToDouble(*entry);
+  ir::pass::inspect("promote-to-double", *promoted.function);
+  return promoted;
 }
 
 Call widenCall(const Call& call, const std::optional<LaunchShape>& shape, transform::Promoted widened) {
