@@ -26,6 +26,9 @@ foreach(component ir runtime analysis rewrite frontend transform autodiff check 
   add_subdirectory(src/${component})
 endforeach()
 
+if(UNWEAVE_TESTS)
+  add_subdirectory(tests/cpp/passes)
+endif()
 if(UNWEAVE_INSTALL)
   include(cmake/Install.cmake)
 endif()
