@@ -2,13 +2,13 @@
 #
 #   make setup       .venv with unweave, the test dependencies, PyTorch and JAX
 #   make demo        recovers a volume from rendered views; needs only NumPy
-#   make test        the C++ and the Python tests
+#   make test        the C++ and the Python tests, and those of the cpu backend again at other vector widths
 #   make test-slow   the wheel and an installation from git in new environments, and torch.compile with Inductor
-#   make sanitize    the C++ tests under AddressSanitizer and UBSan
+#   make sanitize    the C++ tests under AddressSanitizer and UBSan; sanitize-core leaves out those that need Clang or LLVM
 #   make wheel       a self-contained wheel in dist/; PYTHON=3.12 makes it for that version
 #   make bench       times compiling, scaling, and the workloads beside five peers; BENCH_OPTIONS go to bench/contest.py
 #   make gpu-bundle  a folder that checks and times unweave on another machine's GPU; see docs/internals/gpu-bundle.md
-#   make lint        clang-format, clang-tidy, ruff and mypy
+#   make lint        clang-format, clang-tidy, ruff, mypy, and which folder may include which
 
 BUILD := build-release
 BIN := .venv/bin
@@ -27,8 +27,12 @@ LINT_PACKAGES := clang-format-22 clang-tidy-22
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include python src -name __pycache__ -prune -o -print)
 CXX_FILES = $(shell find include python src tests/cpp -name '*.cpp' -o -name '*.h')
 WORKLOADS := diffusion gelu layer_norm nbody ray_march recurrence scatter softmax
+# Of AVX2 and AVX-512, the width that this processor does not use.
+OTHER_VECTOR_BITS = $(shell grep -qw avx512f /proc/cpuinfo && echo 256 || echo 512)
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist loadfile
+CORE_TESTS := ir runtime analysis rewrite transform autodiff check cuda passes
 
-.PHONY: setup demo test test-slow sanitize wheel bench gpu-bundle lint clean system-packages
+.PHONY: setup demo test test-slow sanitize sanitize-core wheel bench gpu-bundle lint clean system-packages
 .NOTPARALLEL:
 
 setup: .venv/.unweave .venv/.group-test
@@ -39,17 +43,25 @@ demo: .venv/.unweave
 test: setup
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure
-	$(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist loadfile
+	$(PYTEST)
+	UNWEAVE_VECTOR_BITS=128 ctest --test-dir $(BUILD) --output-on-failure --tests-regex '^cpu$$'
+	UNWEAVE_VECTOR_BITS=$(OTHER_VECTOR_BITS) ctest --test-dir $(BUILD) --output-on-failure --tests-regex '^cpu$$'
+	UNWEAVE_VECTOR_BITS=$(OTHER_VECTOR_BITS) $(PYTEST) -k 'cpu or lanes' \
+	  tests/python/derivatives/test_conformance.py tests/python/cpu/test_lanes.py
 
 test-slow: setup wheel
 	$(BIN)/pytest -m slow
 
+sanitize-core: BUILD_ONLY = --target $(CORE_TESTS:%=test_%)
+sanitize-core: RUN_ONLY = --tests-regex '^($(subst $() ,|,$(CORE_TESTS)))$$'
+
 # LLVM's libraries are not instrumented, so they never unpoison what its inline allocators poison here.
-sanitize: system-packages
+sanitize sanitize-core: system-packages
 	@scripts/install-packages libclang-rt-22-dev
 	cmake --preset sanitize
-	cmake --build build-sanitize
-	ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1 ctest --test-dir build-sanitize --output-on-failure
+	cmake --build build-sanitize $(BUILD_ONLY)
+	ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1 \
+	  ctest --test-dir build-sanitize --output-on-failure $(RUN_ONLY)
 
 # auditwheel adds the small libraries that are linked dynamically, and names the oldest Linux that can run the result.
 wheel: .venv/.group-wheel
@@ -75,6 +87,7 @@ lint: .venv/.unweave .venv/.group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/python scripts/layout.py
 	$(BIN)/python scripts/tidy.py $(BUILD)
 
 clean:
