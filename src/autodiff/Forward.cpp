@@ -1,4 +1,6 @@
 // Forward mode computes a tangent beside each active value, and mirrors each access to active memory in its shadow.
+#include <algorithm>
+
 #include "autodiff/Autodiff.h"
 #include "autodiff/Chain.h"
 #include "autodiff/DerivativeFunction.h"
@@ -13,8 +15,13 @@ namespace {
 
 class Tangents {
  public:
-  Tangents(const Activity& activity, const Shadows& shadows, const std::vector<Op*>& primalOps)
-      : activity_(activity), shadows_(shadows), primalOps_(primalOps.begin(), primalOps.end()) {}
+  Tangents(const Activity& activity, const Shadows& shadows, const analysis::PointsTo& pointsTo, Values outputs,
+           const std::vector<Op*>& primalOps)
+      : activity_(activity),
+        shadows_(shadows),
+        pointsTo_(pointsTo),
+        outputs_(std::move(outputs)),
+        primalOps_(primalOps.begin(), primalOps.end()) {}
 
   void set(const Value* primal, Value* tangent) {
     if (!tangent) return;
@@ -62,12 +69,22 @@ class Tangents {
     set(op.result(), tangent);
   }
 
+  /// The tangent of an output is written wherever the output is, even if no input reaches it.
+  bool storesOutput(const Op& store) const {
+    return std::ranges::any_of(pointsTo_.of(store.operand(0)).targets, [&](const analysis::Target& target) {
+      analysis::ByteSet bytes = pointsTo_.bytesAt(target, byteSize(accessedType(store)));
+      auto isDeclared = [&](Type type) { return (pointsTo_.declared(target.object, type) & bytes).any(); };
+      return std::ranges::count(outputs_, target.object) != 0 && std::ranges::any_of(kFloatTypes, isDeclared);
+    });
+  }
+
   void emitWrite(const Op& op, const Builder& at) const {
     Value *address = op.operand(0), *value = op.operand(1);
     bool isActive = activity_.isActive(value);
     if (op.is(Opcode::AtomicAdd) && isActive && isFloat(value->type()))
       accessShadow(at, Opcode::AtomicAdd, {shadows_.of(address), of(value, at)}, value->type());
-    if (!op.is(Opcode::Store) || value->type() == Type::Ptr || !activity_.touchesActive(op)) return;
+    if (!op.is(Opcode::Store) || value->type() == Type::Ptr) return;
+    if (!activity_.touchesActive(op) && !storesOutput(op)) return;
     Value* tangent = isActive ? of(value, at) : at.zero(value->type());
     accessShadow(shadows_.whereShadowed(at, address), Opcode::Store, {shadows_.of(address), tangent},
                  isActive ? shadowType(value->type()) : value->type(), op.attributes);
@@ -111,6 +128,8 @@ class Tangents {
 
   const Activity& activity_;
   const Shadows& shadows_;
+  const analysis::PointsTo& pointsTo_;
+  Values outputs_;
   std::unordered_set<const Op*> primalOps_;
   std::unordered_map<const Value*, Value*> tangents_;
 };
@@ -121,8 +140,10 @@ std::unique_ptr<Function> forwardMode(const Function& entry, const Request& requ
   std::unique_ptr<Function> function = clone(entry);
   analysis::PointsTo pointsTo(*function);
   Activity activity(*function, request, pointsTo, Nondeterminism(*function, pointsTo));
-  Shadows shadows(*function, pointsTo, activity);
-  Tangents tangents(activity, shadows, collect(function->body(), [](const Op&) { return true; }));
+  Values outputs;
+  for (unsigned output : request.outputs) outputs.push_back(function->parameter(output));
+  Shadows shadows(*function, pointsTo, activity, outputs);
+  Tangents tangents(activity, shadows, pointsTo, outputs, collect(function->body(), [](const Op&) { return true; }));
 
   Values derivatives = addDerivativeParameters(*function, request, false);
   for (size_t i = 0; i < derivatives.size(); ++i) {

@@ -38,8 +38,9 @@ Value* rebase(const Builder& at, Value* address, Value* buffer, Value* other) {
   return at.ptrAdd(other, at.emit(Opcode::Sub, {number(address), number(buffer)}), 1);
 }
 
-Shadows::Shadows(const Function& function, const analysis::PointsTo& pointsTo, const Activity& activity)
-    : pointsTo_(pointsTo) {
+Shadows::Shadows(const Function& function, const analysis::PointsTo& pointsTo, const Activity& activity,
+                 const Values& wanted)
+    : pointsTo_(pointsTo), objects_(wanted.begin(), wanted.end()) {
   std::vector<Op*> accesses =
       collect(function.body(), [](const Op& op) { return op.has(trait::Reads | trait::Writes); });
   for (const Op* access : accesses)

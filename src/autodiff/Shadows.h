@@ -12,7 +12,9 @@ namespace unweave::autodiff {
 /// the shadow pointer equals the pointer itself.
 class Shadows {
  public:
-  Shadows(const ir::Function& function, const analysis::PointsTo& pointsTo, const Activity& activity);
+  /// The objects in `wanted` get shadows even if nothing in them is active.
+  Shadows(const ir::Function& function, const analysis::PointsTo& pointsTo, const Activity& activity,
+          const ir::Values& wanted = {});
 
   bool isShadowed(const ir::Value* object) const { return objects_.contains(object); }
   bool holdsPointers(const ir::Value* object) const { return holdingPointers_.contains(object); }

@@ -136,3 +136,10 @@ __global__ void packed(const Packed* items, float* y) { y[threadIdx.x] = items[t
 __global__ void strided_update(float* x, int stride, int n) {
   for (int k = 0; k < n; ++k) x[threadIdx.x + k * stride] = sinf(x[threadIdx.x + k * stride]) * x[threadIdx.x + k * stride] + 1;
 }
+
+__global__ void constant_outputs(const float* x, float* y, float* z, float2* pairs) {
+  int i = threadIdx.x;
+  y[i] = 2 * x[i];
+  if (i < 16) z[i] = 1;
+  pairs[i] = {x[i], 3};
+}

@@ -25,6 +25,7 @@ REQUESTS = {
     "masked_overwrite": {"overwrite": True},
     "transform": {},
     "transform_jvp": {"mode": "forward"},
+    "constant_outputs_jvp": {"mode": "forward", "wrt": ["x"]},
     "with_globals": {},
     "names": {},
     "talk": {},
@@ -316,3 +317,13 @@ def test_the_command(tmp_path, capsys):
     copy.write_bytes(SOURCE.read_bytes())
     assert execute(["grad", str(copy), "--entry", "scale", "-o", str(copy)]) == 2
     assert copy.read_bytes() == SOURCE.read_bytes()
+
+
+def test_an_output_that_depends_on_no_input_gets_a_zero_tangent():
+    x, stale = noise(32), np.full(32, 7, np.float32)
+    values = {"x": x, "d_x": x, "y": zeros(32), "z": zeros(32), "d_y": stale, "d_z": stale}
+    values |= {"pairs": zeros(64), "d_pairs": np.full(64, 7, np.float32)}
+    got = emulated()["constant_outputs_jvp"].run((1, 32, 0), values).buffers
+    np.testing.assert_array_equal(got["d_y"], 2 * x)
+    np.testing.assert_array_equal(got["d_z"], np.where(np.arange(32) < 16, 0, stale))
+    np.testing.assert_array_equal(got["d_pairs"], np.stack([x, 0 * x], 1).ravel())
