@@ -131,7 +131,7 @@ void Writer::write(const Function& function) {
   (*this)(function.kind, function.name, function.location, function.blockShape);
   BodyWriter body(*this);
   body.define(function.body().arguments());
-  for (size_t i = 0; i < function.numParameters(); ++i) write(function.buffer(i));
+  for (size_t i = 0; i < function.numParameters(); ++i) (*this)(function.buffer(i), function.role(i));
   body.write(function.body());
 }
 
@@ -147,7 +147,7 @@ void Reader::read(std::unique_ptr<Function>& function) {
   (*this)(function->location, function->blockShape);
   BodyReader body(*this, *function);
   body.define([&](Type type) { return function->addParameter(type, ""); });
-  for (size_t i = 0; i < function->numParameters(); ++i) read(function->buffer(i));
+  for (size_t i = 0; i < function->numParameters(); ++i) (*this)(function->buffer(i), function->role(i));
   body.read(function->body());
 }
 

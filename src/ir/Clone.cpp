@@ -38,8 +38,10 @@ std::unique_ptr<Function> clone(const Function& function) {
   copy->location = function.location;
   copy->blockShape = function.blockShape;
   Cloner cloner(*copy);
-  for (const Value* parameter : function.body().arguments())
-    cloner.map(parameter, copy->addParameter(parameter->type(), parameter->name, function.buffer(parameter->index())));
+  for (size_t i = 0; i < function.numParameters(); ++i) {
+    const Value* parameter = function.parameter(i);
+    cloner.map(parameter, copy->addParameter(parameter->type(), parameter->name, function.buffer(i), function.role(i)));
+  }
   cloner.inlineRegion(function.body(), Builder::atEnd(copy->body()));
   return copy;
 }

@@ -164,11 +164,29 @@ Op& Region::insertBefore(Op& position, Opcode opcode) {
 Function::Function(Kind kind, std::string name)
     : kind(kind), name(std::move(name)), body_(std::make_unique<Region>(*this, nullptr)) {}
 
-Value* Function::addParameter(Type type, std::string name, BufferInfo buffer) {
+Value* Function::addParameter(Type type, std::string name, BufferInfo buffer, Role role) {
   Value* parameter = body_->addArgument(type);
   parameter->name = std::move(name);
   buffers_.push_back(std::move(buffer));
+  roles_.push_back(role);
   return parameter;
+}
+
+void Function::eraseParameter(size_t index) {
+  body_->eraseArgument(index);
+  buffers_.erase(buffers_.begin() + static_cast<ptrdiff_t>(index));
+  roles_.erase(roles_.begin() + static_cast<ptrdiff_t>(index));
+}
+
+Value* Function::parameterWith(Role role) const {
+  auto found = std::ranges::find(roles_, role);
+  return found == roles_.end() ? nullptr : parameter(found - roles_.begin());
+}
+
+Values Function::parametersOfKind(Role::Kind kind) const {
+  Values found = body_->arguments();
+  std::erase_if(found, [&](const Value* parameter) { return roles_[parameter->index()].kind != kind; });
+  return found;
 }
 
 Value* Function::constant(Type type, Bits bits) {

@@ -204,6 +204,25 @@ struct BufferInfo {
   bool operator==(const BufferInfo&) const = default;
 };
 
+/// What a parameter is for. A derivative starts with the parameters of the function that it was made from, which are
+/// primal. Each of the others has a role that no second one has, and is found by that.
+struct Role {
+  enum Kind : uint8_t {
+    Primal,
+    DerivativeOf,  ///< Its tangent, cotangent or gradient, or the address of that if it is a scalar.
+    ResultOf,      ///< A buffer that is empty, or gets what the primal function would leave in that one.
+    ExtentOf,      ///< The size of that buffer in bytes, as an i64.
+    Log,           ///< What a second run might not find again.
+    Budget,        ///< An i64: the most bytes for the checkpoints of host loops, or 0 for a share of free memory.
+  };
+
+  bool isOfPrimal() const { return kind == DerivativeOf || kind == ResultOf || kind == ExtentOf; }
+  bool operator==(const Role&) const = default;
+
+  Kind kind = Primal;
+  unsigned of = 0;  ///< The index of that primal parameter, or else 0.
+};
+
 /// A host function, or a kernel that was outlined from a launch and whose body one thread runs.
 class Function {
  public:
@@ -217,9 +236,17 @@ class Function {
 
   size_t numParameters() const { return body_->numArguments(); }
   Value* parameter(size_t index) const { return body_->argument(index); }
-  Value* addParameter(Type type, std::string name, BufferInfo buffer = {});
+  Value* addParameter(Type type, std::string name, BufferInfo buffer = {}, Role role = {});
+  /// It must be unused, and come after every parameter whose index is kept anywhere.
+  void eraseParameter(size_t index);
   BufferInfo& buffer(size_t index) { return buffers_[index]; }
   const BufferInfo& buffer(size_t index) const { return buffers_[index]; }
+  Role& role(size_t index) { return roles_[index]; }
+  Role role(size_t index) const { return roles_[index]; }
+  /// Null if there is none.
+  Value* parameterWith(Role role) const;
+  /// In order.
+  Values parametersOfKind(Role::Kind kind) const;
 
   Value* constant(Type type, Bits bits);
   /// A constant of any numeric type.
@@ -238,6 +265,7 @@ class Function {
   std::map<std::pair<Type, Bits>, Value> constants_;
   std::map<Type, Value> undefined_;
   std::vector<BufferInfo> buffers_;
+  std::vector<Role> roles_;
   std::unique_ptr<Region> body_;
 };
 

@@ -169,7 +169,17 @@ class Parser {
       in_.expect('=');
       buffer.pointsInto.push_back(in_.integer());
     }
-    define(name, function_->addParameter(type, "", std::move(buffer)));
+    define(name, function_->addParameter(type, "", std::move(buffer), parseRole()));
+  }
+
+  Role parseRole() {
+    Role role;
+    for (auto [name, kind] : kRoleNames)
+      if (role.kind == Role::Primal && in_.accept(name)) role.kind = kind;
+    if (!role.isOfPrimal()) return role;
+    in_.expect('=');
+    if (in_.peek() != '%') in_.fail("expected a parameter");
+    return {role.kind, parseOperand()->index()};
   }
 
   void define(std::string_view name, Value* value) {

@@ -62,7 +62,12 @@ class Printer {
 
   std::string print(const Function& function) {
     auto parameter = [&](const Value* value) {
-      return fmt::format("{}: {}{}", spell(value), nameOf(value->type()), bufferText(function.buffer(value->index())));
+      std::string text =
+          fmt::format("{}: {}{}", spell(value), nameOf(value->type()), bufferText(function.buffer(value->index())));
+      Role role = function.role(value->index());
+      for (auto [name, kind] : kRoleNames)
+        if (role.kind == kind) text += fmt::format(" {}", name);
+      return role.isOfPrimal() ? text + '=' + spell(function.parameter(role.of)) : text;
     };
     bool plainName = !function.name.empty() && std::ranges::all_of(function.name, isNameCharacter);
     out_ =

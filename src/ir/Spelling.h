@@ -17,6 +17,14 @@ inline constexpr std::pair<std::string_view, int64_t Attributes::*> kNumberNames
     {"bound", &Attributes::bound}, {"stride", &Attributes::stride}, {"align", &Attributes::align},
 };
 
+inline constexpr std::pair<std::string_view, Role::Kind> kRoleNames[] = {
+    {"derivative_of", Role::DerivativeOf},
+    {"result_of", Role::ResultOf},
+    {"extent_of", Role::ExtentOf},
+    {"log", Role::Log},
+    {"budget", Role::Budget},
+};
+
 constexpr bool isNameCharacter(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' || c == '.';
 }

@@ -13,7 +13,8 @@
 //   }
 //
 // A kernel starts `kernel @name(...) block=32x1x1 {`. `@3:11` is a line and a column, `ptr<16: f32@0, i32@8>` is the
-// layout of a struct, and `;` starts a comment. A yield of nothing and an empty `else` are left out.
+// layout of a struct, and `;` starts a comment. A yield of nothing and an empty `else` are left out. A parameter that
+// is not primal ends in its role, as in `%d_x: ptr<f32> noalias derivative_of=%x`.
 #pragma once
 
 #include "ir/IR.h"

@@ -150,6 +150,22 @@ std::string_view misplacedAttribute(const Op& op) {
   return {};
 }
 
+bool fitsRole(const Function& function, const Value* parameter) {
+  Role role = function.role(parameter->index());
+  if (role == Role{}) return true;
+  if (function.kind == Function::Kind::Kernel || function.parameterWith(role) != parameter) return false;
+  if (role.isOfPrimal() ? role.of >= parameter->index() || function.role(role.of) != Role{} : role.of != 0)
+    return false;
+  Type type = parameter->type(), primal = function.parameter(role.of)->type();
+  switch (role.kind) {
+    case Role::DerivativeOf: return type == Type::Ptr || type == primal;
+    case Role::ResultOf: return type == Type::Ptr && primal == Type::Ptr;
+    case Role::ExtentOf: return type == Type::I64 && primal == Type::Ptr;
+    case Role::Log: return type == Type::Ptr;
+    default: return type == Type::I64;
+  }
+}
+
 class Verifier {
  public:
   explicit Verifier(const Function& function) : function_(function) {}
@@ -195,6 +211,9 @@ class Verifier {
 }  // namespace
 
 void verify(const Function& function) {
+  for (const Value* parameter : function.body().arguments())
+    if (!fitsRole(function, parameter))
+      internalError(fmt::format("invalid IR in '{}': %{} may not have its role", function.name, parameter->name));
   Verifier(function).verify(function.body(), function.kind == Function::Kind::Kernel ? &function.body() : nullptr);
 }
 

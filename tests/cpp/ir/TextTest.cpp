@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "ir/Archive.h"
 #include "ir/Clone.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
@@ -45,6 +46,22 @@ TEST(Text, ACloneOutlivesItsOriginal) {
   EXPECT_EQ(print(*copy, true), kEverything);
 }
 
+TEST(Text, RolesOutlastEveryCopy) {
+  constexpr std::string_view kText =
+      "func @f(%a: f32, %x: ptr, %d_a: f32 derivative_of=%a, %d_x: ptr<f32> noalias derivative_of=%x, %record: ptr "
+      "log, %after: ptr result_of=%x, %bytes: i64 extent_of=%x, %most: i64 budget) {\n}\n";
+  auto function = unpack<std::unique_ptr<Function>>(pack(clone(*parse(kText))));
+  verify(*function);
+  EXPECT_EQ(print(*function), kText);
+
+  function->eraseParameter(2);
+  verify(*function);
+  EXPECT_EQ(function->parameterWith({Role::DerivativeOf, 0}), nullptr);
+  EXPECT_EQ(function->parameterWith({Role::DerivativeOf, 1})->name, "d_x");
+  EXPECT_EQ(function->parameterWith({Role::Budget})->name, "most");
+  EXPECT_EQ(function->parametersOfKind(Role::Primal).size(), 2);
+}
+
 TEST(Text, ErrorsNameTheLine) {
   EXPECT_THAT([] { parse("func @f() {\n  %a = add %b, 1:i32 : i32\n}"); },
               ThrowsMessage<Error>(HasSubstr("<ir>:2: error: '%b' is not defined")));
@@ -69,6 +86,12 @@ TEST(Verifier, RejectsInvalidIr) {
       {"func @f() {\n fail gradient\n}", "attribute 'gradient'"},
       {"func @f() {\n print axis=2\n}", "attribute 'axis'"},
       {"func @f(%p: ptr) {\n store %p, 1:i32 \"carry\"\n}", "attribute 'text'"},
+      {"func @f(%a: ptr log, %b: ptr log) {\n}", "%b may not have its role"},
+      {"func @f(%a: ptr budget) {\n}", "%a may not have its role"},
+      {"func @f(%a: f32, %b: f64 derivative_of=%a) {\n}", "%b may not have its role"},
+      {"func @f(%a: f32, %b: ptr result_of=%a) {\n}", "%b may not have its role"},
+      {"func @f(%a: ptr log, %b: ptr derivative_of=%a) {\n}", "%b may not have its role"},
+      {"kernel @f(%a: ptr log) {\n}", "%a may not have its role"},
   };
   for (const auto& [text, problem] : cases)
     EXPECT_THAT([&] { verify(*parse(text)); }, ThrowsMessage<Error>(HasSubstr(problem))) << text;
