@@ -17,7 +17,6 @@ namespace unweave::python {
 namespace {
 
 using detail::Operation;
-using Kind = DataType::Kind;
 
 /// The operations that programs refer to by key. XLA does not say when a program is gone, so they all stay.
 class Registry {
@@ -45,17 +44,6 @@ class Registry {
   std::map<std::string, Operation, std::less<>> operations_;
 };
 
-DataType typeNumbered(int number) {
-  constexpr std::pair<int, DataType> Types[] = {
-      {1, {Kind::Bool, 1}},     {2, {Kind::Signed, 1}},    {3, {Kind::Signed, 2}},     {4, {Kind::Signed, 4}},
-      {5, {Kind::Signed, 8}},   {6, {Kind::Unsigned, 1}},  {7, {Kind::Unsigned, 2}},   {8, {Kind::Unsigned, 4}},
-      {9, {Kind::Unsigned, 8}}, {10, {Kind::Float, 2}},    {11, {Kind::Float, 4}},     {12, {Kind::Float, 8}},
-      {15, {Kind::Complex, 8}}, {18, {Kind::Complex, 16}}, {16, {Kind::BrainFloat, 2}}};
-  for (auto [known, type] : Types)
-    if (known == number) return type;
-  return {};
-}
-
 /// `home` has the device and the stream. A token only orders the calls, and is left out.
 std::vector<Array> arraysOf(const xla::Buffers& buffers, const Array& home) {
   std::vector<Array> arrays;
@@ -63,7 +51,7 @@ std::vector<Array> arraysOf(const xla::Buffers& buffers, const Array& home) {
     if (buffer->type == xla::Buffer::Token) continue;
     Array& array = arrays.emplace_back(home);
     array.data = buffer->data;
-    array.type = typeNumbered(buffer->type);
+    array.type = xla::typeNumbered(buffer->type);
     array.shape.assign(buffer->extents, buffer->extents + buffer->rank);
   }
   return arrays;

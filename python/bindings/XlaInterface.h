@@ -1,9 +1,12 @@
 // The binary layout of what XLA passes to a foreign function, in major version 0 of its interface, as far as unweave
-// needs it. Later minor versions only add members at the end.
+// needs it. Later minor versions only add members at the end. test_xla_declarations.py compares it with jaxlib's.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
+
+#include "unweave/Value.h"
 
 namespace unweave::python::xla {
 
@@ -38,6 +41,18 @@ struct Extension {
   Extension* next;
   Metadata* metadata;
 };
+
+constexpr DataType typeNumbered(int number) {
+  using Kind = DataType::Kind;
+  constexpr std::pair<int, DataType> Types[] = {
+      {1, {Kind::Bool, 1}},     {2, {Kind::Signed, 1}},    {3, {Kind::Signed, 2}},     {4, {Kind::Signed, 4}},
+      {5, {Kind::Signed, 8}},   {6, {Kind::Unsigned, 1}},  {7, {Kind::Unsigned, 2}},   {8, {Kind::Unsigned, 4}},
+      {9, {Kind::Unsigned, 8}}, {10, {Kind::Float, 2}},    {11, {Kind::Float, 4}},     {12, {Kind::Float, 8}},
+      {15, {Kind::Complex, 8}}, {18, {Kind::Complex, 16}}, {16, {Kind::BrainFloat, 2}}};
+  for (auto [known, type] : Types)
+    if (known == number) return type;
+  return {};
+}
 
 struct Buffer : Sized<Buffer> {
   static constexpr int Token = 17;
