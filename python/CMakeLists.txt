@@ -16,9 +16,13 @@ target_compile_definitions(_core PRIVATE UNWEAVE_VERSION="${PROJECT_VERSION}")
 set(rules ${PROJECT_SOURCE_DIR}/src/frontend/headers/unweave/rules.h)
 install(FILES ${rules} DESTINATION include/unweave)
 target_link_libraries(_core PRIVATE $<LINK_ONLY:$<IF:$<BOOL:${UNWEAVE_INSTALL}>,unweave,unweave_api>>)
+
+# `make lint` finds the stub in the installed package.
+nanobind_add_stub(_core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
 if(SKBUILD)
   set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   install(TARGETS _core LIBRARY DESTINATION .)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION .)
 endif()
 
 # The build folder holds a package that can be imported, in which edits to the Python files show at once.
@@ -26,7 +30,7 @@ set(package ${PROJECT_BINARY_DIR}/python/unweave)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package}/include/unweave)
 file(CREATE_LINK ${rules} ${package}/include/unweave/rules.h SYMBOLIC)
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unweave unweave/*.py*)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unweave unweave/*.py)
 foreach(module ${modules})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/unweave/${module} ${package}/${module} SYMBOLIC)
 endforeach()

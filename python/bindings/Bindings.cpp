@@ -1,5 +1,5 @@
-// The extension module unweave._core, which python/unweave/_core.pyi describes. The GIL is released for all that
-// compiles or runs.
+// The extension module unweave._core, from which the build generates _core.pyi. include/unweave documents what it
+// binds. The GIL is released for all that compiles or runs.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>

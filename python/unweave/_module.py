@@ -7,7 +7,7 @@ import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeVar
+from typing import Any, NamedTuple, SupportsIndex, TypeVar, cast
 
 from numpy.typing import NDArray
 
@@ -170,7 +170,7 @@ class Module:
     def symbol(self, name: str) -> NDArray[Any]:
         """A NumPy view of a __device__ or __constant__ variable, through which it can be set and read."""
         await_calls()
-        view = self._symbols[name] = self._native.symbol(_text("a variable's name", name))
+        view = self._symbols[name] = cast(NDArray[Any], self._native.symbol(_text("a variable's name", name)))
         return view.view(Variable)
 
 
