@@ -11,8 +11,7 @@ namespace unweave {
 
 namespace driver {
 class CompiledEntry;
-class ForwardRun;
-}  // namespace driver
+}
 namespace tools {
 struct SourceText;
 }
@@ -85,9 +84,10 @@ class Pullback {
 
  private:
   friend class Entry;
-  explicit Pullback(std::shared_ptr<const driver::ForwardRun> run) : run_(std::move(run)) {}
+  struct State;
+  explicit Pullback(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
-  std::shared_ptr<const driver::ForwardRun> run_;
+  std::shared_ptr<const State> state_;
 };
 
 /// A kernel or a host function, taken as a function from its scalars and the initial contents of its buffers to the

@@ -1,5 +1,7 @@
 #include "unweave/Entry.h"
 
+#include <algorithm>
+
 #include "driver/Errors.h"
 #include "driver/execute/Derivatives.h"
 #include "tools/Check.h"
@@ -12,14 +14,30 @@ namespace unweave {
 
 using driver::Call;
 using driver::launcherFor;
+using driver::Seeds;
 using driver::withPublicErrors;
 
 void awaitOnStream(const Array& array, uintptr_t stream) {
   withPublicErrors([&] { driver::awaitOnStream(array, stream); });
 }
 
+struct Pullback::State {
+  State(const Call& call, const VjpOptions& options)
+      : inputs(selectInputs(call, options.wrt)),
+        run(call, {indicesOf(call, inputs), options.memoryBudget, options.copy}, launcherFor(call.backend())) {}
+
+  driver::Selection inputs;
+  driver::ForwardRun run;
+};
+
 Record Pullback::operator()(const Record& cotangents) const {
-  return withPublicErrors([&] { return run_->pullback(cotangents, launcherFor(run_->call().backend())); });
+  return withPublicErrors([&] {
+    const Call& call = state_->run.call();
+    Seeds seeds(call, Seeds::Cotangents, cotangents);
+    runtime::DevicePtr device = seeds.device();
+    driver::Shadows gradients = state_->run.pullback(seeds.shadows(), *device, launcherFor(call.backend()));
+    return recordOf(call, state_->inputs, gradients, *device);
+  });
 }
 
 const std::string& Entry::name() const { return compiled_->name(); }
@@ -54,24 +72,30 @@ void Entry::operator()(const Arguments& arguments) const {
 Record Entry::jvp(const Arguments& arguments, const Record& tangents) const {
   return withPublicErrors([&] {
     Call call(compiled_, shape_, arguments);
-    return driver::jvp(call, tangents, launcherFor(call.backend()));
+    Seeds seeds(call, Seeds::Tangents, tangents);
+    return recordOf(call, selectOutputs(call), driver::jvp(call, seeds.shadows(), launcherFor(call.backend())),
+                    call.device());
   });
 }
 
 Pullback Entry::vjp(const Arguments& arguments, const VjpOptions& options) const {
-  return Pullback(withPublicErrors([&] {
-    Call call(compiled_, shape_, arguments);
-    driver::Launcher launcher = launcherFor(call.backend());
-    return std::make_shared<driver::ForwardRun>(std::move(call), options, launcher);
-  }));
+  return Pullback(
+      withPublicErrors([&] { return std::make_shared<Pullback::State>(Call(compiled_, shape_, arguments), options); }));
 }
 
 Record Entry::hvp(const Arguments& arguments, const Record& cotangents, const Record& tangents,
                   const VjpOptions& options) const {
   return withPublicErrors([&] {
     Call call(compiled_, shape_, arguments);
-    driver::Launcher launcher = launcherFor(call.backend());
-    return driver::hvp(std::move(call), cotangents, tangents, options, launcher);
+    Seeds weights(call, Seeds::Cotangents, cotangents), directions(call, Seeds::Tangents, tangents);
+    Names moved;
+    std::ranges::transform(tangents, std::back_inserter(moved), &NamedValue::name);
+    driver::Selection inputs = selectInputs(call, options.wrt.value_or(moved));
+    runtime::DevicePtr device = weights.device();
+    driver::Shadows products =
+        driver::hvp(call, weights.shadows(), directions.shadows(), {indicesOf(call, inputs), options.memoryBudget},
+                    *device, launcherFor(call.backend()));
+    return recordOf(call, inputs, products, *device);
   });
 }
 

@@ -26,7 +26,7 @@ struct Request {
   /// In reverse mode, ask for the extents of few buffers: not of an output that is only stored to at indices that the
   /// arguments bound, and never to overwrite. Only the elements that the entry reads are then overwritten.
   bool sparesExtents = false;
-  /// In reverse mode, the backward function may compute the entry's results too: see ReverseMode::results.
+  /// In reverse mode, the backward function may compute the entry's results too: see ReverseMode::backward.
   bool givesResults = false;
   /// In reverse mode, the caller can give the final contents of outputs. See ReverseMode::readBack.
   bool keepsOutputs = false;
@@ -36,35 +36,29 @@ struct Request {
   auto operator<=>(const Request&) const = default;
 };
 
-/// The inputs and the outputs together, each once and in increasing order. A derivative takes the entry's parameters,
-/// and then one more for each of these.
-Parameters shadowedParameters(const Request& request);
-
-/// Runs the entry. The extra parameter of a scalar is its tangent. That of a buffer is a buffer of the same size, which
-/// holds the tangent and is written just if the buffer is an output.
+/// Runs the entry, and takes a derivative of each input and each output (see ir::Role). That of a scalar is its
+/// tangent. That of a buffer has the same size, holds the tangent, and is written just if the buffer is an output.
 std::unique_ptr<ir::Function> forwardMode(const ir::Function& entry, const Request& request);
 
 struct ReverseMode {
   /// Null unless the entry's course depends on scheduling, as with the result of an integer atomic or a value that the
-  /// host reads back. Otherwise it runs in the entry's place, with one more parameter: a log of any size from 8 bytes
-  /// up, filled with zeros. Afterwards the log's first i64 is the number of bytes that it needed. If that is more than
-  /// it had, the caller must restore the written buffers and run again with a larger one.
+  /// host reads back. Otherwise it runs in the entry's place, and takes a log of any size from 8 bytes up, filled with
+  /// zeros. Afterwards the log's first i64 is the number of bytes that it needed. If that is more than it had, the
+  /// caller must restore the written buffers and run again with a larger one.
   std::unique_ptr<ir::Function> recording;
 
-  /// Takes the entry's arguments as they were before it ran, and writes none of them. The extra parameter of
+  /// Takes the entry's arguments as they were before it ran, and writes none of them. The derivative of
   ///  - an output is its cotangent, and is only read;
   ///  - an input buffer is added to, or overwritten;
   ///  - a buffer that is both holds its cotangent, which the gradient replaces;
   ///  - a scalar points to an f64 that is added to.
-  /// Then come the log, the results and the budget, if it has them. A buffer that it does not read is still told apart
-  /// from null.
+  /// A buffer that it does not read is still told apart from null. It takes the log if there is a recording, and a
+  /// budget if a host loop has checkpoints.
+  ///
+  /// With `givesResults`, and if running it in the entry's place spares a pass through a host loop, it takes a result
+  /// of each buffer that the entry writes. It writes all these, at its top level, before it looks at any derivative. It
+  /// does not fail where the entry's host code would.
   std::unique_ptr<ir::Function> backward;
-  /// Whether it ends with an i64: the most bytes for the checkpoints of host loops, or 0 for a share of free memory.
-  bool takesBudget = false;
-  /// The buffers that the entry writes, if running it in the entry's place spares a pass through a host loop. It takes
-  /// one more parameter for each, which is empty or gets what the entry would leave in the buffer. It writes all these,
-  /// at its top level, before it looks at any derivative. It does not fail where the entry's host code would.
-  Parameters results;
 
   /// A log of 8 bytes and this many for each thread is always enough. Nothing if a loop or the host writes to it.
   std::optional<uint64_t> logBytesPerThread;

@@ -1,9 +1,9 @@
 #include "autodiff/DerivativeFunction.h"
 
 #include <algorithm>
-#include <set>
 
 #include "autodiff/Shadows.h"
+#include "ir/Clone.h"
 
 namespace unweave::autodiff {
 
@@ -21,12 +21,6 @@ Op& allocateLike(const Builder& at, const Builder& until, const Value* parameter
 
 }  // namespace
 
-Parameters shadowedParameters(const Request& request) {
-  std::set<unsigned> all(request.inputs.begin(), request.inputs.end());
-  all.insert(request.outputs.begin(), request.outputs.end());
-  return {all.begin(), all.end()};
-}
-
 Op* onlyLaunch(const Function& function) {
   std::vector<Op*> actions = function.body().ops();
   auto isPointer = [](const Value* value) { return value->type() == Type::Ptr; };
@@ -40,17 +34,26 @@ Op* onlyLaunch(const Function& function) {
   return std::ranges::any_of(freeValues(actions[0]->region()), isComputedPointer) ? nullptr : actions[0];
 }
 
-Values addDerivativeParameters(Function& function, const Request& request, bool scalarsByAddress) {
-  Values derivatives(function.numParameters());
-  for (unsigned index : shadowedParameters(request)) {
-    const Value* primal = function.parameter(index);
+std::unique_ptr<Function> cloneAsPrimal(const Function& function) {
+  std::unique_ptr<Function> copy = clone(function);
+  for (size_t i = 0; i < copy->numParameters(); ++i) copy->role(i) = {};
+  return copy;
+}
+
+void addDerivativeParameters(Function& function, const Request& request, bool scalarsByAddress) {
+  for (const Value* primal : function.parametersOfKind(Role::Primal)) {
+    unsigned index = primal->index();
+    if (!contains(request.inputs, index) && !contains(request.outputs, index)) continue;
     Type type = scalarsByAddress ? Type::Ptr : primal->type();
     BufferInfo buffer;
     if (type == Type::Ptr)
       buffer = {primal->type() == Type::Ptr ? function.buffer(index).layout : Layout::of(Type::F64), true, {}};
-    derivatives[index] = function.addParameter(type, derivativeName(primal), std::move(buffer));
+    function.addParameter(type, derivativeName(primal), std::move(buffer), {Role::DerivativeOf, index});
   }
-  return derivatives;
+}
+
+Value* derivativeOf(const Value* parameter) {
+  return parameter->region()->function().parameterWith({Role::DerivativeOf, parameter->index()});
 }
 
 Value* zerosLike(Value* parameter) {

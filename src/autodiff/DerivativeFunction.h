@@ -9,8 +9,13 @@ namespace unweave::autodiff {
 /// The launch of a function that does nothing else but compute scalars for it; otherwise null.
 ir::Op* onlyLaunch(const ir::Function& function);
 
-/// Adds the parameters that shadowedParameters names. Returns, for each of the entry's own, the new one or null.
-ir::Values addDerivativeParameters(ir::Function& function, const Request& request, bool scalarsByAddress);
+/// A copy to make a derivative from. All its parameters are primal, even if it is itself a derivative.
+std::unique_ptr<ir::Function> cloneAsPrimal(const ir::Function& function);
+
+/// Adds a derivative of each input and each output, in the order of their primals.
+void addDerivativeParameters(ir::Function& function, const Request& request, bool scalarsByAddress);
+/// The parameter that is the derivative of another, or null.
+ir::Value* derivativeOf(const ir::Value* parameter);
 
 /// Zeros as large as a parameter's buffer, which last as long as the function runs.
 ir::Value* zerosLike(ir::Value* parameter);

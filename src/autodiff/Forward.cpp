@@ -3,7 +3,6 @@
 #include "autodiff/Chain.h"
 #include "autodiff/DerivativeFunction.h"
 #include "autodiff/Shadows.h"
-#include "ir/Clone.h"
 
 namespace unweave::autodiff {
 
@@ -118,17 +117,17 @@ class Tangents {
 }  // namespace
 
 std::unique_ptr<Function> forwardMode(const Function& entry, const Request& request) {
-  std::unique_ptr<Function> function = clone(entry);
+  std::unique_ptr<Function> function = cloneAsPrimal(entry);
   analysis::PointsTo pointsTo(*function);
   Activity activity(*function, request, pointsTo, Nondeterminism(*function, pointsTo));
   Shadows shadows(*function, pointsTo, activity);
   Tangents tangents(activity, shadows, collect(function->body(), [](const Op&) { return true; }));
 
-  Values derivatives = addDerivativeParameters(*function, request, false);
-  for (size_t i = 0; i < derivatives.size(); ++i) {
-    Value* parameter = function->parameter(i);
-    if (activity.isActive(parameter)) tangents.set(parameter, derivatives[i]);
-    if (shadows.isShadowed(parameter)) shadows.set(parameter, derivatives[i] ? derivatives[i] : zerosLike(parameter));
+  addDerivativeParameters(*function, request, false);
+  for (Value* parameter : function->parametersOfKind(Role::Primal)) {
+    Value* given = derivativeOf(parameter);
+    if (activity.isActive(parameter)) tangents.set(parameter, given);
+    if (shadows.isShadowed(parameter)) shadows.set(parameter, given ? given : zerosLike(parameter));
   }
   shadows.emitPointers(function->body());
   tangents.emit(function->body());

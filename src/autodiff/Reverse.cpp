@@ -69,7 +69,7 @@ void preferReadingBack(const Function& entry, const Request& request,
 }  // namespace
 
 ReverseMode reverseMode(const Function& source, const Request& request, const LaunchPass& finishLaunch) {
-  std::unique_ptr<Function> copy = clone(source);
+  std::unique_ptr<Function> copy = cloneAsPrimal(source);
   absorbGuardsOfHostLoops(*copy);
   const Function& entry = *copy;
   // The refusals must come first: a logged value no longer shows what it depended on.
@@ -89,9 +89,9 @@ ReverseMode reverseMode(const Function& source, const Request& request, const La
   }
   auto backward = [&](bool readsBack) {
     std::unique_ptr<Function> function = clone(entry);
-    Values derivatives = addDerivativeParameters(*function, request, true);
+    addDerivativeParameters(*function, request, true);
     if (mode.recording) recallResults(*function);
-    mode.toClear = reverseLaunch(*function, request, std::move(derivatives), readsBack);
+    mode.toClear = reverseLaunch(*function, request, readsBack);
     if (finishLaunch) finishLaunch(*function);
     return function;
   };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <random>
-#include <set>
 
 #include "check/hazards/HostChecker.h"
 #include "check/interpreter/Meetings.h"
@@ -34,14 +33,13 @@ Array seedFor(const Call& call, const Parameter& pointer) {
   return array;
 }
 
-Record seedsFor(const Call& call, const Selection& selection) {
-  Record seeds;
-  std::set<unsigned> seeded;
+Shadows seedsFor(const Call& call, Seeds::Kind kind, const Selection& selection) {
+  Seeds seeds(call, kind);
   for (const Parameter* parameter : selection)
     for (const Parameter* leaf : parameter->leaves())
-      if (call.holdsFloats(*leaf) && seeded.insert(call.bufferOf(leaf->index)).second)
-        seeds.push_back({leaf->name, leaf->isPointer() ? Value(seedFor(call, *leaf)) : Value(1.0)});
-  return seeds;
+      if (call.holdsFloats(*leaf) && !seeds.shadows().contains(call.bufferOf(leaf->index)))
+        seeds.add(*leaf, leaf->isPointer() ? Value(seedFor(call, *leaf)) : Value(1.0));
+  return seeds.shadows();
 }
 
 /// Stands in for a backend while the entry or one of its derivatives runs.
@@ -132,10 +130,12 @@ std::vector<check::Finding> checkAsWritten(const Call& call, const CheckOptions&
 std::vector<check::Finding> checkDerivatives(const Call& call, const Selection& inputs, const CheckOptions& options) {
   std::vector<check::Finding> found = Inspector(options, "reverse-mode").inspect([&](const Launcher& launcher) {
     PrivateCall copied(call);
-    ForwardRun(copied.call, {.wrt = options.wrt, .copy = false}, launcher)
-        .pullback(seedsFor(call, selectOutputs(call)), launcher);
+    ForwardRun(copied.call, {indicesOf(call, inputs)}, launcher)
+        .pullback(seedsFor(call, Seeds::Cotangents, selectOutputs(call)), call.device(), launcher);
   });
-  auto runForward = [&](const Launcher& launcher) { jvp(PrivateCall(call).call, seedsFor(call, inputs), launcher); };
+  auto runForward = [&](const Launcher& launcher) {
+    jvp(PrivateCall(call).call, seedsFor(call, Seeds::Tangents, inputs), launcher);
+  };
   for (check::Finding& finding : Inspector(options, "forward-mode").inspect(runForward)) {
     auto repeats = [&](const check::Finding& other) {
       return other.kind == finding.kind && (other.lines == finding.lines || other.kind == check::Hazard::NotFinite);

@@ -112,23 +112,17 @@ class Emitter {
   cuda::Program finish(FunctionPtr host) const { return finishForSource(std::move(host), subject_.isKernel); }
 
   cuda::Program finishDerivative(FunctionPtr host) const {
-    size_t next = prepared_->numParameters();
-    for (unsigned index : subject_.shadowed()) {
-      ir::Value *primal = host->parameter(index), *derivative = host->parameter(next++);
-      if (primal->type() != ir::Type::Ptr) cuda::passDerivativeByAddress(derivative, primal);
-    }
+    cuda::passDerivativesByAddress(*host);
     return finish(std::move(host));
   }
 
   cuda::ReversePrograms reverseMode(const autodiff::Request& request) const {
     autodiff::ReverseMode mode =
         finishReverseMode(*prepared_, request, Tapes::Bounded, options_.checkpoints.value_or(0));
-    cuda::ReversePrograms programs{.hasLog = mode.recording != nullptr,
-                                   .takesBudget = mode.takesBudget,
-                                   .logBytesPerThread = mode.logBytesPerThread};
-    if (mode.takesBudget) {
-      ir::Value* budget = mode.backward->body().arguments().back();
+    cuda::ReversePrograms programs{.logBytesPerThread = mode.logBytesPerThread};
+    if (ir::Value* budget = mode.backward->parameterWith({ir::Role::Budget})) {
       budget->replaceUsesWith(mode.backward->integer(ir::Type::I64, options_.memoryBudget.value_or(0)));
+      mode.backward->eraseParameter(budget->index());
     }
     programs.toClear.insert(mode.toClear.begin(), mode.toClear.end());
     std::vector<analysis::BufferEffects> effects = analysis::bufferEffects(*mode.backward);

@@ -9,10 +9,11 @@
 #include "driver/Errors.h"
 #include "runtime/Determinism.h"
 
-namespace unweave::driver {
-namespace {
+namespace unweave::frameworks {
 
-void* nowhere(size_t slot) { return reinterpret_cast<void*>((uint64_t{1} << 62) + (uint64_t{slot} << 48)); }
+using namespace driver;
+
+namespace {
 
 runtime::DevicePtr deviceOf(const Array& array) {
   return array.device.empty() ? runtime::host() : openStream(array.device, array.stream);
@@ -25,15 +26,6 @@ Array onHost(Array array, bool isTrial) {
   return {.data = copy->data(), .type = array.type, .shape = array.shape, .owner = copy};
 }
 
-/// Appends the floats of a derivative by something that was passed by value. What holds none counts as zero.
-void addScalars(const Value& value, std::vector<double>& scalars) {
-  if (const auto* sequence = std::get_if<Sequence>(&value)) {
-    for (const Value& item : *sequence) addScalars(item, scalars);
-  } else {
-    scalars.push_back(std::holds_alternative<double>(value) ? std::get<double>(value) : 0);
-  }
-}
-
 }  // namespace
 
 Evaluation::Evaluation(const detail::Operation& operation, const std::shared_ptr<const CompiledEntry>& entry,
@@ -41,18 +33,17 @@ Evaluation::Evaluation(const detail::Operation& operation, const std::shared_ptr
     : operation_(operation),
       operands_(operands),
       slots_(slotsOf(*entry, isTrial)),
-      call_(entry, shape, arguments(*entry, isTrial)) {}
+      call_(entry, shape, arguments(*entry, isTrial), aliases(*entry)) {}
 
 std::vector<Evaluation::Slot> Evaluation::slotsOf(const CompiledEntry& entry, bool isTrial) const {
   std::vector<Slot> slots;
   for (const detail::Slot& given : operation_.slots) {
-    const Parameter* parameter = parameterAt(entry.signature(), given.paths.front());
-    Slot slot{parameter, parameter ? pointerOf(*parameter) : nullptr, operands_[slots.size()]};
+    Slot slot{parameterAt(entry.signature(), given.paths.front()), operands_[slots.size()]};
     if (given.isDeclared) {
       slot.array.shape.erase(slot.array.shape.begin());
       slot.array.data = nullptr;
     }
-    if (parameter && !slot.pointer) slot.array = onHost(slot.array, isTrial);
+    if (slot.parameter && !slot.isBuffer()) slot.array = onHost(slot.array, isTrial);
     slots.push_back(std::move(slot));
   }
   return slots;
@@ -63,11 +54,23 @@ Arguments Evaluation::arguments(const CompiledEntry& entry, bool isTrial) const 
   for (const auto& [path, value] : operation_.constants) place(arguments, path, value);
   for (size_t i = 0; i < slots_.size(); ++i) {
     Array array = slots_[i].array;
-    if (slots_[i].pointer) array.data = nowhere(i);
-    if (slots_[i].pointer && isTrial && entry.backend() == Backend::Cuda) array.device = "cuda:0";
+    if (slots_[i].isBuffer()) array.data = nullptr;
+    if (slots_[i].isBuffer() && isTrial && entry.backend() == Backend::Cuda) array.device = "cuda:0";
     for (const detail::Path& path : operation_.slots[i].paths) place(arguments, path, array);
   }
   return arguments;
+}
+
+Call::Aliases Evaluation::aliases(const CompiledEntry& entry) const {
+  Call::Aliases aliases;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    for (const detail::Path& path : std::span(operation_.slots[i].paths).subspan(1)) {
+      const Parameter* other = parameterAt(entry.signature(), path);
+      if (slots_[i].isBuffer() && other && other->isPointer())
+        aliases.emplace_back(slots_[i].parameter->index, other->index);
+    }
+  }
+  return aliases;
 }
 
 /// A framework may hand over a slice that starts anywhere.
@@ -77,45 +80,39 @@ Array Evaluation::aligned(Array array, const Slot& slot) {
     if (call_.bufferOf(leaf->index) == bufferOf(slot))
       alignment = std::max(alignment, call_.entry().effects(leaf->index).alignment);
   if (reinterpret_cast<uintptr_t>(array.data) % std::min(alignment, MaxAlignment) == 0) return array;
-  std::byte* copy = allocate(array.bytes());
+  std::byte* copy = allocate(call_.device(), array.bytes());
   call_.device().copy(copy, bytesOf(array), array.bytes());
   array.data = copy;
   return array;
 }
 
-std::byte* Evaluation::allocate(size_t bytes) {
-  std::shared_ptr<std::byte> memory = call_.device().allocate(bytes);
+std::byte* Evaluation::allocate(const runtime::Device& device, size_t bytes) {
+  std::shared_ptr<std::byte> memory = device.allocate(bytes);
   memory_.push_back(memory);
   return memory.get();
 }
 
-const std::string& Evaluation::nameOf(size_t slot) const {
-  return (slots_[slot].pointer ? slots_[slot].pointer : slots_[slot].parameter)->name;
-}
-
-Names Evaluation::namesOf(const std::vector<size_t>& group) const {
-  Names names;
-  for (size_t slot : group) names.push_back(nameOf(slot));
-  return names;
-}
-
-autodiff::Request Evaluation::firstRequest() const {
-  return requestFor(call_, indicesOf(call_, selectInputs(call_, namesOf(operation_.groups[1]))));
+autodiff::Parameters Evaluation::inputsIn(size_t group) const {
+  Selection inputs;
+  for (size_t slot : operation_.groups[group]) checkInput(call_, *inputs.emplace_back(slots_[slot].parameter));
+  return indicesOf(call_, inputs);
 }
 
 /// Of the closed groups, in order.
-std::vector<Record> Evaluation::seeds() {
-  std::vector<Record> seeds;
+std::vector<Shadows> Evaluation::seeds() {
+  std::vector<Shadows> all;
   size_t next = slots_.size() + (operation_.influences.stateBytes != 0);
   for (size_t group = 0; group < operation_.groups.size(); ++group) {
     if (group == operation_.open) continue;
-    Record& record = seeds.emplace_back();
-    for (size_t slot : operation_.groups[group]) {
+    Seeds seeds(call_, group == 0 ? Seeds::Cotangents : Seeds::Tangents);
+    for (size_t index : operation_.groups[group]) {
+      const Slot& slot = slots_[index];
       const Array& seed = operands_[next++];
-      record.push_back({nameOf(slot), slots_[slot].pointer ? aligned(seed, slots_[slot]) : onHost(seed, false)});
+      seeds.add(*slot.parameter, slot.isBuffer() ? aligned(seed, slot) : onHost(seed, false));
     }
+    all.push_back(seeds.shadows());
   }
-  return seeds;
+  return all;
 }
 
 /// Gives `memory` the initial contents of a buffer, and has the call use it.
@@ -131,12 +128,15 @@ void Evaluation::start(const Slot& slot, std::byte* memory) {
 /// A backward program writes none of the entry's buffers, and may not even read them.
 void Evaluation::placeBuffers(const ReversePrograms* onlyBackward) {
   for (const Slot& slot : slots_) {
-    if (!slot.pointer) continue;
+    if (!slot.isBuffer()) continue;
     unsigned index = bufferOf(slot);
     if (!call_.isWritten(index) || (onlyBackward && slot.array.data)) {
       call_.moveBuffer(index, bytesOf(aligned(slot.array, slot)));
-    } else if (order() > 0 && (!onlyBackward || onlyBackward->backwardEffects[index].isRead)) {
-      start(slot, allocate(slot.array.bytes()));
+    } else if (onlyBackward && !onlyBackward->backwardEffects[index].isRead) {
+      // It is still compared with null and with other pointers. Memory of the host that nothing touches costs nothing.
+      call_.moveBuffer(index, allocate(*runtime::host(), slot.array.bytes()));
+    } else if (order() > 0) {
+      start(slot, allocate(call_.device(), slot.array.bytes()));
     }
   }
 }
@@ -196,18 +196,9 @@ void Evaluation::run(std::span<const Array> results) {
                "do that part in a call of its own, or use vjp, which keeps those results");
   }
   restoreState();
-  std::vector<Record> given = seeds();
-  Record found = order() == 1 && operation_.open == 1 ? gradients(given[0], results) : otherDerivative(given);
-  for (size_t i = 0; i < results.size(); ++i) {
-    const Slot& slot = slots_[operation_.groups[operation_.open][i]];
-    auto isIt = [&](const NamedValue& item) {
-      const Parameter& named = call_.entry().signature().find(item.name);
-      return slot.pointer ? call_.bufferOf(named.index) == bufferOf(slot) : &named == slot.parameter;
-    };
-    auto item = std::ranges::find_if(found, isIt);
-    if (item == found.end()) ir::internalError(fmt::format("'{}' got no derivative", slot.parameter->name));
-    deliver(item->value, results[i]);
-  }
+  std::vector<Shadows> given = seeds();
+  Shadows found = order() == 1 && operation_.open == 1 ? gradients(given[0], results) : otherDerivative(given);
+  for (size_t i = 0; i < results.size(); ++i) deliver(slots_[operation_.groups[operation_.open][i]], found, results[i]);
 }
 
 void Evaluation::runEntry(std::span<const Array> results) {
@@ -223,35 +214,39 @@ void Evaluation::runEntry(std::span<const Array> results) {
   }
 }
 
-Record Evaluation::gradients(const Record& cotangents, std::span<const Array> results) {
-  const ReversePrograms& programs = call_.specialization().reverseMode(firstRequest(), call_.backend());
+Shadows Evaluation::gradients(const Shadows& cotangents, std::span<const Array> results) {
+  autodiff::Request request = firstRequest();
+  const ReversePrograms& programs = call_.specialization().reverseMode(request, call_.backend());
   placeBuffers(programs.recording ? nullptr : &programs);
   ForwardRun::Destinations destinations;
   for (size_t i = 0; i < results.size(); ++i)
-    if (const Slot& slot = slots_[operation_.groups[1][i]]; slot.pointer)
+    if (const Slot& slot = slots_[operation_.groups[1][i]]; slot.isBuffer())
       destinations[bufferOf(slot)] = bytesOf(results[i]);
   Launcher launcher = launcherFor(call_.backend());
-  ForwardRun run(call_, {namesOf(operation_.groups[1]), false, operation_.memoryBudget}, launcher, {},
-                 ForwardRun::Outputs::Unwanted);
-  return run.pullback(cotangents, launcher, destinations);
+  ForwardRun run(call_, {.inputs = request.inputs, .memoryBudget = operation_.memoryBudget, .wantsOutputs = false},
+                 launcher);
+  return run.pullback(cotangents, call_.device(), launcher, destinations);
 }
 
-Record Evaluation::otherDerivative(const std::vector<Record>& seeds) {
+Shadows Evaluation::otherDerivative(const std::vector<Shadows>& seeds) {
   placeBuffers(nullptr);
   Launcher launcher = launcherFor(call_.backend());
   if (operation_.open != 0)
-    return hvp(call_, seeds[0], seeds[1], {namesOf(operation_.groups[operation_.open]), false, operation_.memoryBudget},
+    return hvp(call_, seeds[0], seeds[1], {inputsIn(operation_.open), operation_.memoryBudget}, call_.device(),
                launcher);
   return order() == 1 ? jvp(call_, seeds[0], launcher) : jvpOfJvp(call_, seeds[0], seeds[1], launcher);
 }
 
-void Evaluation::deliver(const Value& value, const Array& result) const {
-  if (const auto* array = std::get_if<Array>(&value)) {
-    if (array->data != result.data) call_.device().copy(bytesOf(result), bytesOf(*array), result.bytes());
+void Evaluation::deliver(const Slot& slot, const Shadows& found, const Array& result) const {
+  auto dataOf = [&](const Parameter& leaf) { return found.at(call_.bufferOf(leaf.index)).argument.buffer.data; };
+  if (slot.isBuffer()) {
+    std::byte* data = dataOf(*slot.parameter);
+    if (data != result.data) call_.device().copy(bytesOf(result), data, result.bytes());
     return;
   }
   std::vector<double> scalars;
-  addScalars(value, scalars);
+  for (const Parameter* leaf : slot.parameter->leaves())
+    scalars.push_back(call_.holdsFloats(*leaf) ? call_.device().read<double>(dataOf(*leaf)) : 0);
   std::optional<ir::Type> type = irTypeOf(result.type);
   if (!type || scalars.size() != result.count()) ir::internalError("a derivative is not like its argument");
   std::vector<std::byte> bytes(result.bytes());
@@ -262,4 +257,4 @@ void Evaluation::deliver(const Value& value, const Array& result) const {
   deviceOf(result)->write(bytesOf(result), bytes.data(), bytes.size());
 }
 
-}  // namespace unweave::driver
+}  // namespace unweave::frameworks

@@ -3,16 +3,16 @@
 #include "driver/execute/Derivatives.h"
 #include "unweave/detail/Operation.h"
 
-namespace unweave::driver {
+namespace unweave::frameworks {
 
 /// One application of an operation.
 ///
-/// Its call is first made with arrays at addresses that no process has, far apart. So every slot is a buffer of its
-/// own, and every argument is checked before any memory is found for it.
+/// Its call is made with arrays that have no memory yet, and is told that every slot is a buffer of its own. So every
+/// argument is checked before any memory is found for it.
 class Evaluation {
  public:
   /// In a trial the operands have no contents, and nothing may be run.
-  Evaluation(const detail::Operation& operation, const std::shared_ptr<const CompiledEntry>& entry,
+  Evaluation(const detail::Operation& operation, const std::shared_ptr<const driver::CompiledEntry>& entry,
              const std::optional<LaunchShape>& shape, std::span<const Array> operands, bool isTrial);
 
   /// Refuses a first derivative that cannot be taken.
@@ -21,39 +21,41 @@ class Evaluation {
 
  private:
   struct Slot {
-    const Parameter* parameter = nullptr;  ///< Null only if the call is refused.
-    const Parameter* pointer = nullptr;    ///< Null if it is taken by value.
-    Array array;                           ///< With no data if it is declared.
+    bool isBuffer() const { return parameter && parameter->isPointer(); }
+
+    const driver::Parameter* parameter =
+        nullptr;  ///< The first that it is given for. Null only if the call is refused.
+    Array array;  ///< With no data if it is declared.
   };
 
-  std::vector<Slot> slotsOf(const CompiledEntry& entry, bool isTrial) const;
-  Arguments arguments(const CompiledEntry& entry, bool isTrial) const;
+  std::vector<Slot> slotsOf(const driver::CompiledEntry& entry, bool isTrial) const;
+  Arguments arguments(const driver::CompiledEntry& entry, bool isTrial) const;
+  driver::Call::Aliases aliases(const driver::CompiledEntry& entry) const;
   Array aligned(Array array, const Slot& slot);
-  std::byte* allocate(size_t bytes);
+  std::byte* allocate(const runtime::Device& device, size_t bytes);
 
   size_t order() const { return operation_.groups.size() - 1; }
-  unsigned bufferOf(const Slot& slot) const { return call_.bufferOf(slot.pointer->index); }
-  const std::string& nameOf(size_t slot) const;
-  Names namesOf(const std::vector<size_t>& group) const;
-  autodiff::Request firstRequest() const;
-  std::vector<Record> seeds();
+  unsigned bufferOf(const Slot& slot) const { return call_.bufferOf(slot.parameter->index); }
+  autodiff::Parameters inputsIn(size_t group) const;
+  autodiff::Request firstRequest() const { return requestFor(call_, inputsIn(1)); }
+  std::vector<driver::Shadows> seeds();
 
   void start(const Slot& slot, std::byte* memory);
-  void placeBuffers(const ReversePrograms* onlyBackward);
+  void placeBuffers(const driver::ReversePrograms* onlyBackward);
   enum class Transfer : uint8_t { Save, PutBack };
   void transferState(const Array& state, Transfer transfer) const;
   void restoreState();
 
   void runEntry(std::span<const Array> results);
-  Record gradients(const Record& cotangents, std::span<const Array> results);
-  Record otherDerivative(const std::vector<Record>& seeds);
-  void deliver(const Value& value, const Array& result) const;
+  driver::Shadows gradients(const driver::Shadows& cotangents, std::span<const Array> results);
+  driver::Shadows otherDerivative(const std::vector<driver::Shadows>& seeds);
+  void deliver(const Slot& slot, const driver::Shadows& found, const Array& result) const;
 
   const detail::Operation& operation_;
   std::span<const Array> operands_;
   std::vector<std::shared_ptr<const void>> memory_;
   std::vector<Slot> slots_;
-  Call call_;
+  driver::Call call_;
 };
 
-}  // namespace unweave::driver
+}  // namespace unweave::frameworks

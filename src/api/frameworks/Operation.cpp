@@ -8,19 +8,19 @@
 
 namespace unweave::detail {
 
-using driver::Evaluation;
 using driver::withPublicErrors;
+using frameworks::Evaluation;
 
 Receiver Operation::receiverAt(const Entry& entry, const Path& path) {
-  const driver::Parameter* parameter = parameterAt(entry.compiled_->signature(), path);
+  const driver::Parameter* parameter = frameworks::parameterAt(entry.compiled_->signature(), path);
   if (!parameter) return {};
-  const driver::Parameter* pointer = pointerOf(*parameter);
   auto isDouble = [](const driver::Parameter* leaf) {
     return leaf->type->kind == driver::SourceType::Kind::Float && leaf->type->size == sizeof(double);
   };
-  if (!pointer) return {.name = parameter->name, .takesAnyWidth = std::ranges::any_of(parameter->leaves(), isDouble)};
-  return {parameter->name, true, entry.compiled_->effects(pointer->index).isWritten, pointer->pointeeScalar,
-          pointer->isUntyped()};
+  if (!parameter->isPointer())
+    return {.name = parameter->name, .takesAnyWidth = std::ranges::any_of(parameter->leaves(), isDouble)};
+  return {parameter->name, true, entry.compiled_->effects(parameter->index).isWritten, parameter->pointeeScalar,
+          parameter->isUntyped()};
 }
 
 Influences Operation::influencesOn(const Entry& entry) {

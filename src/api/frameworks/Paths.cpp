@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-namespace unweave::driver {
+namespace unweave::frameworks {
 namespace {
 
+using driver::Parameter;
 using Step = detail::Path::value_type;
 
 const Parameter* memberAt(const std::vector<Parameter>& members, const Step& step) {
@@ -34,16 +35,10 @@ Aggregate& as(Value& value) {
 
 }  // namespace
 
-const Parameter* parameterAt(const Signature& signature, const detail::Path& path) {
+const Parameter* parameterAt(const driver::Signature& signature, const detail::Path& path) {
   const Parameter* found = memberAt(signature.parameters(), path.front());
   for (size_t i = 1; found && i < path.size(); ++i) found = memberAt(found->members, path[i]);
   return found;
-}
-
-const Parameter* pointerOf(const Parameter& parameter) {
-  std::vector<const Parameter*> leaves = parameter.leaves();
-  std::erase_if(leaves, [](const Parameter* leaf) { return !leaf->isPointer(); });
-  return leaves.size() == 1 ? leaves.front() : nullptr;
 }
 
 void place(Arguments& arguments, const detail::Path& path, Value value) {
@@ -58,4 +53,4 @@ void place(Arguments& arguments, const detail::Path& path, Value value) {
   if (at) *at = std::move(value);
 }
 
-}  // namespace unweave::driver
+}  // namespace unweave::frameworks

@@ -45,23 +45,21 @@ BackwardFunction::BackwardFunction(const PrimalProgram& program, const RerunPlan
 Builder BackwardFunction::end() const { return Builder::atEnd(function_->body()).at(function_->location); }
 
 Value* BackwardFunction::derivativeOf(const Value* parameter) const {
-  return parameter->index() < derivatives_.size() ? derivatives_[parameter->index()] : nullptr;
+  return function_->parameterWith({Role::DerivativeOf, parameter->index()});
 }
 
 void BackwardFunction::addParameters() {
   const Function& source = *program_.function;
-  auto add = [&](const Value* parameter) {
-    parameters_.push_back(
-        function_->addParameter(parameter->type(), parameter->name, source.buffer(parameter->index())));
-    rerun.values.map(parameter, parameters_.back());
-  };
-  size_t own = source.numParameters() - program_.hasLog;
-  for (size_t i = 0; i < own; ++i) add(source.parameter(i));
-  derivatives_ = addDerivativeParameters(*function_, program_.request, true);
-  if (program_.hasLog) add(source.parameter(own));
+  for (unsigned i = 0; i < source.numParameters(); ++i) {
+    const Value* parameter = source.parameter(i);
+    rerun.values.map(parameter,
+                     function_->addParameter(parameter->type(), parameter->name, source.buffer(i), source.role(i)));
+  }
+  addDerivativeParameters(*function_, program_.request, true);
   for (unsigned object : plan_.results) {
     const Value* origin = program_.offsets.pointsTo()[object];
-    results_[object] = function_->addParameter(Type::Ptr, origin->name + "_after", source.buffer(origin->index()));
+    function_->addParameter(Type::Ptr, origin->name + "_after", source.buffer(origin->index()),
+                            {Role::ResultOf, origin->index()});
   }
 }
 
@@ -69,7 +67,7 @@ void BackwardFunction::addParameters() {
 Locations BackwardFunction::parameters() const {
   Locations locations;
   for (const Value* origin : program_.offsets.pointsTo())
-    locations.starts.push_back(origin->isArgument() ? parameters_[origin->index()] : end().zero(Type::Ptr));
+    locations.starts.push_back(origin->isArgument() ? function_->parameter(origin->index()) : end().zero(Type::Ptr));
   return locations;
 }
 
@@ -95,7 +93,7 @@ std::vector<ObjectMemory::Object> BackwardFunction::describeObjects() {
       objects.push_back({origin->name, origin->op()->attributes.stride, sizes.at(origin).get(at), at.zero(Type::I64)});
       continue;
     }
-    Value* parameter = parameters_[origin->index()];
+    Value* parameter = function_->parameter(origin->index());
     objects.push_back({origin->name, static_cast<int64_t>(function_->buffer(parameter->index()).layout.size),
                        at.emit(Opcode::Extent, {parameter}),
                        program_.offsets.seesAddresses() ? emitSkew(at, parameter) : at.zero(Type::I64)});
@@ -118,7 +116,7 @@ Value* BackwardFunction::shadowFor(unsigned object) {
 Value* BackwardFunction::budgetForLoop() {
   if (budget_) return budget_;
   Builder at = start();
-  Expr given(at, function_->addParameter(Type::I64, "memory_budget"));
+  Expr given(at, function_->addParameter(Type::I64, "memory_budget", {}, {Role::Budget}));
   auto share = [](const Builder& b) {
     return Values{Expr(b, b.create(Opcode::FreeMemory, {}, {Type::I64}).result()) / kDefaultShare};
   };
@@ -141,8 +139,8 @@ Parameters BackwardFunction::clearGradients() const {
     Builder at = end();
     if (request.sparesExtents) {
       left.push_back(input);
-    } else if (parameters_[input]->type() == Type::Ptr) {
-      at.create(Opcode::Fill, {derivatives_[input], at.zero(Type::I8), at.emit(Opcode::Extent, {parameters_[input]})});
+    } else if (Value* primal = function_->parameter(input); primal->type() == Type::Ptr) {
+      at.create(Opcode::Fill, {derivativeOf(primal), at.zero(Type::I8), at.emit(Opcode::Extent, {primal})});
     }
   }
   return left;
@@ -153,16 +151,15 @@ Effect BackwardFunction::effectOf(const Builder& at, const Op& action, unsigned 
 }
 
 void BackwardFunction::turn(const Locations& last, ReverseMode& mode) {
-  for (auto [object, result] : results_) {
+  for (unsigned object : plan_.results) {
+    Value* result = function_->parameterWith({Role::ResultOf, program_.offsets.pointsTo()[object]->index()});
     end().create(Opcode::Copy, {result, last.starts[object], end().emit(Opcode::Extent, {result})});
-    mode.results.push_back(program_.offsets.pointsTo()[object]->index());
   }
   for (unsigned object : program_.shadowed) shadows.starts[object] = shadowFor(object);
   mode.toClear = clearGradients();
 }
 
 void BackwardFunction::finish(ReverseMode& mode) {
-  mode.takesBudget = budget_ != nullptr;
   scope.release(end());
   divider_->erase();
   variables.promote();

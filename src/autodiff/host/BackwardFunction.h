@@ -14,7 +14,7 @@ class BackwardFunction {
   /// Where what lasts as long as the function is allocated, and where the sweep goes.
   ir::Builder start() const { return ir::Builder(*divider_); }
   ir::Builder end() const;
-  /// The extra parameter of one of the entry's own, or null.
+  /// Of a parameter of the program, or null.
   ir::Value* derivativeOf(const ir::Value* parameter) const;
   /// The share of the memory budget that the checkpoints of one loop may take.
   ir::Value* budgetForLoop();
@@ -38,8 +38,6 @@ class BackwardFunction {
   const PrimalProgram& program_;
   const RerunPlan& plan_;
   std::unique_ptr<ir::Function> function_;
-  ir::Values parameters_, derivatives_;     ///< By parameter of the program.
-  std::map<unsigned, ir::Value*> results_;  ///< By object.
   ir::Op* divider_ = nullptr;
   ir::Value* budget_ = nullptr;
 

@@ -20,13 +20,11 @@ bool haveOneObject(const ObjectOffset& a, const ObjectOffset& b) {
 }
 
 /// The buffers may be parts of larger allocations by the time that the function runs.
-void takeSizesAsParameters(Function& function, const std::vector<std::vector<Value*>>& namesOfBuffers) {
-  for (const Values& names : namesOfBuffers) {
-    Value* bytes = function.addParameter(Type::I64, names[0]->name + "_bytes");
-    for (const Value* name : names)
-      for (Op* user : std::vector(name->users()))
-        if (user->is(Opcode::Extent)) user->replaceWith({bytes});
-  }
+void takeExtentAsParameter(Function& function, Value* buffer) {
+  Value* bytes = function.addParameter(Type::I64, buffer->name + "_bytes", {}, {Role::ExtentOf, buffer->index()});
+  for (const Value* name : {buffer, derivativeOf(buffer)})
+    for (Op* user : name ? name->users() : std::vector<Op*>())
+      if (user->is(Opcode::Extent)) user->replaceWith({bytes});
 }
 
 }  // namespace
@@ -71,10 +69,10 @@ class LaunchGradient::Extractor {
     bool isActive = program_.activity.isActive(scalar);
     Type type = isActive && !isFloat(scalar->type()) ? derivativeType(scalar->type()) : scalar->type();
     Value* parameter = function_->addParameter(type, scalar->name);
-    if (isActive) version_.request.inputs.push_back(parameter->index());
+    if (isActive) request_.inputs.push_back(parameter->index());
     Builder host = Builder::atEnd(function_->body());
     values_.map(scalar, type == scalar->type() ? parameter : host.cast(Opcode::Bitcast, parameter, scalar->type()));
-    version_.scalars.push_back(scalar);
+    version_.scalars.emplace(parameter->index(), scalar);
   }
 
   void addBuffers(Value* pointer) {
@@ -89,18 +87,14 @@ class LaunchGradient::Extractor {
   Value* bufferFor(unsigned object) { return bufferFor(placeOf(object), program_.offsets.pointsTo()[object]->name); }
 
   Value* bufferFor(const ObjectOffset& place, const std::string& name) {
-    auto known =
-        std::ranges::find_if(version_.buffers, [&](const ObjectOffset& other) { return haveOneObject(place, other); });
-    if (known != version_.buffers.end())
-      return function_->parameter(version_.scalars.size() + (known - version_.buffers.begin()));
+    for (const auto& [index, known] : version_.buffers)
+      if (haveOneObject(place, known)) return function_->parameter(index);
     Layout layout = place.candidates.empty() ? Layout{} : program_.activeLayout(place.candidates);
     Value* parameter = function_->addParameter(Type::Ptr, name, {std::move(layout), true, {}});
-    version_.buffers.push_back(place);
+    version_.buffers.emplace(parameter->index(), place);
     if (!(place.candidates & program_.shadowed).empty()) {
-      if ((place.candidates & program_.cotangentsInPlace).empty())
-        version_.request.inputs.push_back(parameter->index());
-      if (!(place.candidates & program_.writtenBy(launch_)).empty())
-        version_.request.outputs.push_back(parameter->index());
+      if ((place.candidates & program_.cotangentsInPlace).empty()) request_.inputs.push_back(parameter->index());
+      if (!(place.candidates & program_.writtenBy(launch_)).empty()) request_.outputs.push_back(parameter->index());
     }
     return parameter;
   }
@@ -117,9 +111,8 @@ class LaunchGradient::Extractor {
                  "keep an index there, and pass the array to the kernel");
         }
         unsigned index = bufferFor(target)->index();
-        for (size_t i = 0; i < version_.buffers.size(); ++i)
-          if (!(version_.buffers[i].candidates & holders).empty())
-            function_->buffer(version_.scalars.size() + i).pointsInto.push_back(index);
+        for (const auto& [holder, place] : version_.buffers)
+          if (!(place.candidates & holders).empty()) function_->buffer(holder).pointsInto.push_back(index);
       }
     }
   }
@@ -131,7 +124,7 @@ class LaunchGradient::Extractor {
         Builder::atEnd(function_->body()).at(launch_.location).create(Opcode::Launch, shape, {}, launch_.attributes);
     if (!launch.attributes.text.empty()) launch.attributes.text += "_backward";
     Builder inside = Builder::atEnd(launch.addRegion()).at(launch_.location);
-    for (Value* scalar : version_.scalars)
+    for (auto [index, scalar] : version_.scalars)
       if (const Op* cast = values_[scalar]->op()) values_.map(scalar, Cloner(*function_).clone(*cast, inside).result());
     for (Value* pointer : pointers) {
       ObjectOffset place = program_.offsets.of(pointer), here = place.in(values_);
@@ -143,17 +136,12 @@ class LaunchGradient::Extractor {
   }
 
   void differentiate(const LaunchPass& finish) {
-    version_.request.sparesExtents = program_.request.sparesExtents;
-    version_.request.isForCheckpoints = program_.request.isForCheckpoints;
-    Values derivatives = addDerivativeParameters(*function_, version_.request, true);
-    reverseLaunch(*function_, version_.request, derivatives);
+    request_.sparesExtents = program_.request.sparesExtents;
+    request_.isForCheckpoints = program_.request.isForCheckpoints;
+    addDerivativeParameters(*function_, request_, true);
+    reverseLaunch(*function_, request_);
     if (finish) finish(*function_);
-    std::vector<Values> names;
-    for (size_t index = version_.scalars.size(); index < derivatives.size(); ++index) {
-      names.push_back({function_->parameter(index)});
-      if (derivatives[index]) names.back().push_back(derivatives[index]);
-    }
-    takeSizesAsParameters(*function_, names);
+    for (const auto& [index, place] : version_.buffers) takeExtentAsParameter(*function_, function_->parameter(index));
     version_.backward = std::move(function_);
   }
 
@@ -162,6 +150,7 @@ class LaunchGradient::Extractor {
   bool isGeneral_;
   std::unique_ptr<Function> function_;
   Cloner values_;
+  Request request_;
   Version version_;
 };
 
@@ -181,8 +170,8 @@ LaunchGradient::LaunchGradient(const Op& launch, const PrimalProgram& program, c
 
   for (const Version* version : {&apart_, general_ ? &*general_ : &apart_}) {
     std::vector<analysis::BufferEffects> effects = analysis::bufferEffects(*version->backward);
-    for (size_t i = 0; i < version->buffers.size(); ++i)
-      if (effects[version->scalars.size() + i].isRead) reads_ |= version->buffers[i].candidates;
+    for (const auto& [index, place] : version->buffers)
+      if (effects[index].isRead) reads_ |= place.candidates;
   }
 }
 
@@ -201,30 +190,26 @@ void LaunchGradient::emit(const Builder& at, const Setting& setting) const {
 
 void LaunchGradient::emit(const Builder& at, const Version& version, const Setting& setting) const {
   const Function& backward = *version.backward;
+  bool needsPromise = !std::ranges::all_of(version.buffers, [](const auto& buffer) { return buffer.second.isFixed(); });
+  auto argumentFor = [&](unsigned index) {
+    Role role = backward.role(index);
+    bool isPrimal = role.kind == Role::Primal;
+    unsigned primal = isPrimal ? index : role.of;
+    if (auto scalar = version.scalars.find(primal); scalar != version.scalars.end())
+      return isPrimal ? setting.rerun.values[scalar->second] : setting.sumFor(scalar->second);
+    ObjectOffset place = version.buffers.at(primal).in(setting.rerun.values);
+    if (role.kind == Role::ExtentOf) return setting.memory.bytesOf(at, place);
+    Value* start = (isPrimal ? setting.primals : setting.shadows).start(at, place);
+    return needsPromise ? at.emit(Opcode::Restrict, {start}) : start;
+  };
+
   Cloner inliner(at.function());
-  size_t next = 0;
-  auto pass = [&](Value* argument) {
-    const Value* parameter = backward.parameter(next++);
+  for (const Value* parameter : backward.body().arguments()) {
+    Value* argument = argumentFor(parameter->index());
     if (argument->type() != parameter->type()) argument = at.cast(Opcode::Bitcast, argument, parameter->type());
     if (argument->name.empty() && !argument->isLiteral()) argument->name = parameter->name;
     inliner.map(parameter, argument);
-  };
-  bool needsPromise = !std::ranges::all_of(version.buffers, &ObjectOffset::isFixed);
-  auto passBuffer = [&](const Locations& locations, size_t index) {
-    Value* start = locations.start(at, version.buffers[index].in(setting.rerun.values));
-    pass(needsPromise ? at.emit(Opcode::Restrict, {start}) : start);
-  };
-
-  for (Value* scalar : version.scalars) pass(setting.rerun.values[scalar]);
-  for (size_t i = 0; i < version.buffers.size(); ++i) passBuffer(setting.primals, i);
-  for (unsigned index : shadowedParameters(version.request)) {
-    if (index < version.scalars.size()) {
-      pass(setting.sumFor(version.scalars[index]));
-    } else {
-      passBuffer(setting.shadows, index - version.scalars.size());
-    }
   }
-  for (const ObjectOffset& place : version.buffers) pass(setting.memory.bytesOf(at, place.in(setting.rerun.values)));
   inliner.inlineRegion(backward.body(), at);
 }
 

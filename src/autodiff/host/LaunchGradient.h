@@ -24,12 +24,11 @@ class LaunchGradient {
   void emit(const ir::Builder& at, const Setting& setting) const;
 
  private:
-  /// The function takes the scalars, the buffers, the derivatives that the request calls for, and the sizes of the
-  /// buffers.
+  /// What each primal parameter stands for, by its index. The function takes derivatives of them too, and the extent of
+  /// each buffer.
   struct Version {
-    ir::Values scalars;
-    std::vector<ObjectOffset> buffers;
-    Request request;
+    std::map<unsigned, ir::Value*> scalars;
+    std::map<unsigned, ObjectOffset> buffers;
     std::unique_ptr<ir::Function> backward;
   };
   class Extractor;

@@ -53,7 +53,6 @@ std::vector<Op*> hostOps(const Function& function) {
 
 PrimalProgram::PrimalProgram(const Function& entry, const Request& request, bool hasLog)
     : request(request),
-      hasLog(hasLog),
       function(plainCopy(entry)),
       unrepeatableWrites(findUnrepeatableWrites(*function)),
       recalled(hasLog ? recallResults(*function) : RecalledLoads{}),

@@ -16,7 +16,6 @@ struct PrimalProgram {
   ir::Layout activeLayout(const Objects& objects) const;
 
   const Request& request;
-  bool hasLog;  ///< As its last parameter.
   std::unique_ptr<ir::Function> function;
   /// Writes whose outcome depends on which thread came last, so that they cannot be run again.
   std::set<const ir::Op*> unrepeatableWrites;

@@ -20,7 +20,8 @@ bool differsInRerun(const Op& op) {
 bool canStandInForEntry(const PrimalProgram& program) {
   const Function& function = *program.function;
   auto holdsAddresses = [&](const Value* parameter) { return !function.buffer(parameter->index()).pointsInto.empty(); };
-  return !program.hasLog && program.unrepeatableWrites.empty() && collect(function.body(), differsInRerun).empty() &&
+  return !function.parameterWith({Role::Log}) && program.unrepeatableWrites.empty() &&
+         collect(function.body(), differsInRerun).empty() &&
          std::ranges::none_of(function.body().arguments(), holdsAddresses);
 }
 

@@ -24,7 +24,7 @@ class Log {
  public:
   explicit Log(Function& function)
       : hasHostList_(!onlyLaunch(function)),
-        log_(function.addParameter(Type::Ptr, "log", {Layout::of(Type::I64), true, {}})),
+        log_(function.addParameter(Type::Ptr, "log", {Layout::of(Type::I64), true, {}}, {Role::Log})),
         start_(Builder::atStart(function.body())),
         variables_(function),
         hostCursor_(variables_.declare(Type::I64, "log_offset")) {

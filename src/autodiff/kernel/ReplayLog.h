@@ -13,13 +13,13 @@ std::vector<ir::Op*> unrepeatableOps(const ir::Function& function, const Nondete
 /// See ReverseMode::logBytesPerThread.
 std::optional<uint64_t> logBytesPerThread(const std::vector<ir::Op*>& logged);
 
-/// Adds the log as a last parameter, and writes the results to it. ReverseMode::recording describes the overflow.
+/// Adds the log as a parameter, and writes the results to it. ReverseMode::recording describes the overflow.
 void recordResults(ir::Function& function);
 
 /// The host's loads of numbers, each with what the log says that it gave.
 using RecalledLoads = std::unordered_map<const ir::Op*, ir::Value*>;
 
-/// Adds the log as a last parameter, and takes the results from it. The loads that it returns keep their uses, since a
+/// Adds the log as a parameter, and takes the results from it. The loads that it returns keep their uses, since a
 /// derivative may flow through them.
 RecalledLoads recallResults(ir::Function& function);
 

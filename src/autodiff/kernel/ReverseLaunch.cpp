@@ -38,10 +38,9 @@ void zeroTogether(const Builder& at, Op& shared) {
 
 class BackwardBuilder {
  public:
-  BackwardBuilder(Function& function, const Request& request, Values derivatives)
+  BackwardBuilder(Function& function, const Request& request)
       : function_(function),
         request_(request),
-        derivatives_(std::move(derivatives)),
         launch_(*onlyLaunch(function)),
         pointsTo_(function),
         activity_(function, {.inputs = request.inputs}, pointsTo_, Nondeterminism(function, pointsTo_)),
@@ -58,8 +57,8 @@ class BackwardBuilder {
       // Lanes that have returned come back for the sweep.
       op.attributes.flags &= ~flag::Awaits;
     });
-    for (size_t i = 0; i < derivatives_.size(); ++i)
-      if (Value* buffer = function_.parameter(i); shadows_.isShadowed(buffer)) shadows_.set(buffer, shadowOf(buffer));
+    for (Value* buffer : function_.parametersOfKind(Role::Primal))
+      if (shadows_.isShadowed(buffer)) shadows_.set(buffer, shadowOf(buffer));
     Parameters toClear;
     for (unsigned input : request_.inputs)
       if (request_.overwrites && std::ranges::count(request_.outputs, input) == 0) toClear.push_back(input);
@@ -78,7 +77,7 @@ class BackwardBuilder {
     for (auto [scalar, adjoint] : appendSweep(kernel, context_)) {
       if (!scalar->isArgument()) internalError("an active value is computed on the host");
       if (adjoint->type() == Type::F32) adjoint = end.cast(Opcode::FloatCast, adjoint, Type::F64);
-      end.emit(Opcode::AtomicAdd, {derivatives_[scalar->index()], adjoint}, flag::Gradient);
+      end.emit(Opcode::AtomicAdd, {derivativeOf(scalar), adjoint}, flag::Gradient);
     }
     for (Op* tile : replay_.restoreTiles().finish()) {
       Builder start = Builder::after(*tile);
@@ -104,7 +103,7 @@ class BackwardBuilder {
     Value* isTouchedOnce = context_.touchedOnce[buffer] = std::exchange(ownership.isTouchedOnce, never);
     if (ownership.isExclusive->op() && ownership.isExclusive->name.empty())
       ownership.isExclusive->name = "owns_" + buffer->name;
-    Value* given = derivatives_[buffer->index()];
+    Value* given = derivativeOf(buffer);
     if (!given) return zerosLike(buffer);
     if (std::ranges::count(request_.inputs, buffer->index()) != 0) return given;
 
@@ -147,7 +146,7 @@ class BackwardBuilder {
       for (const Op* load : loads) context_.storingLoads[load] = isStored;
     }
     Value* bytes = host.select(isStored, host.zero(Type::I64), host.emit(Opcode::Extent, {buffer}));
-    host.create(Opcode::Fill, {derivatives_[buffer->index()], host.zero(Type::I8), bytes});
+    host.create(Opcode::Fill, {derivativeOf(buffer), host.zero(Type::I8), bytes});
   }
 
   /// Unlike a copy of the cotangent, marks may be larger than the buffer, so a bound on the indices is enough for them.
@@ -189,7 +188,7 @@ class BackwardBuilder {
         if (pointsTo_.of(load->operand(0)).contains(input))
           context_.storingLoads[load] = context_.touchedOnce.at(input);
       areAllStored = host.emit(Opcode::And, {areAllStored, context_.touchedOnce.at(input)});
-      gradients.emplace_back(input, derivatives_[index]);
+      gradients.emplace_back(input, derivativeOf(input));
       return true;
     });
     if (!gradients.empty()) emitClearing(Builder::atEnd(host.createIf(areAllStored).region(1)), launch_, gradients);
@@ -228,7 +227,6 @@ class BackwardBuilder {
 
   Function& function_;
   const Request& request_;
-  Values derivatives_;
   Op& launch_;
   analysis::PointsTo pointsTo_;
   Activity activity_;
@@ -240,8 +238,8 @@ class BackwardBuilder {
 
 }  // namespace
 
-Parameters reverseLaunch(Function& function, const Request& request, Values derivatives, bool readsBack) {
-  return BackwardBuilder(function, request, std::move(derivatives)).build(readsBack);
+Parameters reverseLaunch(Function& function, const Request& request, bool readsBack) {
+  return BackwardBuilder(function, request).build(readsBack);
 }
 
 }  // namespace unweave::autodiff

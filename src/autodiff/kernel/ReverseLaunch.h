@@ -5,10 +5,9 @@
 namespace unweave::autodiff {
 
 /// Turns a function that is a single launch, with no active value on the host and nothing left to log, into its
-/// backward function. `derivatives` has the extra parameter, if any, of each of its own. Returns ReverseMode::toClear.
+/// backward function. It must have its derivative parameters already. Returns ReverseMode::toClear.
 /// It refuses nothing for lack of a derivative: the caller must have asked Activity about the whole program.
 /// If it `readsBack`, the conditions in ReadBack.h must hold for every store of a state.
-Parameters reverseLaunch(ir::Function& function, const Request& request, ir::Values derivatives,
-                         bool readsBack = false);
+Parameters reverseLaunch(ir::Function& function, const Request& request, bool readsBack = false);
 
 }  // namespace unweave::autodiff

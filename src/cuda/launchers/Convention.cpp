@@ -34,7 +34,8 @@ Convention::Convention(const Subject& subject, Derivatives kind, const Indices& 
     const Element& element = *buffer.code.type.pointee;
     buffer.bytes = element.size == 0 ? count : fmt::format("{} * sizeof({})", count, element.name);
   }
-  for (unsigned index : subject.shadowed()) addDerivative(index);
+  for (const auto& [index, leaf] : leaves_)
+    if (subject.inputs.contains(index) || subject.outputs.contains(index)) addDerivative(index);
 }
 
 void Convention::addSourceParameters(Declarations& declarations) {
@@ -152,24 +153,30 @@ std::vector<std::string> Convention::explanations() const {
   return sentences;
 }
 
-Launcher Convention::launcher(const std::string& name, bool withDerivatives, const std::vector<Binding>& extra) const {
-  Launcher launcher{name, stream_, subject_.limits, bindings_, names_, kind_ == Derivatives::Tangents ? "_jvp" : ""};
-  std::vector<Binding> addresses;
-  for (unsigned index : withDerivatives ? subject_.shadowed() : Indices{}) {
-    const std::string& path = derivativeAt_.at(index).second;
-    Binding binding = derivativeOf(index);
-    if (!path.empty()) {
-      CType member = CType::pointer(Element::of(bindings_[index].code.type), binding.code.type.isConst);
-      binding.code = prefixed("&", {binding.code.text + "->" + path.substr(1)}, member);
+Binding Convention::addressOfDerivative(unsigned index) const {
+  const std::string& path = derivativeAt_.at(index).second;
+  Binding binding = derivativeOf(index);
+  if (path.empty()) return binding;
+  CType member = CType::pointer(Element::of(bindings_[index].code.type), binding.code.type.isConst);
+  return {prefixed("&", {binding.code.text + "->" + path.substr(1)}, member), binding.bytes};
+}
+
+Launcher Convention::launcher(const std::string& name, const Program& program, const Binding& log) const {
+  Launcher launcher{name, stream_, subject_.limits, {}, names_, kind_ == Derivatives::Tangents ? "_jvp" : ""};
+  bool isDerived = false;
+  for (unsigned index = 0; index < program.host->numParameters(); ++index) {
+    ir::Role role = program.host->role(index);
+    isDerived |= role.kind != ir::Role::Primal;
+    switch (role.kind) {
+      case ir::Role::Primal: launcher.bindings.push_back(bindings_[index]); break;
+      case ir::Role::DerivativeOf: launcher.bindings.push_back(addressOfDerivative(role.of)); break;
+      case ir::Role::Log: launcher.bindings.push_back(log); break;
+      default: ir::internalError("a launcher has nothing for '" + program.host->parameter(index)->name + "'");
     }
-    launcher.bindings.push_back(binding);
-    if (!isBuffer(index)) addresses.push_back(binding);
   }
-  launcher.bindings.insert(launcher.bindings.end(), extra.begin(), extra.end());
-  launcher.bindings.insert(launcher.bindings.end(), addresses.begin(), addresses.end());
 
   // A derivative needs more registers than its source, and must still launch with any block that the source does.
-  if (withDerivatives || !extra.empty() || !subject_.isKernel)
+  if (isDerived || !subject_.isKernel)
     launcher.limits = {subject_.limits.mostThreads == 0 ? unsigned{ir::kMostThreadsInBlock}
                                                         : subject_.limits.mostThreads};
   return launcher;

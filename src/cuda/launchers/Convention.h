@@ -21,8 +21,8 @@ class Convention {
   /// A sentence on each derivative and each count.
   std::vector<std::string> explanations() const;
 
-  /// The bindings are for the entry's parameters, then any derivatives, then `extra`, then the addresses of scalars.
-  Launcher launcher(const std::string& name, bool withDerivatives, const std::vector<Binding>& extra = {}) const;
+  /// Binds each parameter of a program by its role. `log` is for one that takes a log.
+  Launcher launcher(const std::string& name, const Program& program, const Binding& log = {}) const;
   const Binding& binding(unsigned index) const { return bindings_[index]; }
   /// The whole that a derivative is part of.
   const Binding& derivativeOf(unsigned index) const { return derivatives_[derivativeAt_.at(index).first].whole; }
@@ -45,6 +45,7 @@ class Convention {
   void addSourceParameters(Declarations& declarations);
   void addLaunchShape();
   void addDerivative(unsigned index);
+  Binding addressOfDerivative(unsigned index) const;
   bool isBuffer(unsigned index) const { return subject_.entry.parameter(index)->type() == ir::Type::Ptr; }
   std::string explain(const Derivative& derivative) const;
 

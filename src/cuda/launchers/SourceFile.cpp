@@ -14,12 +14,12 @@ namespace {
 using Strings = std::vector<std::string>;
 
 /// The buffers whose sizes a program asks for, itself or through their derivatives.
-Indices measuredBy(const Program& program, const Subject& subject) {
-  Indices measured, shadowed = subject.shadowed();
+Indices measuredBy(const Program& program) {
+  Indices measured;
   for (const ir::Op* extent : ir::collect(program.host->body(), ir::Opcode::Extent)) {
-    size_t index = extent->operand(0)->index(), count = subject.entry.numParameters();
-    if (index < count + shadowed.size())
-      measured.insert(index < count ? index : *std::next(shadowed.begin(), index - count));
+    unsigned index = extent->operand(0)->index();
+    ir::Role role = program.host->role(index);
+    if (role.kind != ir::Role::Log) measured.insert(role.isOfPrimal() ? role.of : index);
   }
   return measured;
 }
@@ -58,7 +58,7 @@ class File {
     open(name, convention.parameters(withDerivatives), description + noteOnWaiting(program));
     convention.writeChecks(withDerivatives, parts.helpers, out);
     convention.writeReturnIfEmpty(out);
-    writeProgram(program, convention.launcher(name, withDerivatives), parts, out);
+    writeProgram(program, convention.launcher(name, program), parts, out);
     close();
   }
 
@@ -123,6 +123,7 @@ class ReverseFile {
   ReverseFile(const Subject& subject, ReversePrograms programs)
       : subject_(subject),
         programs_(std::move(programs)),
+        hasLog_(programs_.backward.host->parameterWith({ir::Role::Log}) != nullptr),
         file_(subject, Derivatives::Gradients, counted()),
         convention_(file_.convention),
         out_(file_.out),
@@ -131,7 +132,7 @@ class ReverseFile {
     Names members;
     for (unsigned index : programs_.snapshots)
       members_[index] = members.claimMember(subject.entry.parameter(index)->name);
-    if (programs_.hasLog) log_ = members.claimMember("log");
+    if (hasLog_) log_ = members.claimMember("log");
   }
 
   std::string print() {
@@ -143,12 +144,12 @@ class ReverseFile {
   }
 
  private:
-  bool mayRunAgain() const { return programs_.hasLog && !programs_.logBytesPerThread; }
+  bool mayRunAgain() const { return hasLog_ && !programs_.logBytesPerThread; }
   const Indices& saved() const { return mayRunAgain() ? subject_.written : programs_.snapshots; }
   std::string helper(std::string_view name) { return file_.parts.helpers.use(name); }
 
   Indices counted() const {
-    Indices buffers = measuredBy(programs_.backward, subject_);
+    Indices buffers = measuredBy(programs_.backward);
     buffers.insert(saved().begin(), saved().end());
     std::ranges::copy_if(programs_.toClear, std::inserter(buffers, buffers.end()),
                          [&](unsigned index) { return subject_.entry.parameter(index)->type() == ir::Type::Ptr; });
@@ -158,7 +159,7 @@ class ReverseFile {
   Strings members() const {
     Strings names;
     for (const auto& [index, name] : members_) names.push_back(name);
-    if (programs_.hasLog) names.push_back(log_);
+    if (hasLog_) names.push_back(log_);
     return names;
   }
 
@@ -169,7 +170,7 @@ class ReverseFile {
     out.open("struct " + type_);
     for (const auto& [index, name] : members_)
       out.line(fmt::format("void* {} = nullptr;  // as it was before the {} ran", name, subject_.noun()));
-    if (programs_.hasLog) out.line(fmt::format("void* {} = nullptr;  // what a second run might not find again", log_));
+    if (hasLog_) out.line(fmt::format("void* {} = nullptr;  // what a second run might not find again", log_));
     out.close(";");
   }
 
@@ -192,8 +193,8 @@ class ReverseFile {
     out_.line(fmt::format("{}->{} = {}.keep({});", residuals_, member, scratch_, memory));
   }
 
-  void writeForwardProgram(const std::string& name, const std::vector<Binding>& log = {}) {
-    Launcher launcher = convention_.launcher(name, false, log);
+  void writeForwardProgram(const std::string& name, const Binding& log = {}) {
+    Launcher launcher = convention_.launcher(name, programs_.forward, log);
     launcher.scratch = scratch_;
     writeProgram(programs_.forward, launcher, file_.parts, out_);
   }
@@ -225,7 +226,7 @@ class ReverseFile {
           snapshots[index] = {address, allocate(buffer.code.text + "_before", buffer.bytes), buffer.bytes};
       copy(snapshot.scratch, address, buffer.bytes);
     }
-    if (programs_.hasLog) {
+    if (hasLog_) {
       writeRecording(name, snapshots);
     } else {
       writeForwardProgram(name);
@@ -248,7 +249,7 @@ class ReverseFile {
     std::string log = allocate("log_scratch", bytes);
     zero(log, bytes);
     std::string needed = convention_.names().claim("needed");
-    writeForwardProgram(name, {{{log, CType::of(ir::Type::Ptr)}, bytes}});
+    writeForwardProgram(name, {{log, CType::of(ir::Type::Ptr)}, bytes});
     if (!mayRunAgain()) return handOver(log_, log);
 
     out_.line("size_t " + needed + ";");
@@ -282,10 +283,7 @@ class ReverseFile {
     auto kept = [&](const std::string& member) {
       return CExpression{residuals_ + "." + member, CType::of(ir::Type::Ptr)};
     };
-    std::vector<Binding> extra;
-    if (programs_.hasLog) extra.push_back({kept(log_)});
-    if (programs_.takesBudget) extra.emplace_back();
-    Launcher launcher = convention_.launcher(name, true, extra);
+    Launcher launcher = convention_.launcher(name, programs_.backward, {kept(log_)});
     for (const auto& [index, member] : members_) {
       Binding& buffer = launcher.bindings[index];
       buffer = {cast(kept(member), buffer.code.type), buffer.bytes};
@@ -312,6 +310,7 @@ class ReverseFile {
 
   const Subject& subject_;
   ReversePrograms programs_;
+  bool hasLog_;
   File file_;
   Convention& convention_;
   Writer& out_;
@@ -328,7 +327,7 @@ std::string printPrimal(const Subject& subject, Program program) {
 }
 
 std::string printForwardMode(const Subject& subject, Program program) {
-  File file(subject, Derivatives::Tangents, measuredBy(program, subject));
+  File file(subject, Derivatives::Tangents, measuredBy(program));
   file.writeLauncher(
       file.nameFor("jvp"), program, true,
       fmt::format("runs the {}, and computes the tangents of the buffers that it writes.", subject.noun()));

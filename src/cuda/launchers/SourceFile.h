@@ -22,21 +22,11 @@ struct Subject {
   bool isKernel = true;  ///< Or else a host function, which takes no launch shape.
 
   std::string_view noun() const { return isKernel ? "kernel" : "function"; }
-
-  /// Those that have a derivative, in the order in which a derivative takes them after the entry's parameters. After
-  /// those, and after a log and a budget, come the addresses of the scalars among them.
-  Indices shadowed() const {
-    Indices all = inputs;
-    all.insert(outputs.begin(), outputs.end());
-    return all;
-  }
 };
 
 struct ReversePrograms {
   Program forward, backward;
-  bool hasLog = false;
-  bool takesBudget = false;                   ///< The backward program has that parameter, but does not use it.
-  std::optional<uint64_t> logBytesPerThread;  ///< After its first word, if that is always enough.
+  std::optional<uint64_t> logBytesPerThread;  ///< Of a log, after its first word, if that is always enough.
   Indices snapshots;                          ///< Written buffers whose initial contents the backward program reads.
   Indices toClear;                            ///< Inputs whose gradients the launcher must set to zero.
 };

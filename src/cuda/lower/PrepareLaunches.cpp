@@ -123,6 +123,30 @@ Value* sumForHalf(Value* pointer, Type half) {
   return sum;
 }
 
+void loadTangent(Value* tangent, Value* pointer) {
+  const Region& body = *tangent->region();
+  for (Op* launch : collect(body, Launch)) {
+    Value* loaded = Builder::atStart(launch->region()).at(launch->location).load(tangent->type(), pointer);
+    replaceUsesIn(launch->region(), tangent, loaded);
+  }
+  if (tangent->isUnused()) return;
+  Value* onHost = Builder::atStart(body).at({}).load(tangent->type(), pointer);
+  onHost->name = tangent->name + "_value";
+  tangent->replaceUsesWith(onHost);
+}
+
+/// The additions to the f64 at `gradient` go to the scalar at `pointer` instead.
+void redirectGradient(const Value* gradient, Value* pointer, Type scalar) {
+  Type type = isHalf(scalar) ? Type::F32 : scalar;
+  Value* sum = isHalf(scalar) ? sumForHalf(pointer, scalar) : pointer;
+  for (Op* addition : std::vector(gradient->users())) {
+    Builder at(*addition);
+    Value* term = addition->operand(1);
+    at.emit(AtomicAdd, {sum, term->type() == type ? term : at.cast(FloatCast, term, type)}, addition->attributes.flags);
+    addition->erase();
+  }
+}
+
 }  // namespace
 
 void fixBlockShape(Function& entry, const std::array<unsigned, 3>& block) {
@@ -206,27 +230,18 @@ void separateSharedArrays(Function& host) {
   }
 }
 
-void passDerivativeByAddress(Value* derivative, const Value* scalar) {
-  Function& host = derivative->region()->function();
-  Value* pointer = host.addParameter(Type::Ptr, derivative->name, {Layout::of(scalar->type()), true, {}});
-  if (derivative->type() != Type::Ptr) {
-    for (Op* launch : collect(host.body(), Launch)) {
-      Value* tangent = Builder::atStart(launch->region()).at(launch->location).load(scalar->type(), pointer);
-      replaceUsesIn(launch->region(), derivative, tangent);
+void passDerivativesByAddress(Function& host) {
+  for (Value* derivative : host.parametersOfKind(Role::DerivativeOf)) {
+    Role role = host.role(derivative->index());
+    Type scalar = host.parameter(role.of)->type();
+    if (scalar == Type::Ptr) continue;
+    Value* pointer = host.addParameter(Type::Ptr, derivative->name, {Layout::of(scalar), true, {}}, role);
+    if (derivative->type() == Type::Ptr) {
+      redirectGradient(derivative, pointer, scalar);
+    } else {
+      loadTangent(derivative, pointer);
     }
-    if (derivative->isUnused()) return;
-    Value* onHost = Builder::atStart(host.body()).at({}).load(scalar->type(), pointer);
-    onHost->name = derivative->name + "_value";
-    derivative->replaceUsesWith(onHost);
-    return;
-  }
-  Type type = isHalf(scalar->type()) ? Type::F32 : scalar->type();
-  Value* sum = isHalf(scalar->type()) ? sumForHalf(pointer, scalar->type()) : pointer;
-  for (Op* addition : std::vector(derivative->users())) {
-    Builder at(*addition);
-    Value* term = addition->operand(1);
-    at.emit(AtomicAdd, {sum, term->type() == type ? term : at.cast(FloatCast, term, type)}, addition->attributes.flags);
-    addition->erase();
+    host.eraseParameter(derivative->index());
   }
 }
 

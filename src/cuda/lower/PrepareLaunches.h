@@ -29,7 +29,7 @@ void mergeSpecializations(ir::Function& host);
 /// Undoes mergeSharedMemory where it saved little, so that the arrays can be declared as the source has them.
 void separateSharedArrays(ir::Function& host);
 
-/// The derivative parameter of a scalar becomes a pointer to that scalar's type. `scalar` is the primal.
-void passDerivativeByAddress(ir::Value* derivative, const ir::Value* scalar);
+/// The derivative parameter of each scalar becomes a pointer to that scalar's type.
+void passDerivativesByAddress(ir::Function& host);
 
 }  // namespace unweave::cuda

@@ -21,7 +21,7 @@ Call::Call(std::shared_ptr<const CompiledEntry> entry)
 }
 
 Call::Call(std::shared_ptr<const CompiledEntry> entry, const std::optional<LaunchShape>& shape,
-           const Arguments& arguments)
+           const Arguments& arguments, const std::optional<Aliases>& aliases)
     : Call(std::move(entry)) {
   if (!shape && entry_->isKernel()) {
     launchError(fmt::format("the kernel '{}' has no launch shape", entry_->name()),
@@ -38,7 +38,11 @@ Call::Call(std::shared_ptr<const CompiledEntry> entry, const std::optional<Launc
   device_ = placement_.open(backend());
   if (shape) checkSharedMemory(entry_->name(), entry_->staticSharedBytes(), shape->sharedBytes, *device_);
   bindGlobals();
-  findAliases();
+  if (aliases) {
+    assumeAliases(*aliases);
+  } else {
+    findAliases();
+  }
   chooseLayouts();
 }
 
@@ -55,10 +59,7 @@ Call::Call(std::shared_ptr<const CompiledEntry> entry, const Assumptions& assump
     : Call(std::move(entry), std::nullopt) {
   for (auto& [index, array] : arrays_)
     if (assumptions.contents.contains(index)) array.type = assumptions.contents.at(index);
-  for (auto [a, b] : assumptions.same) {
-    unsigned first = std::min(bufferOf(a), bufferOf(b)), second = std::max(bufferOf(a), bufferOf(b));
-    std::ranges::replace(aliasing_.bufferOf, second, first);
-  }
+  assumeAliases(assumptions.same);
   chooseLayouts();
 }
 
@@ -141,6 +142,13 @@ void Call::findAliases() {
                     arguments_[second].buffer.name, arguments_[isWritten(first) ? first : second].buffer.name),
         "pass the very same array for both, or arrays that are apart");
   });
+}
+
+void Call::assumeAliases(const Aliases& aliases) {
+  for (auto [a, b] : aliases) {
+    unsigned first = std::min(bufferOf(a), bufferOf(b)), second = std::max(bufferOf(a), bufferOf(b));
+    std::ranges::replace(aliasing_.bufferOf, second, first);
+  }
 }
 
 /// A buffer is laid out as the first of its names under which it holds floats.

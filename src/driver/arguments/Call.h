@@ -10,11 +10,17 @@ namespace unweave::driver {
 /// Indices are those of the parameters of the entry's IR function.
 class Call {
  public:
-  Call(std::shared_ptr<const CompiledEntry> entry, const std::optional<LaunchShape>& shape, const Arguments& arguments);
+  /// Pointers that are given one array.
+  using Aliases = std::vector<std::pair<unsigned, unsigned>>;
+
+  /// Without `aliases`, the addresses of the arrays tell which are one. With them, the arrays need have no memory until
+  /// moveBuffer gives them some.
+  Call(std::shared_ptr<const CompiledEntry> entry, const std::optional<LaunchShape>& shape, const Arguments& arguments,
+       const std::optional<Aliases>& aliases = {});
 
   struct Assumptions {
-    std::vector<std::pair<unsigned, unsigned>> same;  ///< Pointers that are given one array.
-    std::map<unsigned, DataType> contents;            ///< Of the arrays for pointers whose types do not say.
+    Aliases same;
+    std::map<unsigned, DataType> contents;  ///< Of the arrays for pointers whose types do not say.
   };
   /// Stands for any call that is as assumed. Its launch sites may be visited, but not run.
   Call(std::shared_ptr<const CompiledEntry> entry, const Assumptions& assumptions);
@@ -53,6 +59,7 @@ class Call {
   void bindArray(const Parameter& pointer, const Array& array);
   void bindGlobals();
   void findAliases();
+  void assumeAliases(const Aliases& aliases);
   void chooseLayouts();
   ir::Layout layoutOf(const Parameter& pointer) const;
 

@@ -59,51 +59,30 @@ bool haveSameContents(const runtime::Argument& a, const runtime::Argument& b, co
   return a.bits == b.bits || (a.buffer.data && contents(a.buffer) == contents(b.buffer));
 }
 
-/// What tangents and cotangents differ in.
-struct SeedRules {
-  std::string_view noun;
-  bool (*accepts)(const Call&, const Parameter& leaf);
-  void (*refuse)(const Call&, const Parameter&);
-};
-
-runtime::Argument checkSeed(const Call& call, const Parameter& leaf, const Value& value, std::string_view noun,
-                            Placement& placement, std::vector<Array>& arrays) {
-  if (!leaf.isPointer()) return {.bits = scalarBits(leaf, value)};
-  Receiver receiver = [&] { return fmt::format("the {} of '{}'", noun, leaf.name); };
-  const auto* array = std::get_if<Array>(&value);
-  if (!array) argumentError(fmt::format("{} must be an array, but is {}", receiver(), describe(value)));
-  placement.add(*array, receiver);
-  checkLike(*call.array(leaf.index), *array, call.entry().effects(leaf.index).alignment, leaf.accessor, receiver);
-  if (leaf.accessor)
-    array = &arrays.emplace_back(withStridesOf(*call.array(leaf.index), *array, *placement.open(call.backend())));
-  runtime::Buffer buffer = call.arguments()[leaf.index].buffer;
-  buffer.data = bytesOf(*array);
-  return pointerTo(buffer);
-}
-
-Seeds checkSeeds(const Call& call, const Record& given, const SeedRules& rules, Placement& placement) {
-  Seeds seeds;
-  std::map<unsigned, const Parameter*> givenFor;
-  for (const NamedValue& item : given) {
-    const Parameter& parameter = call.entry().signature().find(item.name);
-    auto add = [&](const Parameter& leaf, const Value& value) {
-      if (!rules.accepts(call, leaf)) {
-        // The seed of a whole struct needs something in the place of its integers.
-        if (&leaf == &parameter || !isZero(value)) rules.refuse(call, leaf);
-        return;
-      }
-      unsigned buffer = call.bufferOf(leaf.index);
-      runtime::Argument seed = checkSeed(call, leaf, value, rules.noun, placement, seeds.arrays);
-      const Parameter* first = givenFor.try_emplace(buffer, &leaf).first->second;
-      auto [earlier, isNew] = seeds.try_emplace(buffer, seed);
-      if (isNew || haveSameContents(earlier->second, seed, *placement.open(call.backend()))) return;
-      argumentError(fmt::format("'{}' and '{}' are one and the same, but were given different {}s", first->name,
-                                leaf.name, rules.noun),
-                    "give it once, under either name");
-    };
-    Destructuring{.onLeaf = add, .isPartial = true}(parameter, item.value);
+/// What holds no floats is null in a sequence, and left out of a record.
+Value valueOf(const Call& call, const Parameter& parameter, const Shadows& shadows, const runtime::Device& device) {
+  if (parameter.isLeaf()) {
+    if (!call.holdsFloats(parameter)) return nullptr;
+    const Shadow& shadow = shadows.at(call.bufferOf(parameter.index));
+    if (!parameter.isPointer()) return device.read<double>(shadow.argument.buffer.data);
+    Array array = *call.array(parameter.index);
+    array.data = shadow.argument.buffer.data;
+    array.owner = shadow.owner;
+    array.isReadOnly = false;
+    array.stream = device.stream();
+    return array;
   }
-  return seeds;
+  Sequence sequence;
+  Record record;
+  bool isInOrder = parameter.type->kind == SourceType::Kind::Array || call.wasGivenInOrder(parameter);
+  for (const Parameter& member : parameter.members) {
+    if (isInOrder) {
+      sequence.push_back(valueOf(call, member, shadows, device));
+    } else if (!indicesOf(call, {&member}).empty()) {
+      record.push_back({member.declaredType().name, valueOf(call, member, shadows, device)});
+    }
+  }
+  return isInOrder ? Value(std::move(sequence)) : Value(std::move(record));
 }
 
 }  // namespace
@@ -123,17 +102,17 @@ Selection selectInputs(const Call& call, const std::optional<Names>& wrt) {
       return call.holdsFloats(leaf) && (!leaf.isPointer() || effects.isRead || !effects.isWritten);
     });
   }
+  Selection inputs;
+  for (const std::string& name : *wrt) checkInput(call, *inputs.emplace_back(&call.entry().signature().find(name)));
+  return inputs;
+}
+
+void checkInput(const Call& call, const Parameter& parameter) {
   auto couldHoldFloats = [&](const Parameter& leaf) {
     bool isNull = leaf.isPointer() && !call.array(leaf.index);
     return isNull ? call.entry().lowered().buffer(leaf.index).layout.holdsFloats() : call.holdsFloats(leaf);
   };
-  Selection inputs;
-  for (const std::string& name : *wrt) {
-    const Parameter& parameter = call.entry().signature().find(name);
-    if (!anyLeaf(parameter, couldHoldFloats)) refuseAsInput(call, parameter);
-    inputs.push_back(&parameter);
-  }
-  return inputs;
+  if (!anyLeaf(parameter, couldHoldFloats)) refuseAsInput(call, parameter);
 }
 
 autodiff::Parameters indicesOf(const Call& call, const Selection& selection) {
@@ -156,17 +135,51 @@ autodiff::Request requestFor(const Call& call, autodiff::Parameters inputs) {
   return {.inputs = std::move(inputs), .outputs = indicesOf(call, written), .overwrites = true};
 }
 
-Seeds checkTangents(const Call& call, const Record& tangents) {
-  auto accepts = [](const Call& call, const Parameter& leaf) { return call.holdsFloats(leaf); };
-  Placement placement = call.placement();
-  return checkSeeds(call, tangents, {"tangent", accepts, refuseAsInput}, placement);
+Seeds::Seeds(const Call& call, Kind kind, const Record& byName)
+    : call_(call), kind_(kind), placement_(kind == Tangents ? call.placement() : call.placement().withAnyStream()) {
+  for (const auto& [name, value] : byName) add(call.entry().signature().find(name), value);
 }
 
-Seeds checkCotangents(const Call& call, const Record& cotangents, Placement& placement) {
-  auto accepts = [](const Call& call, const Parameter& leaf) {
-    return leaf.isPointer() && call.holdsFloats(leaf) && call.isWritten(leaf.index);
+void Seeds::add(const Parameter& parameter, const Value& value) {
+  auto onLeaf = [&](const Parameter& leaf, const Value& part) {
+    if (call_.holdsFloats(leaf) && (kind_ == Tangents || (leaf.isPointer() && call_.isWritten(leaf.index))))
+      return addLeaf(leaf, part);
+    // The seed of a whole struct needs something in the place of its integers.
+    if (&leaf == &parameter || !isZero(part)) (kind_ == Tangents ? refuseAsInput : refuseAsOutput)(call_, leaf);
   };
-  return checkSeeds(call, cotangents, {"cotangent", accepts, refuseAsOutput}, placement);
+  Destructuring{.onLeaf = onLeaf, .isPartial = true}(parameter, value);
+}
+
+void Seeds::addLeaf(const Parameter& leaf, const Value& value) {
+  unsigned buffer = call_.bufferOf(leaf.index);
+  Shadow seed = check(leaf, value);
+  const Parameter* first = givenFor_.try_emplace(buffer, &leaf).first->second;
+  auto [earlier, isNew] = shadows_.try_emplace(buffer, seed);
+  if (isNew || haveSameContents(earlier->second.argument, seed.argument, *device())) return;
+  argumentError(
+      fmt::format("'{}' and '{}' are one and the same, but were given different {}s", first->name, leaf.name, noun()),
+      "give it once, under either name");
+}
+
+Shadow Seeds::check(const Parameter& leaf, const Value& value) {
+  if (!leaf.isPointer()) return {{.bits = scalarBits(leaf, value)}};
+  Receiver receiver = [&] { return fmt::format("the {} of '{}'", noun(), leaf.name); };
+  const auto* array = std::get_if<Array>(&value);
+  if (!array) argumentError(fmt::format("{} must be an array, but is {}", receiver(), describe(value)));
+  placement_.add(*array, receiver);
+  checkLike(*call_.array(leaf.index), *array, call_.entry().effects(leaf.index).alignment, leaf.accessor, receiver);
+  std::optional<Array> strided;
+  if (leaf.accessor) array = &strided.emplace(withStridesOf(*call_.array(leaf.index), *array, *device()));
+  runtime::Buffer buffer = call_.arguments()[leaf.index].buffer;
+  buffer.data = bytesOf(*array);
+  return {pointerTo(buffer), array->owner};
+}
+
+Record recordOf(const Call& call, const Selection& selection, const Shadows& shadows, const runtime::Device& device) {
+  Record record;
+  for (const Parameter* parameter : selection)
+    record.push_back({parameter->name, valueOf(call, *parameter, shadows, device)});
+  return record;
 }
 
 }  // namespace unweave::driver

@@ -7,10 +7,13 @@
 namespace unweave::driver {
 namespace {
 
-/// The parameter is used only at the function's top level.
-size_t opsUpToLastUse(const ir::Function& function, size_t parameter) {
+/// Results are used only at the function's top level.
+size_t opsUpToLastResult(const ir::Function& function) {
+  auto isResult = [&](const ir::Value* value) {
+    return value->isArgument() && function.role(value->index()).kind == ir::Role::ResultOf;
+  };
   std::vector<ir::Op*> ops = function.body().ops();
-  while (!ops.empty() && std::ranges::count(function.parameter(parameter)->users(), ops.back()) == 0) ops.pop_back();
+  while (!ops.empty() && std::ranges::none_of(ops.back()->operands(), isResult)) ops.pop_back();
   return ops.size();
 }
 
@@ -19,11 +22,8 @@ size_t opsUpToLastUse(const ir::Function& function, size_t parameter) {
 ReversePrograms::ReversePrograms(autodiff::ReverseMode functions, const KernelCache& kernels)
     : backward(std::move(functions.backward), kernels),
       backwardEffects(analysis::bufferEffects(backward.function())),
-      takesBudget(functions.takesBudget),
-      results(std::move(functions.results)),
+      wayForward(opsUpToLastResult(backward.function())),
       readBack(std::move(functions.readBack)) {
-  const ir::Function& function = backward.function();
-  if (!results.empty()) wayForward = opsUpToLastUse(function, function.numParameters() - takesBudget - 1);
   if (functions.recording) recording.emplace(std::move(functions.recording), kernels);
 }
 

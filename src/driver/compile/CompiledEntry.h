@@ -16,10 +16,8 @@ struct ReversePrograms {
   std::optional<HostProgram> recording;
   HostProgram backward;
   std::vector<analysis::BufferEffects> backwardEffects;
-  bool takesBudget;
-  autodiff::Parameters results;
-  /// How many operations of the backward function's top level it takes to compute those. 0 if it gives none.
-  size_t wayForward = 0;
+  /// How many operations of the backward function's top level it takes to compute its results. 0 if it gives none.
+  size_t wayForward;
   autodiff::Parameters readBack;
   /// What the last recording needed, so that the next is unlikely to overflow and run twice.
   mutable std::atomic<size_t> logBytes = 0;

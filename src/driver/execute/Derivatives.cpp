@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "driver/Errors.h"
-#include "driver/arguments/Buffers.h"
 #include "driver/execute/DryRun.h"
 
 namespace unweave::driver {
@@ -25,20 +24,32 @@ bool overlapsWrittenBuffer(const Call& call, const Buffer& buffer) {
   return false;
 }
 
-autodiff::Request requestFor(const Call& call, const Seeds& tangents) {
+autodiff::Request requestFor(const Call& call, const Shadows& tangents) {
   autodiff::Parameters inputs;
-  for (const auto& [index, seed] : tangents) inputs.push_back(index);
+  for (const auto& [index, tangent] : tangents) inputs.push_back(index);
   return requestFor(call, std::move(inputs));
 }
 
-void addTangents(Shadows& shadows, const Call& call, const Seeds& seeds, const autodiff::Request& request) {
-  for (unsigned index : autodiff::shadowedParameters(request)) {
-    if (contains(request.outputs, index) || overlapsWrittenBuffer(call, seeds.at(index).buffer)) {
-      shadows.ownSeeded(index, seeds);
-    } else {
-      shadows.borrow(index, seeds.at(index));
-    }
-  }
+/// Copies the seeds that running the entry would change.
+void copyOverwritten(const Call& call, Shadows& seeds) {
+  for (auto& [index, seed] : seeds)
+    if (overlapsWrittenBuffer(call, seed.argument.buffer))
+      seed = Scratch::copyOf(call.device(), seed.argument.buffer).asShadow();
+}
+
+/// A shadow that a derivative may write, which starts as the seed or as zeros.
+Shadow writableShadow(const Device& device, const Shadows& seeds, unsigned index, const Buffer& primal) {
+  auto seed = seeds.find(index);
+  if (seed == seeds.end()) return Scratch::zeroed(device, primal).asShadow();
+  return Scratch::copyOf(device, seed->second.argument.buffer).asShadow();
+}
+
+/// All the derivatives that forward mode takes.
+Shadows shadowsForTangents(const Call& call, Shadows tangents, const autodiff::Request& request) {
+  for (unsigned output : request.outputs)
+    tangents[output] = writableShadow(call.device(), tangents, output, call.arguments()[output].buffer);
+  copyOverwritten(call, tangents);
+  return tangents;
 }
 
 /// For the run that computes an entry's values, beside its derivatives.
@@ -46,14 +57,9 @@ Launcher withoutRaces(const Call& call, const Launcher& launcher) {
   return refuseRaces(call.specialization().primal(), call.arguments(), call.device(), launcher);
 }
 
-/// Where the tangent of each output stands among the parameters of the forward-mode derivative.
-std::map<unsigned, unsigned> placesOfOutputTangents(const Call& call, const autodiff::Request& forward) {
-  std::map<unsigned, unsigned> places;
-  for (unsigned next = call.arguments().size(); unsigned index : autodiff::shadowedParameters(forward)) {
-    if (contains(forward.outputs, index)) places[index] = next;
-    ++next;
-  }
-  return places;
+/// Where the tangent of an argument stands among the parameters of the forward-mode derivative.
+unsigned indexOfTangent(const Specialization& withTangents, unsigned index) {
+  return withTangents.prepared().parameterWith({ir::Role::DerivativeOf, index})->index();
 }
 
 }  // namespace
@@ -75,87 +81,73 @@ void relocate(const Call& call, const std::map<unsigned, Scratch>& copies) {
   }
 }
 
-Record jvp(const Call& call, const Record& tangents, const Launcher& launcher) {
-  Seeds seeds = checkTangents(call, tangents);
-  autodiff::Request request = requestFor(call, seeds);
+Shadows jvp(const Call& call, const Shadows& tangents, const Launcher& launcher) {
+  autodiff::Request request = requestFor(call, tangents);
   const HostProgram& program = call.specialization().forwardMode(request);
-  Shadows shadows(call, call.device());
-  addTangents(shadows, call, seeds, request);
-  call.run(program, shadows.arguments, withoutRaces(call, launcher));
-  return shadows.results(selectOutputs(call));
+  Shadows shadows = shadowsForTangents(call, tangents, request);
+  call.run(program, argumentsFor(program, call.arguments(), shadows), withoutRaces(call, launcher));
+  return shadows;
 }
 
-Record jvpOfJvp(const Call& call, const Record& first, const Record& second, const Launcher& launcher) {
-  Seeds innerSeeds = checkTangents(call, first), outerSeeds = checkTangents(call, second);
-  autodiff::Request inner = requestFor(call, innerSeeds), outer = requestFor(call, outerSeeds);
-  Shadows alongFirst(call, call.device()), alongSecond(call, call.device()), alongBoth(call, call.device());
-  addTangents(alongFirst, call, innerSeeds, inner);
-  alongSecond.arguments = alongFirst.arguments;
-  addTangents(alongSecond, call, outerSeeds, outer);
-  alongBoth.arguments = alongSecond.arguments;
-  for (auto [output, tangent] : placesOfOutputTangents(call, inner)) {
-    outer.outputs.push_back(tangent);
-    alongBoth.ownSeeded(output, {});
+Shadows jvpOfJvp(const Call& call, const Shadows& first, const Shadows& second, const Launcher& launcher) {
+  autodiff::Request inner = requestFor(call, first), outer = requestFor(call, second);
+  const Specialization& function = call.specialization().withTangents(inner);
+  Shadows alongFirst = shadowsForTangents(call, first, inner), alongSecond = shadowsForTangents(call, second, outer);
+  Shadows alongBoth;
+  for (unsigned output : inner.outputs) {
+    unsigned tangent = outer.outputs.emplace_back(indexOfTangent(function, output));
+    alongSecond[tangent] = alongBoth[output] =
+        Scratch::zeroed(call.device(), call.arguments()[output].buffer).asShadow();
   }
-  call.run(call.specialization().withTangents(inner).forwardMode(outer), alongBoth.arguments,
-           withoutRaces(call, launcher));
-  return alongBoth.results(selectOutputs(call));
+  const HostProgram& program = function.forwardMode(outer);
+  std::vector<Argument> primals = argumentsFor(function.primal(), call.arguments(), alongFirst);
+  call.run(program, argumentsFor(program, primals, alongSecond), withoutRaces(call, launcher));
+  return alongBoth;
 }
 
-Record hvp(Call call, const Record& cotangents, const Record& tangents, VjpOptions options, const Launcher& launcher) {
-  Placement placement = call.placement().withAnyStream();
-  checkCotangents(call, cotangents, placement);
-  if (!options.wrt) std::ranges::transform(tangents, std::back_inserter(options.wrt.emplace()), &NamedValue::name);
-  options.copy = false;
-  Seeds seeds = checkTangents(call, tangents);
+Shadows hvp(const Call& call, Shadows cotangents, const Shadows& tangents, const GradientOptions& options,
+            const Device& device, const Launcher& launcher) {
   // The run comes between giving the cotangents and reading them.
-  Record kept = cotangents;
-  for (NamedValue& cotangent : kept) {
-    auto* array = std::get_if<Array>(&cotangent.value);
-    if (!array || !overlapsWrittenBuffer(call, {bytesOf(*array), array->bytes()})) continue;
-    Scratch copy = Scratch::copyOf(call.device(), {bytesOf(*array), array->bytes()});
-    array->data = copy.buffer.data;
-    array->owner = copy.owner;
-  }
-  return ForwardRun(std::move(call), options, launcher, seeds).pullback(kept, launcher);
+  copyOverwritten(call, cotangents);
+  return ForwardRun(call, options, launcher, &tangents).pullback(cotangents, device, launcher);
 }
 
-ForwardRun::ForwardRun(Call call, const VjpOptions& options, const Launcher& launcher,
-                       const std::optional<Seeds>& tangents, Outputs outputs)
+ForwardRun::ForwardRun(Call call, const GradientOptions& options, const Launcher& launcher, const Shadows* tangents)
     : call_(std::move(call)),
-      inputs_(selectInputs(call_, options.wrt)),
-      request_(requestFor(call_, indicesOf(call_, inputs_))),
-      run_(call_, call_.device()),
+      request_(requestFor(call_, options.inputs)),
+      primals_(call_.arguments()),
       memoryBudget_(options.memoryBudget.value_or(0)) {
   if (options.memoryBudget && *options.memoryBudget <= 0)
     argumentError(fmt::format("memory_budget must be a positive number of bytes, but is {}", *options.memoryBudget));
   const Specialization& function = tangents ? switchToTangents(*tangents) : call_.specialization();
   // The interpreter is there to find a kernel's faults, and checkpoints would hide where a buffer ends.
-  request_.givesResults = outputs == Outputs::Wanted && call_.backend() != Backend::Interpreter;
-  request_.keepsOutputs = outputs == Outputs::Wanted && !tangents;
+  request_.givesResults = options.wantsOutputs && call_.backend() != Backend::Interpreter;
+  request_.keepsOutputs = options.wantsOutputs && !tangents;
   programs_ = &function.reverseMode(request_, call_.backend());
   Launcher forward = withoutRaces(call_, launcher);
-  if (outputs == Outputs::Unwanted && !programs_->recording) return;
+  if (!options.wantsOutputs && !programs_->recording) return;
   takeSnapshots(options.copy);
   if (programs_->recording) {
     record(forward);
-  } else if (!programs_->results.empty() && passesDryRun(function.primal(), run_.arguments, call_.device())) {
+  } else if (programs_->wayForward != 0 && passesDryRun(function.primal(), primals_, call_.device())) {
     startBackward(forward);
   } else {
-    call_.run(function.primal(), run_.arguments, forward);
+    call_.run(function.primal(), primals_, forward);
   }
   for (unsigned index : programs_->readBack)
     if (options.copy || index >= call_.entry().signature().firstGlobal()) takeSnapshot(index);
 }
 
 /// The cotangents go to the tangents of the outputs. An output itself stays one only to carry its gradient as an input.
-const Specialization& ForwardRun::switchToTangents(const Seeds& tangents) {
+const Specialization& ForwardRun::switchToTangents(const Shadows& tangents) {
   autodiff::Request forward = requestFor(call_, tangents);
-  addTangents(run_, call_, tangents, forward);
+  const Specialization& function = call_.specialization().withTangents(forward);
+  tangents_ = shadowsForTangents(call_, tangents, forward);
+  primals_ = argumentsFor(function.primal(), call_.arguments(), tangents_);
   std::erase_if(request_.outputs, [&](unsigned output) { return !contains(request_.inputs, output); });
-  tangentOf_ = placesOfOutputTangents(call_, forward);
-  for (auto [output, tangent] : tangentOf_) request_.outputs.push_back(tangent);
-  return call_.specialization().withTangents(forward);
+  for (unsigned output : forward.outputs)
+    request_.outputs.push_back(tangentOf_[output] = indexOfTangent(function, output));
+  return function;
 }
 
 bool ForwardRun::isBuffer(unsigned index) const {
@@ -168,12 +160,12 @@ bool ForwardRun::isWritten(unsigned index) const {
 }
 
 void ForwardRun::takeSnapshot(unsigned index) {
-  snapshots_.emplace(index, Scratch::copyOf(call_.device(), run_.arguments[index].buffer));
+  snapshots_.emplace(index, Scratch::copyOf(call_.device(), primals_[index].buffer));
 }
 
 void ForwardRun::takeSnapshots(bool copy) {
   unsigned firstGlobal = call_.entry().signature().firstGlobal();
-  for (unsigned index = 0; index < run_.arguments.size(); ++index) {
+  for (unsigned index = 0; index < primals_.size(); ++index) {
     if (!isBuffer(index) || !programs_->backwardEffects[index].isRead) continue;
     if (contains(programs_->readBack, index)) continue;
     bool isGlobal = index >= firstGlobal && index < call_.arguments().size();
@@ -186,49 +178,65 @@ void ForwardRun::takeSnapshots(bool copy) {
 
 void ForwardRun::record(const Launcher& launcher) {
   std::map<unsigned, Scratch> initial;
-  for (unsigned index = 0; index < run_.arguments.size(); ++index) {
+  for (unsigned index = 0; index < primals_.size(); ++index) {
     if (!isWritten(index)) continue;
     bool isKept = snapshots_.contains(index) && index < call_.entry().signature().firstGlobal();
-    initial.emplace(index,
-                    isKept ? snapshots_.at(index) : Scratch::copyOf(call_.device(), run_.arguments[index].buffer));
+    initial.emplace(index, isKept ? snapshots_.at(index) : Scratch::copyOf(call_.device(), primals_[index].buffer));
   }
   for (Buffer size = SmallestLog;;) {
     // Each run is scheduled anew, and may need more than the last.
     size.bytes = std::max(size.bytes, programs_->logBytes / 8 * 10);
     log_ = Scratch::zeroed(call_.device(), size);
-    std::vector<Argument> arguments = run_.arguments;
-    arguments.push_back(pointerTo(log_->buffer));
-    call_.run(*programs_->recording, arguments, launcher);
-    auto needed = call_.device().read<uint64_t>(log_->buffer.data);
+    call_.run(*programs_->recording, argumentsFor(*programs_->recording, primals_, {}, {.log = log_.buffer}), launcher);
+    auto needed = call_.device().read<uint64_t>(log_.buffer.data);
     programs_->logBytes = needed;
     if (needed <= size.bytes) return;
     size.bytes *= 2;
     for (const auto& [index, saved] : initial)
-      call_.device().copy(arguments[index].buffer.data, saved.buffer.data, saved.buffer.bytes);
+      call_.device().copy(primals_[index].buffer.data, saved.buffer.data, saved.buffer.bytes);
   }
 }
 
 std::vector<Argument> ForwardRun::argumentsAsTheyWere() const {
-  std::vector<Argument> arguments = run_.arguments;
+  std::vector<Argument> arguments = primals_;
   for (const auto& [index, snapshot] : snapshots_) arguments[index] = pointerTo(snapshot.buffer);
   return arguments;
 }
 
 void ForwardRun::startBackward(const Launcher& launcher) {
-  std::vector<Argument> arguments = argumentsAsTheyWere();
-  arguments.resize(arguments.size() + autodiff::shadowedParameters(request_).size());
-  for (unsigned index : programs_->results) arguments.push_back(run_.arguments[index]);
-  if (programs_->takesBudget) arguments.push_back({.bits = memoryBudget_});
+  std::vector<Argument> arguments =
+      argumentsFor(programs_->backward, argumentsAsTheyWere(), {}, {.results = primals_, .budget = memoryBudget_});
   paused_ = std::make_unique<HostProgram::Paused>(programs_->backward, programs_->wayForward, std::move(arguments),
                                                   call_.device(), launcher);
   call_.noteRun();
 }
 
-/// Takes the arguments up to the last derivative.
-void ForwardRun::runBackward(std::vector<Argument> arguments, const Device& device, const Launcher& launcher) const {
-  if (log_) arguments.push_back(pointerTo(log_->buffer));
-  arguments.resize(arguments.size() + programs_->results.size());
-  if (programs_->takesBudget) arguments.push_back({.bits = memoryBudget_});
+Shadows ForwardRun::startingShadows(Shadows cotangents, const Device& device, const Destinations& destinations) const {
+  for (auto [output, tangent] : tangentOf_)
+    if (auto seed = cotangents.extract(output)) cotangents.emplace(tangent, std::move(seed.mapped()));
+  Shadows shadows;
+  for (unsigned output : request_.outputs) {
+    bool isOnlyRead = cotangents.contains(output) && !contains(request_.inputs, output);
+    shadows[output] =
+        isOnlyRead ? cotangents.at(output) : writableShadow(device, cotangents, output, primals_[output].buffer);
+  }
+  for (unsigned input : request_.inputs) {
+    if (shadows.contains(input)) continue;
+    Buffer buffer = primals_[input].buffer;
+    if (auto destination = destinations.find(input); destination != destinations.end()) {
+      buffer.data = destination->second;
+      shadows[input] = {pointerTo(buffer)};
+    } else {
+      shadows[input] =
+          (isBuffer(input) ? Scratch::like(device, buffer) : Scratch::zeroed(device, ScalarGradient)).asShadow();
+    }
+  }
+  return shadows;
+}
+
+void ForwardRun::runBackward(const Shadows& shadows, const Device& device, const Launcher& launcher) const {
+  std::vector<Argument> arguments =
+      argumentsFor(programs_->backward, argumentsAsTheyWere(), shadows, {.log = log_.buffer, .budget = memoryBudget_});
   std::unique_lock lock(pausedMutex_);
   std::unique_ptr<HostProgram::Paused> paused = std::move(paused_);
   lock.unlock();
@@ -238,78 +246,51 @@ void ForwardRun::runBackward(std::vector<Argument> arguments, const Device& devi
   programs_->backward.run(arguments, device, launcher);
 }
 
-Record ForwardRun::pullback(const Record& cotangents, const Launcher& launcher,
-                            const Destinations& destinations) const {
+Shadows ForwardRun::pullback(const Shadows& cotangents, const Device& device, const Launcher& launcher,
+                             const Destinations& destinations) const {
+  auto runWith = [&](const Launcher& chosen) {
+    device.follow(call_.device());
+    Shadows shadows = startingShadows(cotangents, device, destinations);
+    runBackward(shadows, device, chosen);
+    // The snapshots will be released on the stream of the forward run.
+    call_.device().follow(device);
+    return shadows;
+  };
   try {
-    return computeGradients(cotangents, launcher.speculative ? *launcher.speculative : launcher, destinations);
+    return runWith(launcher.speculative ? *launcher.speculative : launcher);
   } catch (const runtime::MetNan&) {
-    return computeGradients(cotangents, launcher, destinations);
+    return runWith(launcher);
   }
-}
-
-Record ForwardRun::computeGradients(const Record& cotangents, const Launcher& launcher,
-                                    const Destinations& destinations) const {
-  Placement placement = call_.placement().withAnyStream();
-  Seeds seeds = checkCotangents(call_, cotangents, placement);
-  for (auto [output, tangent] : tangentOf_) {
-    if (auto seed = seeds.extract(output)) seeds.emplace(tangent, seed.mapped());
-  }
-  runtime::DevicePtr device = placement.open(call_.backend());
-  device->follow(call_.device());
-  Shadows shadows(call_, *device);
-  shadows.arguments = argumentsAsTheyWere();
-  for (unsigned index : autodiff::shadowedParameters(request_)) {
-    if (!isBuffer(index)) {
-      shadows.own(index, Scratch::zeroed(*device, ScalarGradient));
-    } else if (!contains(request_.outputs, index) && destinations.contains(index)) {
-      Buffer destination = run_.arguments[index].buffer;
-      destination.data = destinations.at(index);
-      shadows.own(index, {nullptr, destination});
-    } else if (!contains(request_.outputs, index)) {
-      shadows.own(index, Scratch::like(*device, run_.arguments[index].buffer));
-    } else if (seeds.contains(index) && !contains(request_.inputs, index)) {
-      shadows.borrow(index, seeds.at(index));
-    } else {
-      shadows.ownSeeded(index, seeds);
-    }
-  }
-  runBackward(shadows.arguments, *device, launcher);
-  // The snapshots will be released on the stream of the forward run.
-  call_.device().follow(*device);
-  return shadows.results(inputs_);
 }
 
 std::vector<const ir::Function*> visitLaunchSites(const Call& call, ListingOptions::Mode mode,
                                                   const std::optional<Names>& wrt, const Launcher& launcher) {
   using Mode = ListingOptions::Mode;
   std::vector<const ir::Function*> functions;
-  auto show = [&](const HostProgram& program, std::vector<Argument> arguments) {
-    for (size_t i = arguments.size(); i < program.function().numParameters(); ++i) {
-      bool isLog = program.function().parameter(i)->type() == ir::Type::Ptr;
-      arguments.push_back(isLog ? pointerTo(SmallestLog) : Argument{});
+  auto show = [&](const HostProgram& program) {
+    Shadows shadows;
+    for (const ir::Value* derivative : program.function().parametersOfKind(ir::Role::DerivativeOf)) {
+      unsigned index = program.function().role(derivative->index()).of;
+      bool isBuffer = program.function().parameter(index)->type() == ir::Type::Ptr;
+      shadows[index] =
+          Scratch::like(*runtime::host(), isBuffer ? call.arguments()[index].buffer : ScalarGradient).asShadow();
     }
-    program.visitLaunchSites(arguments, launcher);
+    program.visitLaunchSites(argumentsFor(program, call.arguments(), shadows, {.log = SmallestLog}), launcher);
     functions.push_back(&program.function());
   };
   if (mode == Mode::Primal) {
-    show(call.specialization().primal(), call.arguments());
+    show(call.specialization().primal());
     return functions;
   }
 
   autodiff::Request request = requestFor(call, indicesOf(call, selectInputs(call, wrt)));
-  const Device& host = *runtime::host();
-  Shadows shadows(call, host);
-  for (unsigned index : autodiff::shadowedParameters(request)) {
-    bool isBuffer = call.entry().lowered().parameter(index)->type() == ir::Type::Ptr;
-    shadows.own(index, Scratch::like(host, isBuffer ? call.arguments()[index].buffer : ScalarGradient));
-  }
   if (mode == Mode::Forward) {
-    show(call.specialization().forwardMode(request), shadows.arguments);
+    show(call.specialization().forwardMode(request));
   } else {
     request.keepsOutputs = true;
     const ReversePrograms& programs = call.specialization().reverseMode(request, call.backend());
-    if (programs.recording) show(*programs.recording, call.arguments());
-    show(programs.backward, shadows.arguments);
+    if (programs.recording) show(*programs.recording);
+    show(programs.backward);
   }
   return functions;
 }

@@ -28,56 +28,27 @@ Scratch Scratch::copyOf(const Device& device, const Buffer& buffer) {
   return scratch;
 }
 
-void Shadows::borrow(unsigned index, Argument shadow) {
-  const ir::Function& entry = call_.entry().lowered();
-  std::string_view primal =
-      index < entry.numParameters() ? std::string_view(entry.parameter(index)->name) : arguments[index].buffer.name;
-  shadow.buffer.name = names_.emplace_back("d_" + std::string(primal));
-  arguments.push_back(shadow);
-}
-
-void Shadows::own(unsigned index, Scratch shadow) {
-  borrow(index, pointerTo(shadow.buffer));
-  owned_.emplace(index, std::move(shadow));
-}
-
-void Shadows::ownSeeded(unsigned index, const Seeds& seeds) {
-  auto seed = seeds.find(index);
-  own(index, seed != seeds.end() ? Scratch::copyOf(device_, seed->second.buffer)
-                                 : Scratch::zeroed(device_, arguments[index].buffer));
-}
-
-Record Shadows::results(const Selection& selection) const {
-  Record record;
-  for (const Parameter* parameter : selection) record.push_back({parameter->name, resultFor(*parameter)});
-  return record;
-}
-
-/// In the form in which the argument was given. What holds no floats is null in a sequence, and left out of a record.
-Value Shadows::resultFor(const Parameter& parameter) const {
-  if (parameter.isLeaf()) return call_.holdsFloats(parameter) ? resultForLeaf(parameter) : nullptr;
-  Sequence sequence;
-  Record record;
-  bool isInOrder = parameter.type->kind == SourceType::Kind::Array || call_.wasGivenInOrder(parameter);
-  for (const Parameter& member : parameter.members) {
-    if (isInOrder) {
-      sequence.push_back(resultFor(member));
-    } else if (!indicesOf(call_, {&member}).empty()) {
-      record.push_back({member.declaredType().name, resultFor(member)});
+std::vector<Argument> argumentsFor(const HostProgram& program, std::span<const Argument> primals,
+                                   const Shadows& derivatives, const OtherArguments& others) {
+  const ir::Function& function = program.function();
+  std::vector<Argument> arguments(function.numParameters());
+  for (unsigned index = 0; index < arguments.size(); ++index) {
+    Argument& argument = arguments[index];
+    switch (ir::Role role = function.role(index); role.kind) {
+      case ir::Role::Primal: argument = primals[index]; break;
+      case ir::Role::DerivativeOf:
+        if (!derivatives.empty()) argument = derivatives.at(role.of).argument;
+        argument.buffer.name = function.parameter(index)->name;
+        break;
+      case ir::Role::ResultOf:
+        if (!others.results.empty()) argument = others.results[role.of];
+        break;
+      case ir::Role::ExtentOf: argument.bits = primals[role.of].buffer.bytes; break;
+      case ir::Role::Log: argument = pointerTo(others.log); break;
+      case ir::Role::Budget: argument.bits = others.budget; break;
     }
   }
-  return isInOrder ? Value(std::move(sequence)) : Value(std::move(record));
-}
-
-Value Shadows::resultForLeaf(const Parameter& leaf) const {
-  const Scratch& shadow = owned_.at(call_.bufferOf(leaf.index));
-  if (!leaf.isPointer()) return device_.read<double>(shadow.buffer.data);
-  Array result = *call_.array(leaf.index);
-  result.data = shadow.buffer.data;
-  result.owner = shadow.owner;
-  result.isReadOnly = false;
-  result.stream = device_.stream();
-  return result;
+  return arguments;
 }
 
 }  // namespace unweave::driver

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <list>
-
 #include "driver/arguments/Selection.h"
 
 namespace unweave::driver {
@@ -13,33 +11,22 @@ struct Scratch {
   static Scratch zeroed(const runtime::Device& device, const runtime::Buffer& like);
   static Scratch copyOf(const runtime::Device& device, const runtime::Buffer& buffer);
 
+  Shadow asShadow() const { return {pointerTo(buffer), owner}; }
+
   std::shared_ptr<const void> owner;
   runtime::Buffer buffer;
 };
 
-/// The arguments of a derivative: the entry's, and then the shadows. Each `index` is that of the argument shadowed.
-class Shadows {
- public:
-  Shadows(const Call& call, const runtime::Device& device)
-      : arguments(call.arguments()), call_(call), device_(device) {}
-
-  void borrow(unsigned index, runtime::Argument shadow);
-  void own(unsigned index, Scratch shadow);
-  /// A shadow that the derivative writes, which starts as the seed or as zeros.
-  void ownSeeded(unsigned index, const Seeds& seeds);
-
-  Record results(const Selection& selection) const;
-
-  std::vector<runtime::Argument> arguments;
-
- private:
-  Value resultFor(const Parameter& parameter) const;
-  Value resultForLeaf(const Parameter& leaf) const;
-
-  const Call& call_;
-  const runtime::Device& device_;
-  std::map<unsigned, Scratch> owned_;
-  std::list<std::string> names_;
+/// What a derivative may take besides primals and derivatives.
+struct OtherArguments {
+  std::span<const runtime::Argument> results;  ///< By the index of their primal.
+  runtime::Buffer log;
+  uint64_t budget = 0;
 };
+
+/// An argument for each parameter of a derivative, going by its role. If no derivatives are given, or no results, then
+/// those are all empty.
+std::vector<runtime::Argument> argumentsFor(const HostProgram& program, std::span<const runtime::Argument> primals,
+                                            const Shadows& derivatives, const OtherArguments& others = {});
 
 }  // namespace unweave::driver

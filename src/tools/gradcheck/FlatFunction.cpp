@@ -46,16 +46,16 @@ PrivateCall FlatFunction::run(const Numbers& point, Backend backend) const {
 }
 
 Numbers FlatFunction::tangent(const Numbers& point, const Numbers& direction) const {
-  return vectorFrom(outputs_, jvp(at(point).call, seedsFrom(inputs_, direction), launcherFor(call_.backend())));
+  return vectorFrom(outputs_,
+                    jvp(at(point).call, seedsFrom(Seeds::Tangents, inputs_, direction), launcherFor(call_.backend())));
 }
 
 Numbers FlatFunction::gradient(const Numbers& point, const Numbers& cotangent) const {
-  Names wrt;
-  for (const Variable& input : inputs_.variables()) wrt.push_back(leafOf(input).name);
   PrivateCall moved = at(point);
   Launcher launcher = launcherFor(call_.backend());
-  ForwardRun forward(moved.call, {.wrt = wrt, .copy = false}, launcher);
-  return vectorFrom(inputs_, forward.pullback(seedsFrom(outputs_, cotangent), launcher));
+  ForwardRun forward(moved.call, {inputs_.indices()}, launcher);
+  return vectorFrom(inputs_,
+                    forward.pullback(seedsFrom(Seeds::Cotangents, outputs_, cotangent), call_.device(), launcher));
 }
 
 Array FlatFunction::arrayLike(const Variable& buffer, std::span<const double> numbers) const {
@@ -64,24 +64,20 @@ Array FlatFunction::arrayLike(const Variable& buffer, std::span<const double> nu
   return withMemory(*call_.array(leafOf(buffer).index), memory);
 }
 
-Record FlatFunction::seedsFrom(const Space& space, const Numbers& vector) const {
-  Record seeds;
+Shadows FlatFunction::seedsFrom(Seeds::Kind kind, const Space& space, const Numbers& vector) const {
+  Seeds seeds(call_, kind);
   for (const Variable& variable : space.variables()) {
     const Parameter& leaf = leafOf(variable);
-    seeds.push_back({leaf.name, leaf.isPointer() ? Value(arrayLike(variable, variable.in(vector)))
-                                                 : Value(vector[variable.begin])});
+    seeds.add(leaf, leaf.isPointer() ? Value(arrayLike(variable, variable.in(vector))) : Value(vector[variable.begin]));
   }
-  return seeds;
+  return seeds.shadows();
 }
 
-Numbers FlatFunction::vectorFrom(const Space& space, const Record& results) const {
+Numbers FlatFunction::vectorFrom(const Space& space, const Shadows& results) const {
   Numbers vector(space.size());
-  for (const auto& [name, value] : results) {
-    const Variable* variable = space.find(call_.bufferOf(call_.entry().signature().find(name).index));
-    if (!variable) continue;
-    const auto* array = std::get_if<Array>(&value);
-    std::ranges::copy(array ? readFloats({bytesOf(*array), array->bytes()}, layoutOf(*variable)) : floatsOf(value),
-                      variable->in(vector).begin());
+  for (const Variable& variable : space.variables()) {
+    ir::Layout layout = variable.leaf->isPointer() ? layoutOf(variable) : ir::Layout::of(ir::Type::F64);
+    std::ranges::copy(readFloats(results.at(variable.index).argument.buffer, layout), variable.in(vector).begin());
   }
   return vector;
 }

@@ -31,8 +31,8 @@ class FlatFunction {
  private:
   const driver::Parameter& leafOf(const Variable& variable) const;
   const ir::Layout& layoutOf(const Variable& buffer) const;
-  Record seedsFrom(const Space& space, const Numbers& vector) const;
-  Numbers vectorFrom(const Space& space, const Record& results) const;
+  driver::Shadows seedsFrom(driver::Seeds::Kind kind, const Space& space, const Numbers& vector) const;
+  Numbers vectorFrom(const Space& space, const driver::Shadows& results) const;
 
   driver::Call call_;
   ir::Type precision_;

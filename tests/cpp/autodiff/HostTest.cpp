@@ -57,7 +57,7 @@ TEST(HostReverse, RunsAgainOnlyWhatASweepReads) {
   ReverseMode mode = reversed(launch("first", "sin", "%a", "%x") + launch("second", "sin", "%b", "%a") +
                               launch("third", "fneg", "%y", "%b"));
   EXPECT_THAT(launchesOf(*mode.backward), ElementsAre("first", "third_backward", "second_backward", "first_backward"));
-  EXPECT_FALSE(mode.takesBudget);
+  EXPECT_FALSE(mode.backward->parameterWith({Role::Budget}));
   EXPECT_FALSE(mode.recording);
 }
 
@@ -71,7 +71,7 @@ TEST(HostReverse, WritesNoArgumentAndNoCotangent) {
 TEST(HostReverse, SwappedPointersNeedOneVersionAndNoExtent) {
   ReverseMode mode = reversed(pingPong("sin"));
   EXPECT_THAT(launchesOf(*mode.backward), ElementsAre("add_gradient", "step", "step_backward", "add_gradient"));
-  EXPECT_TRUE(mode.takesBudget);
+  EXPECT_TRUE(mode.backward->parameterWith({Role::Budget}));
   EXPECT_TRUE(collect(mode.backward->body(), Opcode::Extent).empty());
 }
 

@@ -2,8 +2,7 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "driver/arguments/Buffers.h"
-#include "driver/compile/CompiledEntry.h"
+#include "driver/execute/ShadowBuffers.h"
 #include "ir/Text.h"
 
 namespace unweave::driver {
@@ -65,10 +64,12 @@ Cost costOf(const std::string& text, uint64_t active, uint64_t budget) {
   launcher.observer = &cost;
   std::vector<std::byte> memory(kRowBytes);
   runtime::Argument row = pointerTo({memory.data(), kRowBytes});
+  std::vector<runtime::Argument> primals = {row, row, {kSteps}, {active}};
   HostProgram::Paused paused(programs.backward, programs.wayForward,
-                             {row, row, {kSteps}, {active}, {}, {}, row, {budget}}, *runtime::host(), launcher);
+                             argumentsFor(programs.backward, primals, {}, {.results = primals, .budget = budget}),
+                             *runtime::host(), launcher);
   cost.stepsBeforePause = cost.steps;
-  paused.finish(std::vector<runtime::Argument>{row, row, {kSteps}, {active}, row, row, {}, {budget}}, launcher);
+  paused.finish(argumentsFor(programs.backward, primals, {{0, {row}}, {1, {row}}}, {.budget = budget}), launcher);
   return cost;
 }
 
