@@ -342,3 +342,20 @@ def test_compile_gives_one_graph_for_all_sizes(backend):
 def test_bad_arguments(args, phrases):
     with raises(uw.ArgumentError, *phrases):
         uw.torch.call(MODULE.scale[1, 4], args)
+
+
+def test_a_tensor_for_a_struct_that_holds_a_pointer():
+    kernel = module("struct Span { float* data; float gain; }; __global__ void f(Span s) { *s.data = s.gain; }").f[1, 1]
+    with raises(uw.ArgumentError, "'s.data'", "takes an array or None"):
+        uw.torch.call(kernel, (torch.ones(2),))
+
+
+def test_the_gradient_sees_an_output_that_is_apart_and_not_null():
+    source = """__global__ void f(const float* x, float* y, int n) {
+      bool apart = y && (y + n <= x || x + n <= y);
+      y[threadIdx.x] = (apart ? 3 : 5) * x[threadIdx.x];
+    }"""
+    x = random(4)
+    y = uw.torch.call(module(source).f[1, 4], (x, uw.Output(4, x.dtype), 4))["y"]
+    assert_close(y, 3 * x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], torch.full((4,), 3.0))
