@@ -198,11 +198,6 @@ void lowerBoundsChecks(FunctionPtr& kernel, Options&) {
   cpu::BoundsChecks checks(*kernel, analysis::PointsTo(*kernel), gangs.patterns, gangs.groups);
 }
 
-void passByAddress(FunctionPtr& host, Options& options) {
-  cuda::passDerivativeByAddress(host->parameter(options.parameters("derivative").at(0)),
-                                host->parameter(options.parameters("of").at(0)));
-}
-
 using Pass = std::function<void(FunctionPtr&, Options&)>;
 
 template <class Result>
@@ -267,7 +262,7 @@ const std::map<std::string, Pass> kPasses = {
     {"fold-launch-tests", withSwitch(cuda::foldLaunchTests, "takes-shape")},
     {"lower-collectives", plain(cuda::lowerCollectives)},
     {"merge-specializations", plain(cuda::mergeSpecializations)},
-    {"pass-by-address", passByAddress},
+    {"pass-by-address", plain(cuda::passDerivativesByAddress)},
     {"print-form", plain(cuda::convertToPrintForm)},
     {"reduce-additions", plain(cuda::reduceAdditions)},
     {"report-failures", plain(cuda::reportFailures)},
