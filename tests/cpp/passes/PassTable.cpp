@@ -38,6 +38,7 @@
 #include "transform/kernel/GuardZeroWinsChains.h"
 #include "transform/kernel/ReuseAcrossLoops.h"
 #include "transform/kernel/SpeculateZeroWins.h"
+#include "transform/kernel/SplitGradients.h"
 #include "transform/prepare/Aliasing.h"
 #include "transform/prepare/Contract.h"
 #include "transform/prepare/PromoteToDouble.h"
@@ -232,6 +233,7 @@ const std::map<std::string, Pass> kPasses = {
     {"specialize-aliasing", specializeAliasing},
     {"specialize-kernel", specializeKernel},
     {"speculate-zero-wins", plain(transform::speculateZeroWins)},
+    {"split-gradients", plain(transform::splitGradientAdditions)},
     {"split-grid", plain(transform::splitAtGridBarriers)},
     {"split-grid-for-check", plain(transform::splitOnlyAtGridBarriers)},
     {"uniform-barriers", plain(transform::makeBarriersUniform)},
