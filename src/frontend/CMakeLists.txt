@@ -1,6 +1,6 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Llvm.cmake)
 
-unweave_component(frontend LINKS unweave_ir PRIVATE_LINKS unweave_analysis unweave::clang ${CMAKE_DL_LIBS})
+unweave_component(frontend LINKS unweave_ir PRIVATE_LINKS unweave_rewrite unweave::clang ${CMAKE_DL_LIBS})
 target_compile_definitions(unweave_frontend PRIVATE UNWEAVE_LLVM_PREFIX="${UNWEAVE_LLVM_PREFIX}")
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/headers/*)

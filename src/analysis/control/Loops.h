@@ -19,9 +19,8 @@ std::optional<Induction> inductionOf(ir::Carried carried);
 /// The same, of a value that may be a loop's argument.
 std::optional<Induction> inductionOf(const ir::Value* value);
 
-/// The value of an induction in the iteration with this number, counted from zero.
-ir::Value* valueInIteration(const ir::Builder& at, const Induction& induction, ir::Value* initial, ir::Value* step,
-                            ir::Value* iteration);
+/// Comparisons of integers or pointers that must all hold for a loop to go round again.
+std::vector<ir::Op*> testsOf(const ir::Op& loop);
 
 /// A loop goes round again only while the next value of `counter` is below `limit`, or above it if it counts down.
 struct LoopLimit {
@@ -34,10 +33,5 @@ struct LoopLimit {
 };
 
 std::optional<LoopLimit> limitOf(ir::Op& loop);
-
-/// Emits the number of iterations before the loop, as an i64, if it follows from the limit. Otherwise returns null.
-ir::Value* emitTripCount(ir::Op& loop);
-/// The number of iterations that any loop ran, for use after it.
-ir::Value* countIterations(ir::Op& loop, ir::Type type);
 
 }  // namespace unweave::analysis

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "analysis/control/Slice.h"
+
 namespace unweave::analysis {
 
 using namespace ir;
@@ -66,18 +68,6 @@ bool polls(const Op& op) {
   return op.isAtomic() && op.operand(1)->is(0);
 }
 
-/// Whether `value` depends on a poll inside `body`.
-bool dependsOnPoll(const Value* value, const Region& body, std::unordered_set<const Value*>& seen) {
-  if (value->isLiteral() || !body.defines(value) || !seen.insert(value).second) return false;
-  auto depends = [&](const Value* other) { return dependsOnPoll(other, body, seen); };
-  if (value->isArgument()) return depends(value->region()->yield().operand(value->index() + 1));
-  const Op& op = *value->op();
-  return polls(op) || std::ranges::any_of(op.operands(), depends) ||
-         std::ranges::any_of(op.regions(), [&](const auto& region) {
-           return std::ranges::any_of(region->yield().operands(), depends);
-         });
-}
-
 }  // namespace
 
 bool onlyWaits(const Op& loop, const PointsTo& pointsTo) {
@@ -112,8 +102,9 @@ bool onlyWaits(const Op& loop, const PointsTo& pointsTo) {
 
 bool hasSpinWait(const Region& kernel) {
   return std::ranges::any_of(collect(kernel, Opcode::Loop), [](const Op* loop) {
-    std::unordered_set<const Value*> seen;
-    return dependsOnPoll(loop->region().yield().operand(0), loop->region(), seen);
+    Slice condition(loop->region());
+    condition.add(loop->region().yield().operand(0));
+    return condition.containsResultOf(polls);
   });
 }
 

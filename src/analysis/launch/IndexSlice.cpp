@@ -4,6 +4,7 @@
 #include <bit>
 #include <unordered_set>
 
+#include "analysis/control/Slice.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Evaluate.h"
 
@@ -18,12 +19,6 @@ namespace {
 constexpr std::array kCoordinates = {ThreadIdx, BlockIdx, BlockDim, GridDim};
 
 bool isCoordinate(const Op& op) { return std::ranges::count(kCoordinates, op.opcode()) != 0; }
-
-const Op* pushFor(const Op& pop) {
-  for (const Op* user : pop.operand(0)->users())
-    if (user->is(Push)) return user;
-  return nullptr;
-}
 
 /// Pointers stand for offsets here, so they cannot be compared or cast. A test of floats is left open, since it would
 /// make each new rate or threshold a new launch.
@@ -48,7 +43,7 @@ std::optional<Values> inputsOf(const Value* value) {
       if (!limit) inputs.push_back(op->region().yield().operand(0));
       return inputs;
     }
-    case Pop: return pushFor(*op) ? std::optional(Values{pushFor(*op)->operand(index + 1)}) : std::nullopt;
+    case Pop: return pushFor(*op) ? std::optional(sourcesOf(value)) : std::nullopt;
     case InStepMax: return op->operands();
     default: return isComputable(*op) ? std::optional(op->operands()) : std::nullopt;
   }
@@ -81,22 +76,13 @@ class IndexSlice::Slicer {
       if (auto limit = limitOf(op)) pending.push_back(limit->counter.carried.argument());
     });
     std::unordered_map<const Value*, Values> users;
-    while (!pending.empty()) {
-      Value* value = pending.back();
-      pending.pop_back();
-      if (!needed_.insert(value).second) continue;
+    needed_ = closureOf(pending, [&](Value* value) {
       std::optional<Values> inputs = inputsOf(value);
       if (!inputs) data.push_back(value);
-      for (Value* input : inputs.value_or(Values{})) {
-        users[input].push_back(value);
-        pending.push_back(input);
-      }
-    }
-    while (!data.empty()) {
-      const Value* value = data.back();
-      data.pop_back();
-      if (data_.insert(value).second) data.insert(data.end(), users[value].begin(), users[value].end());
-    }
+      for (Value* input : inputs.value_or(Values{})) users[input].push_back(value);
+      return inputs.value_or(Values{});
+    });
+    data_ = closureOf(data, [&](Value* value) { return users[value]; });
   }
 
   NodeId add(Node node) {

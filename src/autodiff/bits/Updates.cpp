@@ -12,6 +12,7 @@
 #include "ir/Clone.h"
 #include "ir/Expr.h"
 #include "rewrite/build/Elementwise.h"
+#include "rewrite/build/Export.h"
 
 namespace unweave::autodiff {
 
@@ -138,15 +139,6 @@ void findPeaks(Op& launch, const Updates& updates, const Contest& contest) {
   replay.confineEffects();
 }
 
-/// `value` in the threads that reach `op`, and `otherwise` in the others, for use in `region`.
-Value* exportTo(const Region& region, Op& op, Value* value, Value* otherwise) {
-  for (Op* inner = &op; &inner->parent() != &region; inner = inner->parentOp()) {
-    bool isThen = &inner->parent() == &inner->parentOp()->region(0);
-    value = addIfResult(*inner->parentOp(), isThen ? value : otherwise, isThen ? otherwise : value);
-  }
-  return value;
-}
-
 }  // namespace
 
 Value* offeredBy(const Op& atomic) {
@@ -222,7 +214,9 @@ void shareExtremaInBlock(Op& barrier, const Updates& updates) {
   std::vector<Offer> offers;
   for (Op* atomic : updates.atomics) {
     Builder at(*atomic);
-    auto exported = [&](Value* value) { return exportTo(barrier.parent(), *atomic, value, at.zero(value->type())); };
+    auto exported = [&](Value* value) {
+      return rewrite::passOut(atomic->parent(), barrier.parent(), value, at.zero(value->type()));
+    };
     offers.push_back({atomic->opcode(), exported(at.boolean(true)), exported(tables.indexOf(at, atomic->operand(0))),
                       exported(atomic->operand(1)), exported(offeredBy(*atomic))});
     atomic->erase();

@@ -1,6 +1,8 @@
 #include "autodiff/checkpoint/IterationCopy.h"
 
 #include "analysis/control/Loops.h"
+#include "rewrite/build/Export.h"
+#include "rewrite/build/Iterations.h"
 
 namespace unweave::autodiff::checkpoint {
 
@@ -16,7 +18,7 @@ IterationCopy::IterationCopy(const IterationCopy& outer, const TapedLoop& taped,
   for (size_t index : taped.rerun.inductions) {
     analysis::Induction induction = *analysis::inductionOf(body.argument(index));
     Value* initial = outer.reach(induction.carried.initial(), taped.mirror.loop());
-    Value* value = analysis::valueInIteration(at, induction, initial, values_[induction.step], iteration);
+    Value* value = rewrite::valueInIteration(at, induction, initial, values_[induction.step], iteration);
     value->name = body.argument(index)->name;
     values_.map(body.argument(index), value);
   }
@@ -46,16 +48,7 @@ Op* IterationCopy::operator[](Op* op) const {
 }
 
 Value* IterationCopy::reach(Value* value, const Op& user) const {
-  value = values_[value];
-  while (!value->isLiteral() && !value->region()->encloses(&user.parent())) {
-    Op& branch = *value->region()->parentOp();
-    std::array sides = {value, branch.function().undefined(value->type())};
-    bool isElse = value->region() == &branch.region(1);
-    Value* result = addIfResult(branch, sides[isElse], sides[!isElse]);
-    result->name = value->name;
-    value = result;
-  }
-  return value;
+  return rewrite::visibleIn(user.parent(), values_[value]);
 }
 
 }  // namespace unweave::autodiff::checkpoint

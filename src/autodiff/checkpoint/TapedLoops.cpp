@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "analysis/control/Loops.h"
+#include "analysis/control/Slice.h"
 #include "analysis/control/Uniformity.h"
 #include "ir/Memory.h"
 
@@ -44,66 +45,23 @@ bool isPrivate(const Op& access, const PointsTo& pointsTo) {
   return std::ranges::all_of(pointsTo.of(access.operand(0)).targets, analysis::isLocal, &Target::object);
 }
 
-/// Finds the part of a loop's body that its pushes depend on.
-class Slicer {
- public:
-  /// `writes` are those that the loop may read back.
-  Slicer(Op& loop, Ops writes, const PointsTo& pointsTo, Rerun& rerun)
-      : loop_(loop), pointsTo_(pointsTo), rerun_(rerun), writes_(std::move(writes)) {}
-
-  void run() {
-    for (const Op* push : collect(loop_.region(), Opcode::Push)) need(*push);
-    while (!pending_.empty()) {
-      const Value* value = pending_.back();
-      pending_.pop_back();
-      follow(*value);
-    }
-    for (const Value* argument : loop_.region().arguments())
-      if (values_.contains(argument))
-        (analysis::inductionOf(argument) ? rerun_.inductions : rerun_.carried).push_back(argument->index());
-  }
-
- private:
-  void need(const Value* value) {
-    if (loop_.region().defines(value) && values_.insert(value).second) pending_.push_back(value);
-  }
-
-  void need(const Op& op) {
-    if (&op == &loop_ || !rerun_.ops.insert(&op).second) return;
-    need(*op.parentOp());
-    if (op.is(Opcode::Loop)) {
-      need(op.operand(0));
-      return need(op.region().yield().operand(0));
-    }
-    for (const Value* operand : op.operands()) need(operand);
-    if (op.stores() && !isPrivate(op, pointsTo_) && !std::exchange(needsBarriers_, true))
-      for (const Op* barrier : collect(loop_.region(), [](const Op& other) { return other.has(trait::Orders); }))
-        need(*barrier);
-  }
-
-  void follow(const Value& value) {
-    Op& op = *value.definer();
-    need(op);
-    if (op.is(Opcode::Loop)) {
-      Carried carried{op, value.index()};
-      need(carried.initial());
-      need(carried.next());
-    } else if (op.is(Opcode::If)) {
-      for (const auto& region : op.regions()) need(region->yield().operand(value.index()));
-    } else if (op.loads()) {
-      for (const Op* write : writes_)
-        if (pointsTo_.mayOverlap(op, *write)) need(*write);
-    }
-  }
-
-  Op& loop_;
-  const PointsTo& pointsTo_;
-  Rerun& rerun_;
-  Ops writes_;
-  std::unordered_set<const Value*> values_;
-  std::vector<const Value*> pending_;
-  bool needsBarriers_ = false;
-};
+/// Finds the part of a loop's body that its pushes depend on. `writes` are those that the loop may read back.
+void sliceBody(const Region& body, const Ops& writes, const PointsTo& pointsTo, Rerun& rerun) {
+  analysis::Slice slice(body);
+  for (const Op* push : collect(body, Opcode::Push)) slice.add(*push);
+  Ops barriers = collect(body, [](const Op& op) { return op.has(trait::Orders); });
+  slice.extend([&](const Op& op) {
+    rerun.ops.insert(&op);
+    if (op.stores() && !isPrivate(op, pointsTo))
+      for (const Op* barrier : std::exchange(barriers, {})) slice.add(*barrier);
+    if (!op.loads() || op.result()->isUnused()) return;
+    for (const Op* write : writes)
+      if (pointsTo.mayOverlap(op, *write)) slice.add(*write);
+  });
+  for (const Value* argument : body.arguments())
+    if (slice.contains(argument))
+      (analysis::inductionOf(argument) ? rerun.inductions : rerun.carried).push_back(argument->index());
+}
 
 /// Whether `op` may run between the start of `loop` and the end of `unit`, which holds the loop.
 bool follows(const Op& op, const Op& loop, const Region& unit) {
@@ -130,7 +88,7 @@ class Planner {
     Op& loop = *taped.loop;
     Rerun& rerun = taped.rerun;
     auto mayBeReadBack = [&](const Op& op) { return op.stores() && !isNeverReadBack(op, loop); };
-    Slicer(loop, collect(loop.region(), mayBeReadBack), pointsTo_, rerun).run();
+    sliceBody(loop.region(), collect(loop.region(), mayBeReadBack), pointsTo_, rerun);
     Ops accesses = collect(loop.region(), [&](const Op& op) { return op.isAccess() && rerun.ops.contains(&op); });
     for (Rerun::Memory memory : overwritten(loop, accesses, unit)) {
       if (addElements(loop, accesses, memory.object, rerun)) continue;

@@ -4,6 +4,7 @@
 #include "ir/Expr.h"
 #include "ir/Stored.h"
 #include "rewrite/build/Binomial.h"
+#include "rewrite/build/Iterations.h"
 
 namespace unweave::autodiff {
 
@@ -24,7 +25,7 @@ Checkpoints::Checkpoints(const Builder& at, BackwardFunction& backward, const Op
     : backward_(backward),
       loop_(loop),
       versions_(backward, backward.needs().ofSweep(loop) & backward.needs().writtenBy(loop), outside),
-      iterations_(analysis::countIterations(versions_.survey(at, loop), Type::I64)),
+      iterations_(rewrite::countIterations(versions_.survey(at, loop), Type::I64)),
       top_(backward.variables.declare(Type::I64, "top")),
       position_(backward.variables.declare(Type::I64, "iteration")) {
   for (const Value* argument : scalarsAmong(loop.region().arguments())) {
@@ -120,8 +121,8 @@ void Checkpoints::setArguments(const Builder& at, Value* iteration) const {
   auto next = scalars_.begin();
   for (const Value* argument : scalarsAmong(loop_.region().arguments())) {
     auto counter = analysis::inductionOf(argument);
-    Value* value = counter ? analysis::valueInIteration(at, *counter, values[counter->carried.initial()],
-                                                        values[counter->step], iteration)
+    Value* value = counter ? rewrite::valueInIteration(at, *counter, values[counter->carried.initial()],
+                                                       values[counter->step], iteration)
                            : next++->second.get(at);
     value->name = argument->name;
     values.map(argument, value);

@@ -1,8 +1,8 @@
 #include "autodiff/kernel/Overwrite.h"
 
 #include <algorithm>
-#include <unordered_set>
 
+#include "analysis/control/Slice.h"
 #include "autodiff/Shadows.h"
 #include "ir/Clone.h"
 
@@ -12,32 +12,12 @@ using namespace ir;
 
 namespace {
 
-void addConditions(const Op& control, Values& values) {
-  values.push_back(control.operand(0));
-  if (control.is(Opcode::Loop)) values.push_back(control.region().yield().operand(0));
-}
-
 /// Whether the address of an access, or whether it happens, follows from anything but pure operations.
 bool dependsOnMemory(const Op& access, const Op& launch) {
-  Values pending = {access.operand(0)};
-  for (const Op* outer = access.parentOp(); outer != &launch; outer = outer->parentOp()) addConditions(*outer, pending);
-  std::unordered_set<const Value*> seen;
-  while (!pending.empty()) {
-    const Value* value = pending.back();
-    pending.pop_back();
-    if (!launch.region().defines(value) || !seen.insert(value).second) continue;
-    const Op& op = *value->definer();
-    if (op.regions().empty()) {
-      if (!op.isPure()) return true;
-      std::ranges::copy(op.operands(), std::back_inserter(pending));
-      continue;
-    }
-    addConditions(op, pending);
-    size_t slot = value->index() + op.is(Opcode::Loop);
-    if (op.is(Opcode::Loop)) pending.push_back(op.operand(slot));
-    for (const auto& region : op.regions()) pending.push_back(region->yield().operand(slot));
-  }
-  return false;
+  analysis::Slice slice(launch.region());
+  slice.addPlace(access);
+  slice.add(access.operand(0));
+  return slice.containsResultOf([](const Op& op) { return !op.isPure() && op.regions().empty(); });
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "analysis/control/Loops.h"
 #include "ir/Clone.h"
+#include "rewrite/build/Iterations.h"
 
 namespace unweave::autodiff {
 
@@ -36,7 +37,7 @@ Value* recompute(const Builder& at, Value* value, const Region& body, bool isFor
   if (!body.defines(value) || copies.contains(value)) return copies[value];
   if (value->isArgument()) {
     analysis::Induction counter = *analysis::inductionOf(value);
-    return isForPrevious ? analysis::valueInIteration(at, counter, value, counter.step, at.integer(Type::I32, -1))
+    return isForPrevious ? rewrite::valueInIteration(at, counter, value, counter.step, at.integer(Type::I32, -1))
                          : value;
   }
   for (Value* operand : value->op()->operands())

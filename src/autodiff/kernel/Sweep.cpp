@@ -22,6 +22,7 @@
 #include "autodiff/kernel/ReverseLoop.h"
 #include "autodiff/kernel/Tapes.h"
 #include "ir/Expr.h"
+#include "rewrite/build/Iterations.h"
 
 namespace unweave::autodiff {
 
@@ -235,7 +236,7 @@ class Sweep {
   void sweepLoop(Op& loop, const Builder& at, Adjoints& adjoints) {
     bool isUniform = uniformity_.hasUniformCondition(loop);
     bool isOrderFree = hasIndependentAccesses(loop, context_.pointsTo);
-    Value* count = analysis::countIterations(loop, isShort(loop) ? Type::I32 : Type::I64);
+    Value* count = rewrite::countIterations(loop, isShort(loop) ? Type::I32 : Type::I64);
     ReverseLoop reverse = ReverseLoop::create(at, count, isUniform);
     Op &mirror = reverse.loop(), &ranIt = reverse.turn();
     Value* iteration = reverse.iteration();

@@ -14,6 +14,8 @@
 
 #include "analysis/control/Loops.h"
 #include "autodiff/kernel/MinCut.h"
+#include "rewrite/build/Export.h"
+#include "rewrite/build/Iterations.h"
 
 namespace unweave::autodiff {
 
@@ -167,22 +169,9 @@ class Tapes::Supply {
     }
   }
 
-  /// Passes a value out of its branches, to the top level of the unit.
-  Value* exported(Value* value) const {
-    while (value->region() != &unit_) {
-      Op& branch = *value->region()->parentOp();
-      Value* undefined = branch.function().undefined(value->type());
-      bool isThen = value->region() == &branch.region(0);
-      Value* result = addIfResult(branch, isThen ? value : undefined, isThen ? undefined : value);
-      result->name = value->name;
-      value = result;
-    }
-    return value;
-  }
-
   void keep(const Values& kept, const Builder& start) {
     Values outside;
-    for (Value* value : kept) outside.push_back(exported(value));
+    for (Value* value : kept) outside.push_back(rewrite::visibleIn(unit_, value));
     if (iteration_ && !kept.empty()) {
       Location loop = unit_.parentOp()->location;
       Value* tape = Builder::atStart(tapes_.kernel_).at(loop).emit(Opcode::Tape, {});
@@ -203,7 +192,7 @@ class Tapes::Supply {
     for (Value* argument : region.arguments()) {
       if (!isRecomputed(argument)) continue;
       analysis::Induction induction = *analysis::inductionOf(argument);
-      Value* value = analysis::valueInIteration(at, induction, induction.carried.initial(), induction.step, iteration_);
+      Value* value = rewrite::valueInIteration(at, induction, induction.carried.initial(), induction.step, iteration_);
       value->name = argument->name;
       supplied_.map(argument, value);
     }

@@ -62,7 +62,7 @@ class GatheringEmitter {
   void findHomes(const Builder& top, const Offset& offset, const Handover& handover) {
     Cloner values = clonerFor(top, offset);
     for (const Op* addition : handover.additions) {
-      auto steps = arithmeticOf(addition->operand(0), stencil_.interior);
+      auto steps = analysis::arithmeticOf(addition->operand(0), stencil_.interior);
       for (const Op* op : *steps) values.map(op->result(), numbering_.intern(values.clone(*op, top)));
       Value* address = values[addition->operand(0)];
       auto home = std::ranges::find_if(homes_, [&](const Home& known) {
@@ -107,7 +107,7 @@ class GatheringEmitter {
     return at.ifElse(condition, scoped(ifTrue), scoped(ifFalse));
   }
 
-  Sums copy(const Region& region, const Builder& where, const Slice& slice, Cloner& values, Sums sums) {
+  Sums copy(const Region& region, const Builder& where, const analysis::Slice& slice, Cloner& values, Sums sums) {
     for (const Op* op : region.ops()) {
       if (!slice.contains(*op)) continue;
       Builder at = where.at(op->location);
@@ -127,7 +127,8 @@ class GatheringEmitter {
     return sums;
   }
 
-  Sums copyBranch(const Op& original, const Builder& at, const Slice& slice, Cloner& values, const Sums& sums) {
+  Sums copyBranch(const Op& original, const Builder& at, const analysis::Slice& slice, Cloner& values,
+                  const Sums& sums) {
     Values needed = original.results();
     std::erase_if(needed, [&](const Value* result) { return !slice.contains(result); });
     auto side = [&](unsigned index) {

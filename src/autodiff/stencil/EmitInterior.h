@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/control/Slice.h"
 #include "autodiff/stencil/Box.h"
-#include "autodiff/stencil/Slice.h"
 
 namespace unweave::autodiff::stencil {
 
@@ -12,7 +12,7 @@ struct Handover {
   /// These stay as they are.
   std::vector<ir::Op*> others;
   /// All of those, and what they need apart from the addresses of the additions.
-  Slice slice;
+  analysis::Slice slice;
 };
 
 /// What the threads of a kernel's interior hand over.

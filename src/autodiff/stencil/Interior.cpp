@@ -35,7 +35,7 @@ bool isMargin(const Value* base) {
 
 class InteriorCopier {
  public:
-  InteriorCopier(const std::vector<Axis>& axes, const Values& thread, const Slice& steering, Cloner values,
+  InteriorCopier(const std::vector<Axis>& axes, const Values& thread, const analysis::Slice& steering, Cloner values,
                  const Region& kernel)
       : steering_(steering), kernel_(kernel), values_(std::move(values)), numbering_(thread), edges_(axes.size()) {
     for (unsigned axis = 0; axis < axes.size(); ++axis)
@@ -196,7 +196,7 @@ class InteriorCopier {
     return nullptr;
   }
 
-  const Slice& steering_;
+  const analysis::Slice& steering_;
   const Region& kernel_;  ///< The one that holds the copy.
   Cloner values_;
   ValueNumbering numbering_;
@@ -210,7 +210,7 @@ class InteriorCopier {
 }  // namespace
 
 std::optional<Edges> copyInterior(const Region& kernel, const Builder& at, const std::vector<Axis>& axes,
-                                  const Values& thread, const Slice& steering, Cloner values) {
+                                  const Values& thread, const analysis::Slice& steering, Cloner values) {
   InteriorCopier copier(axes, thread, steering, std::move(values), *thread.front()->region());
   copier.copy(kernel, at);
   return copier.edges();

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/control/Slice.h"
 #include "autodiff/stencil/Box.h"
-#include "autodiff/stencil/Slice.h"
 
 namespace unweave::autodiff::stencil {
 
@@ -11,6 +11,6 @@ namespace unweave::autodiff::stencil {
 /// `thread` holds the coordinate along each axis. Only the tests in `steering` may add edges. `values` maps whatever
 /// else is known.
 std::optional<Edges> copyInterior(const ir::Region& kernel, const ir::Builder& at, const std::vector<Axis>& axes,
-                                  const ir::Values& thread, const Slice& steering, ir::Cloner values);
+                                  const ir::Values& thread, const analysis::Slice& steering, ir::Cloner values);
 
 }  // namespace unweave::autodiff::stencil

@@ -36,8 +36,8 @@ constexpr unsigned kCostOfExclusiveAtomic = 5;
 
 /// Of the writes in a region, and what they need.
 unsigned costOf(const Region& region) {
-  Slice live(region);
-  for (const Op* write : collect(region, &Op::stores)) live.addEffect(*write);
+  analysis::Slice live(region);
+  for (const Op* write : collect(region, &Op::stores)) live.add(*write);
   unsigned cost = 0;
   for (const Op* op : live.ops()) {
     bool isExclusive = ir::isExclusive(*op);
@@ -61,7 +61,7 @@ class Attempt {
     for (const Value* buffer : survey_.scattered) {
       for (const Op* addition : additionsTo(buffer, launch_.region(), pointsTo)) {
         steering_.addPlace(*addition);
-        steering_.addValue(addition->operand(0));
+        steering_.add(addition->operand(0));
       }
     }
     for (auto [test, outcome] : survey_.assumptions) assumed_.map(test, launch_.function().boolean(outcome));
@@ -142,7 +142,7 @@ class Attempt {
   Value* isValid_;
   Survey survey_;
   std::vector<Axis> axes_;
-  Slice steering_;  ///< What decides where the scattered additions go.
+  analysis::Slice steering_;  ///< What decides where the scattered additions go.
   Op& border_;
   Op* interior_ = nullptr;
   Cloner assumed_;

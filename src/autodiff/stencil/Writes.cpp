@@ -70,7 +70,7 @@ class FirstReads {
     visit(stencil.interior, writes);
   }
 
-  bool areAllIn(const Slice& slice) const {
+  bool areAllIn(const analysis::Slice& slice) const {
     return std::ranges::none_of(later_, [&](const Op* read) { return slice.contains(read->result()); });
   }
 
@@ -110,14 +110,16 @@ class Planner {
 
   bool gather(const Value* buffer) {
     std::vector<Op*> additions = writesTo(buffer, stencil_.interior, pointsTo_);
-    auto isRegular = [&](const Op* op) { return isAddition(*op) && arithmeticOf(op->operand(0), stencil_.interior); };
+    auto isRegular = [&](const Op* op) {
+      return isAddition(*op) && analysis::arithmeticOf(op->operand(0), stencil_.interior);
+    };
     if (!std::ranges::all_of(additions, isRegular) || !canMove(additions)) return false;
     auto offsets = guessOffsets(additions, stencil_.thread);
     for (size_t i = 0; offsets && i < additions.size(); ++i) {
       Handover& handover = handoverAt((*offsets)[i]);
       handover.additions.push_back(additions[i]);
       handover.slice.addPlace(*additions[i]);
-      handover.slice.addValue(additions[i]->operand(1));
+      handover.slice.add(additions[i]->operand(1));
     }
     return offsets.has_value();
   }
@@ -129,22 +131,22 @@ class Planner {
     for (Op* write : writes) {
       Handover& handover = handoverAt(Offset(stencil_.thread.size()));
       handover.others.push_back(write);
-      handover.slice.addEffect(*write);
+      handover.slice.add(*write);
     }
   }
 
  private:
   bool canMove(const std::vector<Op*>& writes) const {
-    Slice slice(stencil_.interior);
+    analysis::Slice slice(stencil_.interior);
     for (const Op* write : writes) {
       if (!(write->is(Store) || write->is(AtomicAdd)) || !pointsTo_.of(write->operand(0)).single()) return false;
-      slice.addEffect(*write);
+      slice.add(*write);
     }
     return firstReads_.areAllIn(slice);
   }
 
   Handover& handoverAt(const Offset& offset) {
-    return stencil_.handovers.try_emplace(offset, Handover{.slice = Slice(stencil_.interior)}).first->second;
+    return stencil_.handovers.try_emplace(offset, Handover{.slice = analysis::Slice(stencil_.interior)}).first->second;
   }
 
   Stencil& stencil_;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
 
+#include "analysis/control/Slice.h"
 #include "analysis/control/Waits.h"
 #include "ir/Evaluate.h"
 
@@ -13,28 +13,14 @@ namespace {
 using enum ir::Opcode;
 
 std::vector<size_t> steeringArguments(const ir::Op& loop) {
-  std::unordered_set<const ir::Value*> needed;
-  ir::Values pending;
+  analysis::Slice slice(loop.region());
   ir::walk(loop.region(), [&](const ir::Op& op) {
-    if (op.is(If) || op.is(Loop)) pending.push_back(op.operand(0));
-    if (op.is(Loop)) pending.push_back(op.region().yield().operand(0));
-    if (!op.isPure() && op.regions().empty() && !op.is(Yield))
-      std::ranges::copy(op.operands(), std::back_inserter(pending));
+    if (!op.isPure() && !op.is(Yield)) slice.add(op);
   });
-  pending.push_back(loop.region().yield().operand(0));
-
+  slice.add(loop.region().yield().operand(0));
   std::vector<size_t> steering;
-  while (!pending.empty()) {
-    const ir::Value* value = pending.back();
-    pending.pop_back();
-    if (value->isLiteral() || !loop.region().encloses(value->region()) || !needed.insert(value).second) continue;
-    const ir::Op& source = *value->definer();
-    if (&source == &loop) steering.push_back(value->index());
-    if (source.regions().empty()) std::ranges::copy(source.operands(), std::back_inserter(pending));
-    if (source.is(Loop)) pending.push_back(source.operand(value->index() + 1));
-    for (const auto& region : source.regions())
-      pending.push_back(region->yield().operand(value->index() + source.is(Loop)));
-  }
+  for (const ir::Value* argument : loop.region().arguments())
+    if (slice.contains(argument)) steering.push_back(argument->index());
   return steering;
 }
 

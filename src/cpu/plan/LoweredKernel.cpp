@@ -6,10 +6,10 @@
 #include "analysis/control/Loops.h"
 #include "analysis/control/Uniformity.h"
 #include "analysis/control/Waits.h"
-#include "cpu/plan/DeadValues.h"
 #include "cpu/plan/Neighbours.h"
 #include "cpu/run/Jit.h"
 #include "ir/Clone.h"
+#include "rewrite/simplify/DeadCode.h"
 
 namespace unweave::cpu {
 
@@ -127,7 +127,7 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::opti
   analysis::PointsTo pointsTo(*function);
   sharing = analyseSharing(*function, pointsTo);
   addressing = narrowAddresses(*function, pointsTo, lanes, isNarrow);
-  removeDeadValues(*function);
+  rewrite::removeDeadValues(function->body());
   int64_t maxBlocks = isNarrow ? kNarrowGridThreads / (*kernel.blockShape)[0] : INT32_MAX;
   patterns.emplace(*function, lanes, addressing, maxBlocks);
   anchorNeighbours(*function, addressing, *patterns);

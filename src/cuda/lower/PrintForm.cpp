@@ -1,13 +1,13 @@
 #include "cuda/lower/PrintForm.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "analysis/memory/PointsTo.h"
 #include "ir/Clone.h"
 #include "ir/Evaluate.h"
 #include "ir/Expr.h"
 #include "rewrite/build/LoopGuard.h"
+#include "rewrite/simplify/DeadCode.h"
 
 namespace unweave::cuda {
 
@@ -136,14 +136,6 @@ void testFirst(Op& loop) {
   loop.setOperand(0, loop.function().boolean(true));
 }
 
-void eraseUnused(const Region& region) {
-  std::vector<Op*> ops = region.ops();
-  for (Op* op : std::views::reverse(ops)) {
-    for (const auto& nested : op->regions()) eraseUnused(*nested);
-    if (op->isPure() && op->result()->isUnused()) op->erase();
-  }
-}
-
 }  // namespace
 
 void convertToPrintForm(Function& function) {
@@ -160,7 +152,7 @@ void convertToPrintForm(Function& function) {
     rewrite::absorbGuard(*loop);
     testFirst(*loop);
   }
-  eraseUnused(body);
+  rewrite::removeDeadValues(body);
 }
 
 }  // namespace unweave::cuda

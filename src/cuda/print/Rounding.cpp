@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "ir/Builder.h"
+#include "analysis/control/Slice.h"
 
 namespace unweave::cuda {
 
@@ -14,31 +14,11 @@ using enum Opcode;
 
 namespace {
 
-using ValueSet = std::unordered_set<const Value*>;
-
 /// The values of which this one is a copy, up to its sign.
 Values copiedFrom(const Value* value) {
-  Op* op = value->definer();
-  if (!op) return {};
-  size_t index = value->index();
-  switch (op->opcode()) {
-    case Loop: return {Carried{*op, index}.initial(), Carried{*op, index}.next()};
-    case If: return {op->region(0).yield().operand(index), op->region(1).yield().operand(index)};
-    case Select: return {op->operand(1), op->operand(2)};
-    case FNeg: return op->operands();
-    default: return {};
-  }
-}
-
-template <class Sources>
-ValueSet upstreamOf(Values pending, Sources&& sourcesOf) {
-  ValueSet seen;
-  while (!pending.empty()) {
-    Value* value = pending.back();
-    pending.pop_back();
-    if (seen.insert(value).second) std::ranges::copy(sourcesOf(value), std::back_inserter(pending));
-  }
-  return seen;
+  const Op* op = value->definer();
+  if (op && op->is(Select)) return {op->operand(1), op->operand(2)};
+  return op && (op->is(Loop) || op->is(If) || op->is(FNeg)) ? analysis::sourcesOf(value) : Values{};
 }
 
 /// Whether its result jumps as an operand changes.
@@ -61,7 +41,7 @@ std::unordered_set<const Op*> sumsToKeepApart(const Function& kernel, const anal
 
   Values decided;
   for (const Op* op : collect(kernel.body(), decides)) std::ranges::copy(op->operands(), std::back_inserter(decided));
-  ValueSet decisive = upstreamOf(decided, [&](const Value* value) {
+  auto decisive = analysis::closureOf(decided, [&](const Value* value) {
     const Op* op = value->op();
     if (!isFloat(value->type())) return Values{};
     return !op || !op->regions().empty() ? copiedFrom(value) : op->is(Load) ? storedInto(*op) : op->operands();
@@ -77,7 +57,7 @@ std::unordered_set<const Op*> sumsToKeepApart(const Function& kernel, const anal
       return decisive.contains(sum->result()) &&
              (op->has(trait::Library) || op->hasFlag(flag::Approximate) || (op->is(Load) && !storedInto(*op).empty()));
     };
-    if (std::ranges::any_of(upstreamOf(sum->operands(), copiedFrom), mayBeProduct)) sums.insert(sum);
+    if (std::ranges::any_of(analysis::closureOf(sum->operands(), copiedFrom), mayBeProduct)) sums.insert(sum);
   }
   return sums;
 }

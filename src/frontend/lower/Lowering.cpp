@@ -6,6 +6,7 @@
 
 #include "frontend/SourceLimits.h"
 #include "frontend/normalize/TempStorage.h"
+#include "rewrite/build/Export.h"
 
 namespace unweave::frontend {
 namespace {
@@ -101,7 +102,7 @@ ir::Values Lowering::definitionOf(const llvm::Value* value, const Builder& build
 
 ir::Values Lowering::leavesOf(const llvm::Value* value, const Builder& builder) {
   ir::Values leaves = definitionOf(value, builder);
-  for (ir::Value*& leaf : leaves) leaf = exports.visibleIn(builder.position().parent(), leaf);
+  for (ir::Value*& leaf : leaves) leaf = rewrite::visibleIn(builder.position().parent(), leaf);
   return leaves;
 }
 

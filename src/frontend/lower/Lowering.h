@@ -2,8 +2,8 @@
 
 #include <llvm/IR/Instructions.h>
 
+#include "frontend/lower/Booleans.h"
 #include "frontend/lower/Globals.h"
-#include "frontend/lower/Scopes.h"
 
 namespace unweave::frontend {
 
@@ -30,8 +30,6 @@ class Lowering {
   }
 
   Entry finish() &&;
-
-  Exports exports;
 
  protected:
   /// The function takes an i64 for each of `leading`, and then the program's leaves.

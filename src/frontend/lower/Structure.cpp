@@ -24,6 +24,8 @@
 #include "frontend/SourceLimits.h"
 #include "frontend/lower/Lowering.h"
 #include "frontend/normalize/ExitPaths.h"
+#include "rewrite/build/Export.h"
+#include "rewrite/simplify/DeadCode.h"
 
 namespace unweave::frontend {
 namespace {
@@ -117,7 +119,7 @@ class Structurer {
         continue;
       }
       Builder builder = builderAt(scope, graph_.block(*next).front());
-      ir::Op& guard = builder.createIf(visible(scope.region, arrival.flag));
+      ir::Op& guard = builder.createIf(rewrite::visibleIn(scope.region, arrival.flag));
       Scope inside = armOf(scope, guard, 0);
       Frontier entered = advance(inside, enter(inside, *next, arrival));
       frontier = merge(guard, entered, advance(armOf(scope, guard, 1), frontier), frontier);
@@ -141,14 +143,14 @@ class Structurer {
     Builder builder = Builder::atEnd(scope.region).at(program_.locationOf(source.getStartLoc().get()));
     if (!builder.location) builder.location = program_.locationOf(header.front());
     ir::Op& loop = builder.createLoop(builder.boolean(true));
-    for (ir::Value* value : initial) ir::addCarried(loop, visible(scope.region, value));
+    for (ir::Value* value : initial) ir::addCarried(loop, rewrite::visibleIn(scope.region, value));
 
     Scope body{loop.region(), &source, deeper(scope, loop)};
     Frontier after = advance(body, placeBlock(body, header, loop.region().arguments()));
     Arrival again = std::move(after.extract(graph_.numberOf(&header)).mapped());
-    loop.region().yield().setOperand(0, visible(loop.region(), again.flag));
+    loop.region().yield().setOperand(0, rewrite::visibleIn(loop.region(), again.flag));
     for (auto [i, next] : llvm::enumerate(again.phis)) {
-      ir::Carried{loop, i}.setNext(visible(loop.region(), next));
+      ir::Carried{loop, i}.setNext(rewrite::visibleIn(loop.region(), next));
       loop.result(i)->name = loop.region().argument(i)->name;
     }
     return after;
@@ -197,8 +199,8 @@ class Structurer {
     auto either = [&](ir::Value* a, ir::Value* b) {
       if (a == b || b->isUndefined()) return a;
       if (a->isUndefined()) return b;
-      a = visible(branch.region(0), a);
-      b = visible(branch.region(1), b);
+      a = rewrite::visibleIn(branch.region(0), a);
+      b = rewrite::visibleIn(branch.region(1), b);
       bool isCondition = a->type() == ir::Type::Bool && a->isConstant() && b->isConstant();
       return isFlat || isCondition ? choose(before, branch.operand(0), a, b) : ir::addIfResult(branch, a, b);
     };
@@ -237,12 +239,24 @@ class Structurer {
     return Builder::atEnd(scope.region).at(program_.locationOf(instruction));
   }
 
-  ir::Value* visible(const ir::Region& region, ir::Value* value) { return lowering_.exports.visibleIn(region, value); }
-
   const Program& program_;
   Lowering& lowering_;
   Graph graph_;
 };
+
+/// Erases each `exit` that no barrier or collective follows. Returns whether one is in the region or follows it.
+bool dropIdleExits(const ir::Region& region, bool convergentFollows) {
+  std::vector<ir::Op*> ops = region.ops();
+  for (ir::Op* op : llvm::reverse(ops)) {
+    if (op->is(ir::Opcode::Launch)) continue;
+    convergentFollows |=
+        ((op->is(ir::Opcode::Loop) ? deepTraits(*op) : op->info().traits) & ir::trait::Convergent) != 0;
+    for (const auto& nested : llvm::reverse(op->regions()))
+      convergentFollows = dropIdleExits(*nested, convergentFollows);
+    if (op->is(ir::Opcode::Exit) && !convergentFollows) op->erase();
+  }
+  return convergentFollows;
+}
 
 }  // namespace
 
@@ -254,7 +268,8 @@ void structure(const Program& program, Lowering& lowering) {
                "write what repeats as a loop, or split the kernel");
   }
   Structurer(program, lowering).build(lowering.body());
-  sweep(lowering.body());
+  dropIdleExits(lowering.body(), false);
+  rewrite::removeDeadValues(lowering.body());
 }
 
 Entry structure(const Program& program, const std::string& name, FunctionIds& functionIds) {

@@ -1,21 +1,18 @@
+// Passes values out of the branches and loops that define them.
 #pragma once
 
-#include <algorithm>
-
-#include "ir/Builder.h"
+#include "ir/IR.h"
 
 namespace unweave::rewrite {
 
-/// After `value` has been moved into the first region of an `if`, gives the users that stayed outside a result of the
-/// `if` instead, which is `otherwise` on the other side.
-inline void exportFrom(const ir::Region& branch, ir::Value* value, ir::Value* otherwise) {
-  ir::Value* exported = nullptr;
-  for (ir::Op* user : std::vector(value->users())) {
-    if (branch.encloses(&user->parent())) continue;
-    if (!exported) exported = addIfResult(*branch.parentOp(), value, otherwise);
-    exported->name = value->name;
-    user->setOperand(std::ranges::find(user->operands(), value) - user->operands().begin(), exported);
-  }
-}
+/// A value that `to` can see, which is `value` in the threads that ran `from`, and `otherwise` in the others. Each
+/// branch on the way gets a result for it and each loop a carried value, unless it has one already.
+ir::Value* passOut(const ir::Region& from, const ir::Region& to, ir::Value* value, ir::Value* otherwise);
+
+/// The same, from where the value is defined. It is undefined in the threads that did not compute it.
+ir::Value* visibleIn(const ir::Region& region, ir::Value* value);
+
+/// After `value` has been moved into a branch, passes it out to the users that stayed behind.
+void exportFrom(const ir::Region& branch, ir::Value* value, ir::Value* otherwise);
 
 }  // namespace unweave::rewrite

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/control/Slice.h"
 #include "ir/Builder.h"
 
 namespace unweave::rewrite {
@@ -25,28 +26,15 @@ bool redirect(Value* result, Value* replacement) {
   return true;
 }
 
-/// Adds what computing `value` outside `region` takes to `ops`, operands first, unless that is impure or too much.
-bool gatherSpeculable(const Value* value, const Region& region, std::vector<Op*>& ops) {
-  Op* op = value->op();
-  if (!region.defines(value) || std::ranges::count(ops, op) != 0) return true;
-  if (!op || !op->isPure() || op->info().cost > 1 || ops.size() >= kSpeculationBudget) return false;
-  ops.push_back(op);
-  if (!std::ranges::all_of(op->operands(), [&](Value* operand) { return gatherSpeculable(operand, region, ops); }))
-    return false;
-  std::erase(ops, op);
-  ops.push_back(op);
-  return true;
-}
-
 /// Computes an index before the branch if the other side leaves it undefined. A loop with a `break` then shows its
 /// counter as an induction variable.
 void speculateIndex(Op& branch, size_t result) {
   for (unsigned side : {0, 1}) {
     Value* value = branch.region(side).yield().operand(result);
-    std::vector<Op*> ops;
     if (isFloat(value->type()) || !branch.region(1 - side).yield().operand(result)->isUndefined()) continue;
-    if (!gatherSpeculable(value, branch.region(side), ops)) continue;
-    for (Op* op : ops) op->moveBefore(branch);
+    auto ops = analysis::arithmeticOf(value, branch.region(side), kSpeculationBudget);
+    if (!ops || std::ranges::any_of(*ops, [](const Op* op) { return op->info().cost > 1; })) continue;
+    for (Op* op : *ops) op->moveBefore(branch);
   }
 }
 

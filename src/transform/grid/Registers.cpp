@@ -4,6 +4,7 @@
 
 #include "ir/Clone.h"
 #include "ir/Stored.h"
+#include "rewrite/build/Export.h"
 
 namespace unweave::transform::grid {
 
@@ -100,7 +101,7 @@ Value* Registers::obtain(Value* value, Op& anchor) {
                       (value->type() == Type::Ptr || costOfRecomputing(value) <= kMostRecomputed);
   if (isRecomputed) return recompute(*value->op(), anchor, [&](Value* operand) { return inPhase(operand, anchor); });
   if (phaseOf(*value->region()) == phaseOf(anchor.parent()))  // under another mask
-    return addIfResult(*value->region()->parentOp(), value, anchor.function().undefined(value->type()));
+    return rewrite::visibleIn(anchor.parent(), value);
   if (value->type() == Type::Ptr) internalError("a pointer would be stored to cross a grid barrier");
   if (!hasSlot(value)) assign(Builder::after(*value->op()), value, value);
   // Ahead of any store to the slot.

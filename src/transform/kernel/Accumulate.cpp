@@ -10,6 +10,7 @@
 
 #include "analysis/memory/PointsTo.h"
 #include "ir/Builder.h"
+#include "rewrite/build/Export.h"
 
 namespace unweave::transform {
 
@@ -19,16 +20,6 @@ namespace {
 
 bool isFloatAddition(const Op& op) {
   return op.is(Opcode::AtomicAdd) && isFullFloat(op.result()->type()) && op.result()->isUnused();
-}
-
-/// A value of `region` that is `after` in the threads that reach `op`, which is nested in branches, and else `before`.
-Value* updateThroughBranches(Op& op, const Region& region, Value* before, Value* after) {
-  for (Op* inner = &op; &inner->parent() != &region; inner = inner->parentOp()) {
-    Op& branch = *inner->parentOp();
-    bool isThen = &inner->parent() == &branch.region(0);
-    after = addIfResult(branch, isThen ? after : before, isThen ? before : after);
-  }
-  return after;
 }
 
 class Accumulator {
@@ -52,8 +43,8 @@ class Accumulator {
     Carried sum = addCarried(*loop, at.zero(addition.result()->type())), any = addCarried(*loop, at.boolean(false));
     flag::Set flags = flag::Contract | (addition.hasFlag(flag::Gradient) ? flag::PartialSum : 0);
     Value* added = at.emit(Opcode::FAdd, {sum.argument(), addition.operand(1)}, flags);
-    sum.setNext(updateThroughBranches(addition, body, sum.argument(), added));
-    any.setNext(updateThroughBranches(addition, body, any.argument(), at.boolean(true)));
+    sum.setNext(rewrite::passOut(addition.parent(), body, added, sum.argument()));
+    any.setNext(rewrite::passOut(addition.parent(), body, at.boolean(true), any.argument()));
     addition.setOperand(1, sum.result());
     addition.attributes.flags |= flag::Summed;
     addition.moveBefore(Builder::after(*loop).createIf(any.result()).region(0).yield());

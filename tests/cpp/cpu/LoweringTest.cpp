@@ -1,7 +1,7 @@
 // The passes that run before any code is emitted.
 #include "cpu/Kernels.h"
-#include "cpu/plan/DeadValues.h"
 #include "cpu/plan/LoweredKernel.h"
+#include "rewrite/simplify/DeadCode.h"
 
 namespace unweave::cpu {
 namespace {
@@ -29,7 +29,7 @@ std::string patternOf(std::string_view body, test::BlockShape block = {64, 1, 1}
 std::string addressPattern(std::string_view body, bool buffersAreSmall = true) {
   auto kernel = kernelOf(body, {64, 1, 1});
   Addressing addressing = narrowAddresses(*kernel, analysis::PointsTo(*kernel), 16, buffersAreSmall);
-  removeDeadValues(*kernel);
+  rewrite::removeDeadValues(kernel->body());
   verify(*kernel);
   return describe(
       LanePatterns(*kernel, 16, addressing, 1000).of(collect(kernel->body(), Opcode::Store).back()->operand(0)));
