@@ -173,7 +173,7 @@ CExpression Expressions::wrappingArithmetic(const Op& op, std::string_view symbo
     right = literal(right.type, truncated(-op.operand(1)->bits(), right.type.type));
   }
   if (!intervals_.fitsSigned(op) && !left.type.isUnsigned && !right.type.isUnsigned) {
-    CExpression& cheaper = right.literal && !isNegativeLiteral(op.operand(1)) ? right : left;
+    CExpression& cheaper = right.literal && (op.is(Add) || !isNegativeLiteral(op.operand(1))) ? right : left;
     cheaper = withSign(cheaper, false);
   }
   return op.is(Sub) && op.operand(0)->is(0) && !left.type.isUnsigned && !right.type.isUnsigned

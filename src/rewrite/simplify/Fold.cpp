@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "ir/Builder.h"
 #include "ir/Evaluate.h"
+#include "rewrite/simplify/Sums.h"
 
 namespace unweave::rewrite {
 
@@ -148,7 +150,17 @@ Value* foldCast(const Builder& at, Opcode opcode, Value* x, Type type) {
   }
 }
 
-Value* foldPtrAdd(const Op& op) { return op.operand(1)->is(0) || op.attributes.scale == 0 ? op.operand(0) : nullptr; }
+/// A `bound` says nothing new of a constant index, so none is lost.
+Value* foldPtrAdd(const Builder& at, Value* pointer, const Value* index, int64_t scale) {
+  if (index->is(0) || scale == 0) return pointer;
+  const Op* inner = pointer->definedBy(PtrAdd);
+  if (!inner || !index->isConstant() || !inner->operand(1)->isConstant()) return nullptr;
+  int64_t unit = std::gcd(scale, inner->attributes.scale);
+  Bits sum =
+      index->asInteger() * Bits(scale / unit) + inner->operand(1)->asInteger() * Bits(inner->attributes.scale / unit);
+  Type type = asSigned(sum, Type::I64) == static_cast<int32_t>(sum) ? index->type() : Type::I64;
+  return at.ptrAdd(inner->operand(0), at.function().constant(type, sum), unit);
+}
 
 }  // namespace
 
@@ -164,7 +176,9 @@ Value* fold(Op& op) {
   Builder at(op);
   Value *x = op.operands().front(), *y = op.operands().back();
   switch (op.info().shape) {
-    case Shape::IntBinary: return foldIntegers(at, op.opcode(), x, y);
+    case Shape::IntBinary:
+      if (Value* simpler = foldIntegers(at, op.opcode(), x, y)) return simpler;
+      return foldSum(op);
     case Shape::IntCompare: return foldComparison(at, op.opcode(), x, y);
     case Shape::FloatBinary: return foldFloats(at, op.opcode(), x, y);
     case Shape::Cast: return foldCast(at, op.opcode(), x, op.result()->type());
@@ -175,7 +189,7 @@ Value* fold(Op& op) {
     case FNeg: return operandOf(x, FNeg);
     case Select: return foldSelect(at, x, op.operand(1), y);
     case DefinedIf: return x;
-    case PtrAdd: return foldPtrAdd(op);
+    case PtrAdd: return foldPtrAdd(at, x, y, op.attributes.scale);
     default: return nullptr;
   }
 }
