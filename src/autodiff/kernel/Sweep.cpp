@@ -66,11 +66,11 @@ class Adjoints {
 /// Whether 31 bits are enough to count the iterations.
 bool isShort(Op& loop) {
   auto limit = analysis::limitOf(loop);
-  if (!limit || limit->countsDown || limit->isInclusive || !limit->isSigned || limit->limit->type() == Type::I64)
-    return false;
+  if (!limit || limit->countsDown || limit->isInclusive || limit->limit->type() == Type::I64) return false;
   const Value* first = limit->counter.carried.initial();
   bool startsAtOrAboveZero = first->definedBy(Opcode::ThreadIdx) || (first->isConstant() && first->asInteger() >= 0);
-  return startsAtOrAboveZero && (!limit->counter.mayWrap || limit->counter.step->definedBy(Opcode::BlockDim));
+  return startsAtOrAboveZero &&
+         (!limit->counter.mayWrap || (limit->isSigned && limit->counter.step->definedBy(Opcode::BlockDim)));
 }
 
 class Sweep {

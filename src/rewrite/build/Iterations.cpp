@@ -12,14 +12,16 @@ namespace {
 /// Emits the number of iterations before the loop, as an i64, if it follows from the limit. Otherwise returns null.
 Value* emitTripCount(Op& loop) {
   auto limit = analysis::limitOf(loop);
-  if (!limit || !limit->isOnlyExit || !limit->isSigned || limit->counter.mayWrap) return nullptr;
+  if (!limit || !limit->isOnlyExit || !limit->counter.step->isConstant()) return nullptr;
   const Induction& counter = limit->counter;
-  if (!counter.step->isConstant() || counter.step->type() == Type::I64) return nullptr;
-  int64_t stride = counter.step->asInteger() * counter.scale * (limit->countsDown ? -1 : 1);
-  if (stride <= 0) return nullptr;
+  auto stride = static_cast<int64_t>(Bits(counter.step->asInteger()) * counter.scale * (limit->countsDown ? -1 : 1));
+  // Counting by one from zero to below a limit cannot wrap, whatever the type.
+  bool isPlain = counter.carried.initial()->is(0) && stride == 1 && !limit->countsDown && !limit->isInclusive;
+  if (!isPlain && (!limit->isSigned || counter.mayWrap || counter.step->type() == Type::I64 || stride <= 0))
+    return nullptr;
 
   Builder at(loop);
-  auto wide = [&](Value* value) { return Expr(at, at.resize(value, Type::I64, true)); };
+  auto wide = [&](Value* value) { return Expr(at, at.resize(value, Type::I64, limit->isSigned || !counter.mayWrap)); };
   Expr first = wide(counter.carried.initial()), last = wide(limit->limit);
   Expr distance = limit->countsDown ? first - last : last - first;
   Expr count = (distance + static_cast<double>(stride - !limit->isInclusive)) / static_cast<double>(stride);

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ir/Builder.h"
+#include "rewrite/simplify/CountLoops.h"
 #include "rewrite/simplify/DeadCode.h"
 #include "rewrite/simplify/Fold.h"
 #include "rewrite/simplify/ReuseLoads.h"
@@ -142,7 +143,7 @@ void simplify(Function& function) {
     changed |= unrollShuffleLoops(function);
     changed |= reuseLoads(function);
     changed |= removeDeadCode(function);
-    if (!changed) return;
+    if (!changed && !countLoops(function)) return;
   }
 }
 
