@@ -22,6 +22,7 @@
 #include "autodiff/kernel/ReverseLoop.h"
 #include "autodiff/kernel/Tapes.h"
 #include "ir/Expr.h"
+#include "rewrite/build/Iterations.h"
 
 namespace unweave::autodiff {
 
@@ -66,11 +67,11 @@ class Adjoints {
 /// Whether 31 bits are enough to count the iterations.
 bool isShort(Op& loop) {
   auto limit = analysis::limitOf(loop);
-  if (!limit || limit->countsDown || limit->isInclusive || !limit->isSigned || limit->limit->type() == Type::I64)
-    return false;
+  if (!limit || limit->countsDown || limit->isInclusive || limit->limit->type() == Type::I64) return false;
   const Value* first = limit->counter.carried.initial();
   bool startsAtOrAboveZero = first->definedBy(Opcode::ThreadIdx) || (first->isConstant() && first->asInteger() >= 0);
-  return startsAtOrAboveZero && (!limit->counter.mayWrap || limit->counter.step->definedBy(Opcode::BlockDim));
+  return startsAtOrAboveZero &&
+         (!limit->counter.mayWrap || (limit->isSigned && limit->counter.step->definedBy(Opcode::BlockDim)));
 }
 
 class Sweep {
@@ -236,7 +237,7 @@ class Sweep {
   void sweepLoop(Op& loop, const Builder& at, Adjoints& adjoints) {
     bool isUniform = uniformity_.hasUniformCondition(loop);
     bool isOrderFree = hasIndependentAccesses(loop, context_.pointsTo);
-    Value* count = analysis::countIterations(loop, isShort(loop) ? Type::I32 : Type::I64);
+    Value* count = rewrite::countIterations(loop, isShort(loop) ? Type::I32 : Type::I64);
     ReverseLoop reverse = ReverseLoop::create(at, count, isUniform);
     Op &mirror = reverse.loop(), &ranIt = reverse.turn();
     Value* iteration = reverse.iteration();

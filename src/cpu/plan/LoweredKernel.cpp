@@ -6,11 +6,11 @@
 #include "analysis/control/Loops.h"
 #include "analysis/control/Uniformity.h"
 #include "analysis/control/Waits.h"
-#include "cpu/plan/DeadValues.h"
 #include "cpu/plan/Neighbours.h"
 #include "cpu/run/Jit.h"
 #include "ir/Clone.h"
 #include "ir/Pass.h"
+#include "rewrite/simplify/DeadCode.h"
 
 namespace unweave::cpu {
 
@@ -128,7 +128,7 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::opti
   analysis::PointsTo pointsTo(*function);
   sharing = analyseSharing(*function, pointsTo);
   addressing = pass::run("narrow-addresses", narrowAddresses, *function, pointsTo, lanes, isNarrow);
-  pass::run("dead-code", removeDeadValues, *function);
+  pass::run("dead-code", [](Function& narrowed) { rewrite::removeDeadValues(narrowed.body()); }, *function);
   int64_t maxBlocks = isNarrow ? kNarrowGridThreads / (*kernel.blockShape)[0] : INT32_MAX;
   patterns.emplace(*function, lanes, addressing, maxBlocks);
   pass::run("anchor-neighbours", anchorNeighbours, *function, addressing, *patterns);
