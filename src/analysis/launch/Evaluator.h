@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/index/Interval.h"
 #include "analysis/launch/IndexSlice.h"
-#include "analysis/launch/Interval.h"
 
 namespace unweave::analysis {
 

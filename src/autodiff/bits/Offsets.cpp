@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "analysis/control/Loops.h"
 #include "analysis/control/Moves.h"
@@ -10,6 +11,7 @@ namespace unweave::autodiff {
 
 using namespace ir;
 using enum Opcode;
+using analysis::IndexExpr, analysis::Indices;
 
 namespace {
 
@@ -17,7 +19,6 @@ namespace {
 constexpr unsigned kMostSteps = 256;
 
 bool isModest(int64_t number) { return number > INT32_MIN && number <= INT32_MAX; }
-bool isModest(const Value* value) { return value->isLiteral() && isModest(value->asInteger()); }
 
 /// An index that counts down, or begins below zero as in `a[i - 1]`, tells only which field of its array is meant.
 Offset firstElementOf(const Start& start) {
@@ -25,14 +26,19 @@ Offset firstElementOf(const Start& start) {
   bool beginsBelow = element.stride != 0 && element.sizes == array.sizes && element.bytes < array.bytes;
   if (!element.runsBackward && !beginsBelow) return element;
   Offset first = array;
-  auto distances = element.sizes;
-  for (const auto& [sizes, factor] : array.sizes) distances[sizes] -= factor;
-  for (const auto& [sizes, factor] : distances) first.stride = std::gcd(first.stride, factor);
+  IndexExpr distance = element.sizes - array.sizes;
+  for (const auto& [sizes, factor] : distance.terms()) first.stride = std::gcd(first.stride, factor);
   first.bytes += ((element.bytes - array.bytes) % first.stride + first.stride) % first.stride;
   return first;
 }
 
 }  // namespace
+
+Offsets::Offsets()
+    : affine_({.wrapping = Indices::Wrapping::Ignored,
+               .isClosed = std::bind_front(&Offsets::isSize, this),
+               .isSize = std::bind_front(&Offsets::isSize, this)}),
+      expanded_({.wrapping = Indices::Wrapping::Ignored}) {}
 
 std::vector<Start> Offsets::of(const Value* pointer) {
   budget_ = kMostSteps;
@@ -51,7 +57,7 @@ bool Offsets::follow(const Value* pointer, std::vector<Start>& starts, std::set<
   Op* op = pointer->definer();
   if (!op || op->has(trait::Allocates) || (op->is(IntToPtr) && isSize(pointer))) {
     Offset& offset = starts.emplace_back().element;
-    if (op && op->is(IntToPtr)) offset.sizes[{pointer}] = 1;
+    if (op && op->is(IntToPtr)) offset.sizes = expanded_.of(op->result());
     starts.back().array = offset;
     return true;
   }
@@ -70,45 +76,32 @@ bool Offsets::follow(const Value* pointer, std::vector<Start>& starts, std::set<
     if (op->is(Loop)) start.element.stride = 1;
     if (!op->is(PtrAdd)) continue;
     if (start.element.stride == 0) start.array = start.element;
-    add(start.element, op->operand(1), op->attributes.scale, {});
+    add(start.element, op->operand(1), {op->attributes.scale});
   }
   return isKnown;
 }
 
-void Offsets::add(Offset& offset, const Value* index, int64_t factor, std::multiset<const Value*> sizes) {
-  if (!isModest(factor)) budget_ = 0;
-  if (budget_ == 0) return;
-  --budget_;
-  auto addFixed = [&](int64_t bytes) {
-    if (!isModest(bytes)) budget_ = 0;
-    if (budget_ != 0) (sizes.empty() ? offset.bytes : offset.sizes[sizes]) += bytes;
-    std::erase_if(offset.sizes, [](const auto& term) { return term.second == 0; });
-  };
-  if (isModest(index)) return addFixed(factor * index->asInteger());
-
-  if (const Op* op = index->op(); op && op->isPure() && !op->operands().empty()) {
-    const Value *x = op->operands().front(), *y = op->operands().back();
-    if (op->is(SExt) || op->is(ZExt) || op->is(Trunc)) return add(offset, x, factor, sizes);
-    if (op->is(Add) || op->is(Sub)) {
-      add(offset, x, factor, sizes);
-      return add(offset, y, op->is(Sub) ? -factor : factor, sizes);
+void Offsets::add(Offset& offset, Value* index, const analysis::Term& scale) {
+  for (analysis::Term term : affine_.termsOf(affine_.of(index))) {
+    if (!isModest(term.factor) || !isModest(scale.factor)) budget_ = 0;
+    if (budget_ == 0) return;
+    --budget_;
+    term.factor *= scale.factor;
+    term.sizes.insert(term.sizes.end(), scale.sizes.begin(), scale.sizes.end());
+    if (!term.digit) {
+      IndexExpr bytes = term.factor;
+      for (Value* size : term.sizes) bytes = bytes * expanded_.of(size);
+      if (!std::ranges::all_of(std::views::values(bytes.terms()), isModest)) budget_ = 0;
+      if (budget_ != 0) offset.bytes += bytes.factorOf({});
+      offset.sizes = offset.sizes + bytes - bytes.factorOf({});
+      continue;
     }
-    if (op->is(Shl) && y->isConstant() && y->bits() < 31) return add(offset, x, factor << y->bits(), sizes);
-    if (op->is(Mul) && isModest(y)) return add(offset, x, factor * y->asInteger(), sizes);
-    if (op->is(Mul) && (isSize(x) || isSize(y))) {
-      sizes.insert(isSize(y) ? y : x);
-      return add(offset, isSize(y) ? x : y, factor, sizes);
-    }
+    offset.stride = std::gcd(offset.stride, term.factor);
+    offset.runsBackward |= term.factor < 0;
+    std::optional<analysis::Induction> counter = analysis::inductionOf(term.digit.value);
+    if (counter && (!counter->step->isLiteral() || (counter->step->asInteger() > 0) == (counter->scale > 0)))
+      add(offset, counter->carried.initial(), term);
   }
-  if (isSize(index)) {
-    sizes.insert(index);
-    return addFixed(factor);
-  }
-  offset.stride = std::gcd(offset.stride, factor);
-  offset.runsBackward |= factor < 0;
-  std::optional<analysis::Induction> counter = analysis::inductionOf(index);
-  if (counter && (!counter->step->isLiteral() || (counter->step->asInteger() > 0) == (counter->scale > 0)))
-    add(offset, counter->carried.initial(), factor, sizes);
 }
 
 bool Offsets::isSize(const Value* value) {

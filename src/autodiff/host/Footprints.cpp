@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "analysis/control/Loops.h"
-#include "analysis/index/LinearForm.h"
+#include "analysis/index/Invariants.h"
 #include "ir/Expr.h"
 #include "ir/Memory.h"
 #include "rewrite/guards/Coverage.h"
@@ -24,10 +24,10 @@ bool variesInLoop(const Value* value) {
 }
 
 /// Bounds on such a kernel would have the host look at addresses, which the backward function does not keep.
-bool looksAtAddresses(const Op& launch, const analysis::Linearizer& linearizer) {
+bool looksAtAddresses(const Op& launch, const analysis::Invariants& invariants) {
   auto looks = [&](const Op& op) {
     return (op.is(Opcode::PtrToInt) || op.info().shape == Shape::IntCompare) && op.operand(0)->type() == Type::Ptr &&
-           linearizer.isInvariant(op.result());
+           invariants.contains(op.result());
   };
   return !collect(launch.region(), looks).empty();
 }
@@ -74,14 +74,15 @@ void Footprints::addHostAction(const Op& op) {
 }
 
 void Footprints::addLaunch(Op& launch, Use use) {
-  analysis::Linearizer linearizer(launch, {});
-  bool isOpaque = looksAtAddresses(launch, linearizer);
+  analysis::Invariants invariants(launch);
+  analysis::Indices indices = invariants.affineIndices();
+  bool isOpaque = looksAtAddresses(launch, invariants);
   std::vector<std::pair<Value*, std::vector<Op*>>> byBase;
   for (Op* access :
        collect(launch.region(), [&](const Op& op) { return use == Use::Read ? op.loads() : op.stores(); })) {
     Objects reached = program_.offsets.reachedBy(access->operand(0));
     if ((reached & objects_).empty()) continue;
-    Value* base = linearizer.expand(access->operand(0)).base;
+    Value* base = indices.baseOf(access->operand(0));
     if (launch.region().defines(base)) {
       touches_[&launch].push_back({use, {.candidates = reached}});
       continue;

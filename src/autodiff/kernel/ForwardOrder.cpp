@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/control/Loops.h"
+#include "analysis/index/IndexExpr.h"
 #include "ir/Memory.h"
 
 namespace unweave::autodiff {
@@ -23,13 +24,11 @@ bool followsCounter(const Value* index, const Value* counter) {
 
 /// The element, of an array that the counter walks through, within which an access stays. Null if there is none.
 const Value* elementOf(const Op& access, const Value* counter) {
-  int64_t offset = 0;
-  const Op* step = access.operand(0)->definedBy(Opcode::PtrAdd);
-  for (; step && step->operand(1)->isConstant(); step = step->operand(0)->definedBy(Opcode::PtrAdd))
-    offset += static_cast<int32_t>(step->operand(1)->asInteger()) * step->attributes.scale;
+  auto [element, offset] = analysis::splitAddress(access);
+  const Op* step = element->definedBy(Opcode::PtrAdd);
   bool walks = step && !counter->region()->defines(step->operand(0)) && followsCounter(step->operand(1), counter);
-  bool fits = walks && offset >= 0 && offset + byteSize(accessedType(access)) <= step->attributes.scale;
-  return fits ? step->result() : nullptr;
+  bool fits = walks && offset >= 0 && offset <= step->attributes.scale - byteSize(accessedType(access));
+  return fits ? element : nullptr;
 }
 
 }  // namespace

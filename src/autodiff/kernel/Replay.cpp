@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "analysis/index/LinearForm.h"
+#include "analysis/index/Invariants.h"
 #include "analysis/memory/ProgramOrder.h"
 #include "autodiff/DerivativeFunction.h"
 #include "ir/Expr.h"
@@ -31,10 +31,11 @@ void refuseIfPointedInto(const Value* buffer, Location write) {
 /// Nothing unless the kernel works at an offset that it is given, as on one row of a history.
 std::optional<rewrite::Span> emitPartReached(Op& launch, const Value* buffer, const analysis::PointsTo& pointsTo) {
   std::vector<Op*> accesses = rewrite::accessesTo(buffer, launch.region(), pointsTo);
-  analysis::Linearizer linearizer(launch, {});
+  analysis::Invariants invariants(launch);
+  analysis::Indices indices = invariants.affineIndices();
   auto isAtOffset = [&](const Op* access) {
-    return std::ranges::any_of(linearizer.expand(access->operand(0)).terms,
-                               [](const analysis::Term& term) { return !term.digit && !term.invariants.empty(); });
+    return std::ranges::any_of(indices.termsOf(access->operand(0)),
+                               [](const analysis::Term& term) { return !term.digit && !term.sizes.empty(); });
   };
   return std::ranges::all_of(accesses, isAtOffset) ? rewrite::emitSpan(launch, buffer, accesses) : std::nullopt;
 }

@@ -39,13 +39,14 @@ class SumFinder {
       return true;
     }
     return steps != 0 && std::ranges::all_of(value->users(), [&](const Op* user) {
-             return forms_.open(*user) && user->result()->type() != Type::Ptr && leadsToSums(user->result(), steps - 1);
+             return user->numResults() == 1 && indices_.open(user->result()) && user->result()->type() != Type::Ptr &&
+                    leadsToSums(user->result(), steps - 1);
            });
   }
 
-  std::optional<int64_t> offsetOf(const Value* value) {
-    auto part = [&](Opcode opcode) { return forms_.of(parts_[opcode][0]).polynomial; };
-    Polynomial block = part(BlockIdx), rest = forms_.of(value).polynomial - part(ThreadIdx);
+  std::optional<int64_t> offsetOf(Value* value) {
+    auto part = [&](Opcode opcode) { return indices_.of(parts_[opcode][0]); };
+    IndexExpr block = part(BlockIdx), rest = indices_.of(value) - part(ThreadIdx);
     int64_t fixedSize = rest.factorOf(block.terms().begin()->first);
     if (fixedSize == 0 ? parts_[BlockDim].empty() : fixedSize != axis_.blockSize.value_or(fixedSize))
       return std::nullopt;
@@ -56,7 +57,7 @@ class SumFinder {
   }
 
   Axis axis_;
-  Forms forms_;
+  Indices indices_{{}};
   std::map<Opcode, Values> parts_;
 };
 

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "rewrite/guards/LaunchBounds.h"
+#include "ir/Expr.h"
+#include "rewrite/guards/LaunchTest.h"
 
 namespace unweave::autodiff::stencil {
 
@@ -16,28 +17,6 @@ Value* plus(const Builder& at, Value* value, int64_t amount, flag::Set flags = 0
   if (amount == 0) return value;
   return at.emit(amount < 0 ? Sub : Add, {value, at.integer(value->type(), std::abs(amount))}, flags);
 }
-
-/// A conjunction, of which each part is emitted once.
-class Requirements {
- public:
-  explicit Requirements(const Builder& host) : host_(host), all_(host.boolean(true)) {}
-
-  void add(Value* condition) { all_ = host_.emit(And, {all_, condition}); }
-  Value* all() const { return all_; }
-
-  /// The size as an i32, which is right if the requirements hold.
-  Value* modest(Value* size, int64_t least) {
-    if (least > 0) add(Expr(host_, size) >= least);
-    if (std::ranges::count(modest_, size) == 0) add(Expr(host_, size).apply(ULe, kLargestCoordinate));
-    modest_.push_back(size);
-    return host_.resize(size, Type::I32, true);
-  }
-
- private:
-  Builder host_;
-  Value* all_;
-  Values modest_;
-};
 
 }  // namespace
 
@@ -101,18 +80,23 @@ void Edges::keep(Side side, Position position, Limit limit) {
 std::pair<Box, Value*> Edges::emitBox(Op& launch, const std::vector<Axis>& axes, const Offset& before,
                                       const Offset& after) const {
   Builder host(launch);
-  analysis::Linearizer linearizer(launch, {});
-  rewrite::LaunchBounds bounds(launch, linearizer);
-  Requirements requirements(host);
+  rewrite::LaunchTest test(launch);
+  std::set<const Value*> tested;
+  // The size as an i32, which is right if the test passes.
+  auto modest = [&](Value* size, int64_t least) {
+    if (least > 0) test.assume(Expr(host, size) >= least);
+    if (tested.insert(size).second) test.assume(Expr(host, size).apply(ULe, kLargestCoordinate));
+    return host.resize(size, Type::I32, true);
+  };
   Box box;
   for (size_t axis = 0; axis < axes.size(); ++axis) {
-    Value* extent = requirements.modest(axes[axis].emitExtent(launch), 0);
+    Value* extent = modest(axes[axis].emitExtent(launch), 0);
     box.ranges.push_back({host.integer(Type::I32, before[axis]), plus(host, extent, -after[axis])});
     if (auto size = axes[axis].blockSize)
-      requirements.add(Expr(host, launch.operand(launch_operand::Block + axes[axis].dimension)).equals(*size));
+      test.assume(Expr(host, launch.operand(launch_operand::Block + axes[axis].dimension)).equals(*size));
   }
   for (const auto& [axis, side, limit] : edges_) {
-    Value* base = limit.base ? requirements.modest(bounds.onHost(limit.base), limit.leastBase) : host.zero(Type::I32);
+    Value* base = limit.base ? modest(test.onHost(limit.base), limit.leastBase) : host.zero(Type::I32);
     Value *&bound = side == Side::Low ? box.ranges[axis].begin : box.ranges[axis].end,
           *edge = plus(host, base, limit.excess);
     bool isConstant = side == Side::Low && bound->isConstant() && edge->isConstant();
@@ -123,13 +107,13 @@ std::pair<Box, Value*> Edges::emitBox(Op& launch, const std::vector<Axis>& axes,
     auto [begin, end] = box.ranges[axis];
     if (begin->definedBy(SMax)) begin->name = axes[axis].name() + "_begin";
     if (end->op()) end->name = axes[axis].name() + "_end";
-    requirements.add(host.emit(SLt, {begin, end}));
+    test.assume(host.emit(SLt, {begin, end}));
   }
   for (Value* invariant : masks_) {
-    Expr mask(host, bounds.onHost(invariant));
-    requirements.add((mask & (mask + 1)).equals(0));
+    Expr mask(host, test.onHost(invariant));
+    test.assume((mask & (mask + 1)).equals(0));
   }
-  return {std::move(box), requirements.all()};
+  return {std::move(box), test.emit()};
 }
 
 }  // namespace unweave::autodiff::stencil

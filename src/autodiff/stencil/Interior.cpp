@@ -9,6 +9,8 @@
 
 #include <algorithm>
 
+#include "analysis/index/Invariants.h"
+
 namespace unweave::autodiff::stencil {
 
 using namespace ir;
@@ -94,15 +96,15 @@ class InteriorCopier {
     return {state.begin() + 1, state.end()};
   }
 
-  std::optional<Position> positionOf(const Value* value) {
-    return value->type() == Type::Ptr ? std::nullopt : numbering_.positionOf(numbering_.polynomialOf(value));
+  std::optional<Position> positionOf(Value* value) {
+    return value->type() == Type::Ptr ? std::nullopt : numbering_.positionOf(numbering_.exprOf(value));
   }
 
-  /// Whether the host can compute it, in a few steps.
+  /// Whether the host can compute it, in a few steps. The kernel is still growing, so Invariants cannot tell.
   bool isInvariant(const Value* value, unsigned steps = 6) const {
     if (!kernel_.defines(value)) return true;
     const Op& op = *value->op();
-    return steps != 0 && op.isPure() && !op.is(ThreadIdx) && !op.is(BlockIdx) && !op.has(trait::Library) &&
+    return steps != 0 && analysis::canRunOnHost(op) &&
            std::ranges::all_of(op.operands(), [&](const Value* operand) { return isInvariant(operand, steps - 1); });
   }
 
@@ -181,9 +183,9 @@ class InteriorCopier {
     bool isMask = op.is(And);
     period->excess += isMask;
     if (isMask && !period->base && !std::has_single_bit(static_cast<uint64_t>(period->excess))) return nullptr;
-    Polynomial dividend = numbering_.polynomialOf(op.operand(0));
+    IndexExpr dividend = numbering_.exprOf(op.operand(0));
     for (int turns : {1, 0}) {
-      auto position = numbering_.positionOf(dividend - (numbering_.polynomialOf(op.operand(1)) + isMask) * turns);
+      auto position = numbering_.positionOf(dividend - (numbering_.exprOf(op.operand(1)) + isMask) * turns);
       if (!position || std::abs(position->offset) > kWidestBorder) continue;
       // The remainder of the coordinate itself is more likely to split it than to wrap it.
       auto side = edges_.sideNear(*position, *period);

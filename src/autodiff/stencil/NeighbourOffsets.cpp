@@ -16,16 +16,16 @@ namespace {
 
 struct Stride {
   unsigned axis;
-  Polynomial bytes;
-  Polynomial::Monomial leading;
+  IndexExpr bytes;
+  IndexExpr::Monomial leading;
   double factor;  ///< Of the leading monomial.
 };
 
 /// Coarsest first.
-std::vector<Stride> stridesOf(const Polynomial& address, size_t axes) {
+std::vector<Stride> stridesOf(const IndexExpr& address, size_t axes) {
   std::vector<Stride> strides;
   for (unsigned axis = 0; axis < axes; ++axis) {
-    Polynomial bytes = address.slope(axis);
+    IndexExpr bytes = address.slope(axis);
     if (bytes.terms().empty()) continue;
     auto [leading, factor] =
         *std::ranges::max_element(bytes.terms(), {}, [](const auto& term) { return term.first.size(); });
@@ -36,7 +36,7 @@ std::vector<Stride> stridesOf(const Polynomial& address, size_t axes) {
   return strides;
 }
 
-Offset offsetOf(Polynomial address, size_t axes) {
+Offset offsetOf(IndexExpr address, size_t axes) {
   Offset offset(axes);
   std::vector<Stride> strides = stridesOf(address, axes);
   for (auto stride = strides.begin(); stride != strides.end(); ++stride) {
@@ -53,11 +53,10 @@ Offset offsetOf(Polynomial address, size_t axes) {
 }  // namespace
 
 std::optional<std::vector<Offset>> guessOffsets(const std::vector<Op*>& additions, const Values& thread) {
-  Forms forms(thread, Forms::Wrapping::Ignored);
+  Indices indices({.wrapping = Indices::Wrapping::Ignored, .first = thread});
   std::vector<Offset> offsets;
   offsets.reserve(additions.size());
-  for (const Op* addition : additions)
-    offsets.push_back(offsetOf(forms.of(addition->operand(0)).polynomial, thread.size()));
+  for (const Op* addition : additions) offsets.push_back(offsetOf(indices.of(addition->operand(0)), thread.size()));
   std::set<Offset> distinct(offsets.begin(), offsets.end());
   if (distinct.size() < 2) return std::nullopt;
 

@@ -12,8 +12,9 @@
 
 #include "autodiff/stencil/Axes.h"
 #include "autodiff/stencil/ValueNumbering.h"
+#include "ir/Expr.h"
 #include "ir/Limits.h"
-#include "rewrite/guards/LaunchBounds.h"
+#include "rewrite/guards/LaunchTest.h"
 
 namespace unweave::autodiff::stencil {
 
@@ -28,10 +29,10 @@ constexpr int64_t kShortestRow = 16, kTallestGrid = kLargestGrid[1];
 Expr divideUp(Expr dividend, Expr divisor) { return (dividend + divisor - 1) / divisor; }
 
 /// Strides are put in this order, and the host checks that each one divides the next.
-bool isFiner(const Polynomial& stride, const Polynomial& other) {
-  auto rank = [](const Polynomial& polynomial) {
+bool isFiner(const IndexExpr& stride, const IndexExpr& other) {
+  auto rank = [](const IndexExpr& expr) {
     std::pair<size_t, int64_t> highest;
-    for (const auto& [monomial, factor] : polynomial.terms()) highest = std::max(highest, {monomial.size(), factor});
+    for (const auto& [monomial, factor] : expr.terms()) highest = std::max(highest, {monomial.size(), factor});
     return highest;
   };
   return rank(stride) < rank(other);
@@ -43,8 +44,7 @@ class Unflattener {
       : launch_(launch),
         axis_(axis),
         host_(launch),
-        linearizer_(launch, {}),
-        bounds_(launch, linearizer_),
+        test_(launch),
         strides_{{1, {host_, host_.integer(Type::I32, 1)}}} {}
 
   std::optional<Substitute> run() {
@@ -55,12 +55,12 @@ class Unflattener {
     });
     if (strides_.size() < 2 || !orderStrides()) return std::nullopt;
     Op& shaped = emitLaunch();
-    return Substitute{shaped, bounds_.assumptions()};
+    return Substitute{shaped, test_.emit()};
   }
 
  private:
   struct Stride {
-    Polynomial polynomial;
+    IndexExpr expr;
     Expr value;  ///< An i32 of the host.
   };
 
@@ -79,15 +79,15 @@ class Unflattener {
     if (op.operands().empty() || bitWidth(op.result()->type()) < 32) return std::nullopt;
     if (op.is(SExt) || op.is(ZExt) || op.is(Trunc)) return known(op.operand(0));
     if (op.is(Sub)) return remainderBySubtraction(op);
-    auto division = analysis::divisionOf(op.result(), linearizer_);
+    auto division = test_.invariants().divisionOf(op.result());
     auto whole = division ? known(division->dividend) : std::nullopt;
     if (!whole) return std::nullopt;
     // A constant may well pick a colour or a lane instead.
-    bool splitsSize = whole->high != kBeyond && !strides_[whole->high].polynomial.asConstant();
+    bool splitsSize = whole->high != kBeyond && !strides_[whole->high].expr.asConstant();
     if (division->divisor->isConstant() && (division->divisor->asInteger() < kShortestRow || splitsSize))
       return std::nullopt;
     // A cut must fall inside the run. Of i % w, the remainder by a multiple of w is not that of i.
-    if (whole->high != kBeyond && !isFiner(multipleOf(whole->low, division->divisor), strides_[whole->high].polynomial))
+    if (whole->high != kBeyond && !isFiner(multipleOf(whole->low, division->divisor), strides_[whole->high].expr))
       return std::nullopt;
     size_t cut = strideAt(whole->low, division->divisor);
     if (cut == kBeyond) return std::nullopt;
@@ -98,7 +98,7 @@ class Unflattener {
 
   /// i - i / w * w
   std::optional<Run> remainderBySubtraction(const Op& op) {
-    auto form = [&](const Value* value) { return forms_.of(value).polynomial; };
+    auto form = [&](Value* value) { return indices_.of(value); };
     for (const auto& [quotient, division] : quotients_)
       if (quotient->type() == op.result()->type() &&
           form(op.result()) == form(division.dividend) - form(quotient) * form(division.divisor))
@@ -106,37 +106,35 @@ class Unflattener {
     return std::nullopt;
   }
 
-  Polynomial multipleOf(size_t unit, const Value* divisor) {
-    return strides_[unit].polynomial * forms_.of(divisor).polynomial;
-  }
+  IndexExpr multipleOf(size_t unit, Value* divisor) { return strides_[unit].expr * indices_.of(divisor); }
 
   /// The number of the stride that is `divisor` times another, or kBeyond if there are too many. Only the host can be
   /// sure that two are equal.
   size_t strideAt(size_t unit, Value* divisor) {
-    Polynomial polynomial = multipleOf(unit, divisor);
-    size_t index = std::ranges::find(strides_, polynomial, &Stride::polynomial) - strides_.begin();
+    IndexExpr expr = multipleOf(unit, divisor);
+    size_t index = std::ranges::find(strides_, expr, &Stride::expr) - strides_.begin();
     if (index == kBeyond) return index;
     Expr product = sizeOf(divisor);
     if (unit != 0) product = times(product, strides_[unit].value);
-    if (index == strides_.size()) strides_.push_back({polynomial, product});
-    bounds_.assume(product.equals(strides_[index].value));
+    if (index == strides_.size()) strides_.push_back({expr, product});
+    test_.assume(product.equals(strides_[index].value));
     return index;
   }
 
   Expr modest(Expr size) {
-    bounds_.assume(size.apply(ULe, kLargestCoordinate));
+    test_.assume(size.apply(ULe, kLargestCoordinate));
     if (size.value()->isConstant()) return size.with(host_.integer(Type::I32, size.value()->asInteger()));
     const Op* cast = size.value()->op();
     bool isWidened = cast && (cast->is(SExt) || cast->is(ZExt)) && cast->operand(0)->type() == Type::I32;
     return size.with(isWidened ? cast->operand(0) : host_.resize(size, Type::I32, true));
   }
 
-  Expr sizeOf(Value* invariant) { return modest({host_, bounds_.onHost(invariant)}); }
+  Expr sizeOf(Value* invariant) { return modest({host_, test_.onHost(invariant)}); }
   Expr times(Expr a, Expr b) { return modest(a.cast(SExt, Type::I64) * b.cast(SExt, Type::I64)); }
 
   /// Puts the finer of two strides first. Returns whether every run then ascends.
   bool orderStrides() {
-    if (strides_.size() == 3 && isFiner(strides_[2].polynomial, strides_[1].polynomial)) {
+    if (strides_.size() == 3 && isFiner(strides_[2].expr, strides_[1].expr)) {
       std::swap(strides_[1], strides_[2]);
       for (auto& [value, run] : runs_)
         for (size_t* index : {&run.low, &run.high}) *index = std::array{0, 2, 1, 3}[*index];
@@ -147,14 +145,14 @@ class Unflattener {
   Op& emitLaunch() {
     Expr threads = modest({host_, axis_.emitExtent(launch_)});
     Values shape = launch_.operands();
-    if (axis_.blockSize) bounds_.assume(threads.with(shape[launch_operand::Block]).equals(*axis_.blockSize));
-    bounds_.assume(strides_[1].value >= kShortestRow);
+    if (axis_.blockSize) test_.assume(threads.with(shape[launch_operand::Block]).equals(*axis_.blockSize));
+    test_.assume(strides_[1].value >= kShortestRow);
     for (unsigned dimension = 0; dimension < kBlock.size(); ++dimension) {
       Value *&blocks = shape[launch_operand::Grid + dimension], *&size = shape[launch_operand::Block + dimension];
-      if (dimension != 0) bounds_.assume(threads.with(blocks).equals(1) & threads.with(size).equals(1));
+      if (dimension != 0) test_.assume(threads.with(blocks).equals(1) & threads.with(size).equals(1));
       Expr extent = dimension < strides_.size() ? extents_.emplace_back(extentOf(dimension, threads)) : threads.like(1);
       Expr count = divideUp(extent, extent.like(kBlock[dimension]));
-      if (dimension != 0) bounds_.assume(count <= kTallestGrid);
+      if (dimension != 0) test_.assume(count <= kTallestGrid);
       blocks = count.cast(SExt, Type::I64);
       size = host_.integer(Type::I64, kBlock[dimension]);
     }
@@ -169,7 +167,7 @@ class Unflattener {
     if (digit + 1 == strides_.size()) return divideUp(threads, stride);
     if (digit == 0) return strides_[1].value;
     Expr height = heightOfPlane();
-    bounds_.assume(times(height, stride).equals(strides_[2].value) & (height > 0));
+    test_.assume(times(height, stride).equals(strides_[2].value) & (height > 0));
     return height;
   }
 
@@ -181,10 +179,10 @@ class Unflattener {
       if (const Op* product = division.divisor->definedBy(Mul))
         candidates.insert(candidates.end(), product->operands().begin(), product->operands().end());
     }
-    auto row = strides_[1].polynomial.asConstant(), plane = strides_[2].polynomial.asConstant();
+    auto row = strides_[1].expr.asConstant(), plane = strides_[2].expr.asConstant();
     if (row > 0 && plane) candidates.push_back(host_.integer(Type::I32, *plane / *row));
     for (Value* height : candidates)
-      if (forms_.of(height).polynomial * strides_[1].polynomial == strides_[2].polynomial) return sizeOf(height);
+      if (indices_.of(height) * strides_[1].expr == strides_[2].expr) return sizeOf(height);
     return strides_[2].value / strides_[1].value;
   }
 
@@ -216,12 +214,12 @@ class Unflattener {
       result->replaceUsesWith(start.resize(emitRun(start, *run), result->type(), true));
     } else if (use != axis_.uses.end()) {
       result->replaceUsesWith(start.resize(Expr(start, index).apply(Add, use->offset), result->type(), true));
-    } else if ((original.is(SLt) || original.is(ULt)) && linearizer_.isInvariant(original.operand(1))) {
+    } else if ((original.is(SLt) || original.is(ULt)) && test_.invariants().contains(original.operand(1))) {
       auto compared = known(original.operand(0));
       if (!compared || compared->low != 0 || compared->high != kBeyond) return;
       Builder at(twin);
       Value* test = at.emit(twin.opcode(), twin.operands());
-      result->replaceUsesWith(orInWholeRow(at, test, bounds_.onHost(original.operand(1))));
+      result->replaceUsesWith(orInWholeRow(at, test, test_.onHost(original.operand(1))));
     }
   }
 
@@ -243,19 +241,17 @@ class Unflattener {
   /// Nothing needs the indices of the thread and its block any more.
   Value* formerShape(const Op& op) const {
     if (op.is(ThreadIdx) || op.is(BlockIdx)) return host_.zero(Type::I32);
-    unsigned first = op.is(GridDim) ? launch_operand::Grid : launch_operand::Block;
-    return host_.cast(Trunc, launch_.operand(first + op.attributes.axis), Type::I32);
+    return host_.cast(Trunc, launch_.operand(analysis::extentOperandOf(op)), Type::I32);
   }
 
   Op& launch_;
   const Axis& axis_;
   Builder host_;
-  analysis::Linearizer linearizer_;
-  rewrite::LaunchBounds bounds_;
-  Forms forms_;
+  rewrite::LaunchTest test_;
+  Indices indices_{{}};
   std::vector<Stride> strides_;
   std::unordered_map<const Value*, Run> runs_;
-  std::vector<std::pair<const Value*, analysis::Division>> quotients_;
+  std::vector<std::pair<Value*, analysis::Division>> quotients_;
   std::vector<Expr> extents_;
   Values digits_;
 };

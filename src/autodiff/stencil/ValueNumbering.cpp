@@ -24,8 +24,8 @@ bool ignoresSign(const Op& op) {
 
 Value* ValueNumbering::intern(Op& op) {
   if (Value* simpler = op.isPure() ? rewrite::fold(op) : nullptr) return replace(op, simpler);
-  std::optional<Form> form = forms_.open(op);
-  auto position = form && op.result()->type() == Type::I32 ? positionOf(form->polynomial) : std::nullopt;
+  std::optional<Indices::Form> form = indices_.open(op.result());
+  auto position = form && op.result()->type() == Type::I32 ? positionOf(form->expr) : std::nullopt;
   if (position) return replace(op, emit(Builder(op), *position));
   if (ignoresSign(op)) dropSign(op);
   if (op.is(ZeroWinsMul)) reuseOpposites(op);
@@ -34,7 +34,7 @@ Value* ValueNumbering::intern(Op& op) {
 
 Value* ValueNumbering::emit(const Builder& at, Position position, Type type) {
   Value* value = coordinates_[position.axis];
-  auto shared = [&](const Value* made) { return share(*made->op(), forms_.open(*made->op())); };
+  auto shared = [&](const Value* made) { return share(*made->op(), indices_.open(made)); };
   if (position.offset != 0) {
     Value* distance = at.integer(Type::I32, std::abs(position.offset));
     value = shared(at.emit(position.offset < 0 ? Sub : Add, {value, distance}, flag::NoSignedWrap));
@@ -42,9 +42,9 @@ Value* ValueNumbering::emit(const Builder& at, Position position, Type type) {
   return type == Type::I32 ? value : shared(at.cast(SExt, value, type));
 }
 
-std::optional<Position> ValueNumbering::positionOf(const Polynomial& polynomial) const {
-  for (unsigned axis = 0; axis < coordinates_.size() && polynomial.terms().size() <= 2; ++axis) {
-    auto offset = (polynomial - Polynomial::unknown(axis)).asConstant();
+std::optional<Position> ValueNumbering::positionOf(const IndexExpr& expr) const {
+  for (unsigned axis = 0; axis < coordinates_.size() && expr.terms().size() <= 2; ++axis) {
+    auto offset = (expr - IndexExpr::atom(axis)).asConstant();
     if (offset && *offset >= -kLargestOffset && *offset <= kLargestOffset) return Position{axis, *offset};
   }
   return std::nullopt;
@@ -59,8 +59,8 @@ ValueNumbering::Key ValueNumbering::keyOf(const Op& op, Values operands) {
           .attributes = {known.flags & ~(flag::Recomputed | flag::Reassociate), known.axis, known.scale, known.bound}};
 }
 
-Value* ValueNumbering::share(Op& op, const std::optional<Form>& form) {
-  Key key = form ? Key{op.result()->type(), {}, {}, form->polynomial, {form->isExact, op.attributes.bound}}
+Value* ValueNumbering::share(Op& op, const std::optional<Indices::Form>& form) {
+  Key key = form ? Key{op.result()->type(), {}, {}, form->expr, {form->isExact, op.attributes.bound}}
                  : keyOf(op, op.operands());
   auto [entry, isNew] = available_.try_emplace(std::move(key), op.result());
   if (!isNew) return replace(op, entry->second);

@@ -1,9 +1,11 @@
 #pragma once
 
-#include "autodiff/stencil/Polynomial.h"
+#include "analysis/index/IndexExpr.h"
 #include "ir/Clone.h"
 
 namespace unweave::autodiff::stencil {
+
+using analysis::IndexExpr, analysis::Indices;
 
 /// No stencil reaches this far, and no coordinate is so large that this could make it wrap.
 constexpr int64_t kLargestOffset = 1 << 16;
@@ -19,7 +21,8 @@ struct Position {
 class ValueNumbering {
  public:
   /// Each of the `coordinates` is an i32 from 0 to kLargestCoordinate.
-  explicit ValueNumbering(ir::Values coordinates) : coordinates_(std::move(coordinates)), forms_(coordinates_) {}
+  explicit ValueNumbering(ir::Values coordinates)
+      : coordinates_(std::move(coordinates)), indices_({.first = coordinates_}) {}
 
   /// Takes a new operation that is pure, or a load of memory that does not change. Returns its result, or erases it
   /// and returns a value that stands for it.
@@ -35,28 +38,28 @@ class ValueNumbering {
     return result;
   }
 
-  const Polynomial& polynomialOf(const ir::Value* value) { return forms_.of(value).polynomial; }
-  std::optional<Position> positionOf(const Polynomial& polynomial) const;
+  const IndexExpr& exprOf(ir::Value* value) { return indices_.of(value); }
+  std::optional<Position> positionOf(const IndexExpr& expr) const;
 
  private:
-  /// Either an operation on operands, or a polynomial.
+  /// Either an operation on operands, or an expression.
   struct Key {
     ir::Type type;
     std::optional<ir::Opcode> opcode;
     ir::Values operands;
-    Polynomial polynomial;
+    IndexExpr expr;
     std::array<int64_t, 4> attributes{};
     auto operator<=>(const Key&) const = default;
   };
 
   static Key keyOf(const ir::Op& op, ir::Values operands);
-  ir::Value* share(ir::Op& op, const std::optional<Form>& form);
+  ir::Value* share(ir::Op& op, const std::optional<Indices::Form>& form);
   ir::Value* oppositeOf(const ir::Value* value, unsigned depth = 4) const;
   void dropSign(ir::Op& op) const;
   void reuseOpposites(ir::Op& product);
 
   ir::Values coordinates_;
-  Forms forms_;
+  Indices indices_;
   std::map<Key, ir::Value*> available_;
   std::vector<std::map<Key, ir::Value*>::iterator> history_;
 };

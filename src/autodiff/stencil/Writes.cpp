@@ -65,7 +65,8 @@ bool isScattered(const Value* buffer, const Region& kernel, const PointsTo& poin
 /// Tells the reads of a straight kernel that find memory as it was when the launch began.
 class FirstReads {
  public:
-  FirstReads(const Stencil& stencil, const PointsTo& pointsTo) : pointsTo_(pointsTo), forms_(stencil.thread) {
+  FirstReads(const Stencil& stencil, const PointsTo& pointsTo)
+      : pointsTo_(pointsTo), indices_({.first = stencil.thread}) {
     std::vector<const Op*> writes;
     visit(stencil.interior, writes);
   }
@@ -93,13 +94,13 @@ class FirstReads {
 
   bool mayOverlap(const Op& a, const Op& b) {
     if (!pointsTo_.mayOverlap(a, b)) return false;
-    auto distance = (forms_.of(b.operand(0)).polynomial - forms_.of(a.operand(0)).polynomial).asConstant();
+    auto distance = (indices_.of(b.operand(0)) - indices_.of(a.operand(0))).asConstant();
     auto size = [](const Op& access) { return int64_t{byteSize(accessedType(access))}; };
     return !distance || (*distance < size(a) && *distance > -size(b));
   }
 
   const PointsTo& pointsTo_;
-  Forms forms_;
+  Indices indices_;
   std::vector<const Op*> later_;
 };
 

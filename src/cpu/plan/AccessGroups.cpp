@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/index/IndexExpr.h"
 #include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/Sharing.h"
 #include "ir/Memory.h"
@@ -30,10 +31,9 @@ bool areEqual(const Value* a, const Value* b, unsigned depth = kComparisonDepth)
 /// An access to `base` plus `displacement` bytes.
 struct Access {
   explicit Access(const Op& access) : op(&access), type(accessedType(access)), base(access.operand(0)) {
-    for (; base->definedBy(Opcode::PtrAdd) && base->op()->operand(1)->isConstant(); base = base->op()->operand(0)) {
-      auto bytes = static_cast<int64_t>(Bits(base->op()->operand(1)->asInteger()) * base->op()->attributes.scale);
-      if (bytes != static_cast<int32_t>(bytes)) break;
-      displacement += bytes;
+    if (auto [pointer, offset] = analysis::splitAddress(access); std::in_range<int32_t>(offset)) {
+      base = pointer;
+      displacement = offset;
     }
     for (root = base; root->definedBy(Opcode::PtrAdd);) root = root->op()->operand(0);
   }

@@ -8,17 +8,17 @@
 #include <set>
 
 #include "analysis/control/Loops.h"
-#include "analysis/index/LinearForm.h"
-#include "ir/Evaluate.h"
 #include "ir/Memory.h"
+#include "rewrite/build/EmitIndex.h"
 
 namespace unweave::cpu {
 
 using namespace ir;
+using analysis::IndexExpr, analysis::Indices;
 
 namespace {
 
-constexpr unsigned kDeepestAddress = 12;
+constexpr unsigned kDeepestAddress = 12, kMostDivisions = 4;
 /// How far to look ahead. Rows often compete for the same few places in the cache, so further is not better.
 constexpr int64_t kStepsOfAGang = 4, kStepsOfABlock = 2, kLeastBytes = 4096;
 /// Below this cost, keeping the carried values in memory would outweigh the rest of a loop's body.
@@ -26,78 +26,35 @@ constexpr unsigned kCheapestColumnWalk = 24;
 /// In elements: any fewer share a cache line with the next row.
 constexpr int64_t kShortestRow = 16;
 
-bool isParameterOrLiteral(const Value* value) {
-  return !value->op() && (value->isLiteral() || !value->region()->parentOp());
-}
-
-/// Emits what one step adds to an address: an iteration of `loop`, or without one the next block.
-class StepFinder {
- public:
-  StepFinder(Op& access, const Op* loop, const LanePatterns& patterns)
-      : at_(access), loop_(loop), patterns_(patterns) {}
-
-  /// An i64, or null if it is not plain to see.
-  Value* stepOf(const Value* value, unsigned depth = kDeepestAddress) const {
-    if (loop_ ? !loop_->region().defines(value) : isParameterOrLiteral(value)) return number(0);
-    if (auto induction = analysis::inductionOf(value); induction && &induction->carried.loop == loop_)
-      return combine(Opcode::Mul, factor(induction->step), number(induction->scale));
-    if (auto induction = analysis::inductionOf(value); induction && !loop_)
-      return stepOf(induction->carried.initial(), depth);
-    const Op* op = value->op();
-    if (op && op->is(Opcode::InStepMax)) return number(0);
-    if (!op || !op->isPure() || depth == 0) return nullptr;
-    if (op->operands().empty()) return number(!loop_ && op->is(Opcode::BlockIdx) && op->attributes.axis == 0);
-    auto step = [&](size_t operand) { return stepOf(op->operand(operand), depth - 1); };
-    switch (op->opcode()) {
-      case Opcode::Add:
-      case Opcode::Sub: return combine(op->opcode(), step(0), step(1));
-      case Opcode::PtrAdd:
-        return combine(Opcode::Add, step(0), combine(Opcode::Mul, step(1), number(op->attributes.scale)));
-      case Opcode::Mul: {
-        Value *left = step(0), *right = step(1);
-        if (right && right->is(0)) return combine(Opcode::Mul, left, factor(op->operand(1)));
-        return left && left->is(0) ? combine(Opcode::Mul, right, factor(op->operand(0))) : nullptr;
-      }
-      case Opcode::Trunc:
-      case Opcode::ZExt:
-      case Opcode::SExt: return step(0);
-      default: return stepOfPart(value, depth);
+/// What one step adds to a value, if that is plain to see. A step is an iteration of `loop`, or without one a block.
+std::optional<IndexExpr> slopeOf(Value* value, const Op* loop, Indices& indices, unsigned divisions = 0) {
+  const IndexExpr& expr = indices.of(value);
+  auto slopeOfAtom = [&](const Value* atom) -> std::optional<IndexExpr> {
+    if (loop ? !loop->region().defines(atom) : !atom->definer()) return 0;
+    if (auto induction = analysis::inductionOf(atom)) {
+      if (!loop) return slopeOf(induction->carried.initial(), loop, indices, divisions);
+      if (&induction->carried.loop == loop) return indices.of(induction->step) * induction->scale;
     }
+    const Op* op = atom->op();
+    if (op && (op->is(Opcode::InStepMax) || (op->isPure() && op->operands().empty())))
+      return !loop && op->is(Opcode::BlockIdx) && op->attributes.axis == 0;
+    // A quotient or a remainder will do, if the dividend moves by whole multiples of the divisor.
+    auto division = analysis::divisionOf(atom);
+    int64_t divisor = division && division->divisor->isConstant() ? division->divisor->asInteger() : 0;
+    if (divisor <= 0 || divisions == kMostDivisions) return std::nullopt;
+    std::optional<IndexExpr> slope = slopeOf(division->dividend, loop, indices, divisions + 1);
+    std::optional<int64_t> step = slope ? slope->asConstant() : std::nullopt;
+    if (!step || *step % divisor != 0) return std::nullopt;
+    return division->isRemainder ? 0 : *step / divisor;
+  };
+  IndexExpr sum;
+  for (unsigned atom : expr.atoms()) {
+    std::optional<IndexExpr> slope = slopeOfAtom(indices.atom(atom).value);
+    if (!slope) return std::nullopt;
+    sum = sum + expr.slope(atom) * *slope;
   }
-
-  Value* number(int64_t value) const { return at_.integer(Type::I64, value); }
-
-  /// Null if either operand is, and a constant if both are.
-  Value* combine(Opcode opcode, Value* a, Value* b) const {
-    if (!a || !b) return nullptr;
-    if (opcode == Opcode::Mul && a->is(0)) return a;
-    Value* result = at_.emit(opcode, {a, b});
-    if (!a->isConstant() || !b->isConstant()) return result;
-    Bits bits = evaluate(*result->op(), std::array{a->bits(), b->bits()});
-    result->op()->erase();
-    return number(static_cast<int64_t>(bits));
-  }
-
- private:
-  /// Of a quotient or a remainder, if the dividend moves by whole multiples of the divisor.
-  Value* stepOfPart(const Value* value, unsigned depth) const {
-    auto division = analysis::divisionOf(value);
-    if (!division || !division->divisor->isConstant() || division->divisor->is(0)) return nullptr;
-    const Value* step = stepOf(division->dividend, depth - 1);
-    Bits divisor = division->divisor->bits();
-    if (!step || !step->isConstant() || step->bits() % divisor != 0) return nullptr;
-    return number(division->isRemainder ? 0 : step->bits() / divisor);
-  }
-
-  Value* factor(Value* value) const {
-    if (value->isConstant()) return number(value->asInteger());
-    return patterns_.of(value).isUniform() ? at_.resize(value, Type::I64, true) : nullptr;
-  }
-
-  Builder at_;
-  const Op* loop_;
-  const LanePatterns& patterns_;
-};
+  return sum;
+}
 
 const Op* innermostLoop(const Op& op) {
   const Op* outer = op.parentOp();
@@ -194,8 +151,14 @@ class Planner {
     std::vector<Stream> passes;
   };
 
+  /// Emits the slope of its address as an i64. Null unless all lanes agree on it.
   Value* stepOf(Op& access, const Op* loop) const {
-    return StepFinder(access, loop, patterns_).stepOf(access.operand(0));
+    auto isOutside = [&](const Value* value) { return loop && !loop->region().defines(value); };
+    Indices indices({.wrapping = Indices::Wrapping::Ignored, .isClosed = isOutside});
+    std::optional<IndexExpr> slope = slopeOf(access.operand(0), loop, indices);
+    auto isUniform = [&](unsigned atom) { return patterns_.of(indices.atom(atom).value).isUniform(); };
+    if (!slope || !std::ranges::all_of(slope->atoms(), isUniform)) return nullptr;
+    return rewrite::emitIndex(Builder(access), *slope, indices, Type::I64);
   }
 
   void add(const Stream& stream, int64_t steps) {

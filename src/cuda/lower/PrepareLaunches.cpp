@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "analysis/control/Loops.h"
+#include "analysis/index/ConstantBounds.h"
 #include "analysis/memory/PointsTo.h"
-#include "cuda/lower/Intervals.h"
 #include "ir/Builder.h"
 #include "ir/Limits.h"
 
@@ -17,81 +17,10 @@ namespace {
 
 constexpr int64_t kLittleSharedMemory = 8 * 1024, kMostStaticSharedMemory = 48 * 1024;
 
-/// A launch outside CUDA's limits fails, whatever its tests said.
-Intervals::Map shapeOf(const Function& host, double leastAlongX) {
-  Intervals::Map shape;
-  for (unsigned axis = 0; axis < 3; ++axis) {
-    double least = axis == 0 ? leastAlongX : 1;
-    shape[host.parameter(launch_operand::Grid + axis)] = {least, static_cast<double>(ir::kLargestGrid[axis])};
-    shape[host.parameter(launch_operand::Block + axis)] = {least, static_cast<double>(ir::kLargestBlock[axis])};
-  }
-  return shape;
-}
-
-void addConjuncts(Value* test, Values& conjuncts) {
-  if (const Op* both = test->definedBy(And)) {
-    for (Value* operand : both->operands()) addConjuncts(operand, conjuncts);
-  } else if (std::ranges::count(conjuncts, test) == 0) {
-    conjuncts.push_back(test);
-  }
-}
-
 Value* conjunction(const Builder& at, const Values& tests) {
   Value* all = tests.front();
   for (Value* test : std::span(tests).subspan(1)) all = at.emit(And, {all, test});
   return all;
-}
-
-/// size - c == 0, in doubles, as size == c.
-Value* asIntegerTest(Op& op) {
-  const Op* difference = op.is(FEq) && op.operand(1)->is(0) ? op.operand(0)->definedBy(FSub) : nullptr;
-  const Op* size = difference && difference->operand(1)->is(1) ? difference->operand(0)->definedBy(SToF) : nullptr;
-  Builder at(op);
-  return size ? at.emit(Eq, {size->operand(0), at.integer(size->operand(0)->type(), 1)}) : nullptr;
-}
-
-/// The bounds are whole numbers, among which the sign of a zero does not matter.
-Value* simpler(Op& op, const Intervals& intervals) {
-  if (op.operands().empty()) return nullptr;
-  Value *result = op.result(), *x = op.operands().front(), *y = op.operands().back();
-  Interval range = intervals.of(result), a = intervals.of(x), b = intervals.of(y);
-  bool isTest = result->type() == Type::Bool;
-  if (!isTest && (result->type() != Type::F64 || !range.isFinite())) return nullptr;
-  if (range.low == range.high) return op.function().number(result->type(), range.low);
-  switch (op.opcode()) {
-    case FAdd: return y->is(0) ? x : nullptr;
-    case FMin: return x == y || a.high <= b.low ? x : b.high <= a.low ? y : nullptr;
-    case FMax: return x == y || a.low >= b.high ? x : b.low >= a.high ? y : nullptr;
-    case FAbs: return a.low >= 0 ? x : nullptr;
-    case ZeroWinsMul: return Builder(op).emit(FMul, {x, y});
-    case SToF: {
-      const Op* cast = x->op();
-      bool keepsValue = cast && (cast->is(SExt) ||
-                                 ((cast->is(ZExt) || cast->is(Trunc)) && intervals.of(cast->operand(0)).low == a.low &&
-                                  intervals.of(cast->operand(0)).high == a.high));
-      return keepsValue && cast->operand(0)->type() != Type::Bool ? Builder(op).cast(SToF, cast->operand(0), Type::F64)
-                                                                  : nullptr;
-    }
-    default: return asIntegerTest(op);
-  }
-}
-
-bool isOnHost(const Op& op) { return !op.parentOp() || (!op.parentOp()->is(Launch) && isOnHost(*op.parentOp())); }
-
-/// Returns whether anything changed.
-bool foldOnce(Function& host, bool takesShape) {
-  Intervals intervals(host, takesShape ? shapeOf(host, 1) : Intervals::Map{});
-  Intervals usual(host, takesShape ? shapeOf(host, 2) : Intervals::Map{});
-  std::vector<std::pair<Op*, Value*>> replacements;
-  for (Op* op :
-       collect(host.body(), [](const Op& op) { return op.isPure() && isOnHost(op) && !op.result()->isUnused(); })) {
-    bool isRare = op->is(Specialize) && usual.of(op->result()).isExactly(0);
-    if (Value* replacement = isRare ? host.boolean(false) : simpler(*op, intervals))
-      replacements.emplace_back(op, replacement);
-  }
-  // Backwards, since a replacement may itself be replaced.
-  for (auto pair = replacements.rbegin(); pair != replacements.rend(); ++pair) pair->first->replaceWith({pair->second});
-  return !replacements.empty();
 }
 
 bool picksIndexWidth(const Op& test) {
@@ -145,13 +74,12 @@ std::optional<std::array<unsigned, 3>> fixedBlockOf(const Op& launch) {
 }
 
 void foldLaunchTests(Function& host, bool takesShape) {
-  while (foldOnce(host, takesShape)) {
-  }
-  for (Op* flag : collect(host.body(), Specialize)) {
-    Values conjuncts;
-    addConjuncts(flag->operand(0), conjuncts);
-    flag->setOperand(0, conjunction(Builder(*flag), conjuncts));
-  }
+  analysis::ConstantBounds::Map usualShape;
+  for (unsigned alongX : {launch_operand::Grid, launch_operand::Block})
+    if (takesShape) usualShape[host.parameter(alongX)] = {2, analysis::limitsOfExtent(alongX).high};
+  analysis::ConstantBounds usual(std::move(usualShape));
+  auto isRare = [&](const Op& op) { return op.is(Specialize) && usual.of(op.result()).is(0); };
+  for (Op* test : collect(host.body(), isRare)) test->replaceWith({host.boolean(false)});
 }
 
 void dropNeedlessNarrowing(Function& host) {

@@ -11,8 +11,8 @@ void fixBlockShape(ir::Function& entry, const std::array<unsigned, 3>& block);
 /// The shape of the launch's block, if that is a valid constant.
 std::optional<std::array<unsigned, 3>> fixedBlockOf(const ir::Op& launch);
 
-/// Drops the parts of the tests before a launch that CUDA's limits settle. A `specialize` that can hold only for one
-/// block or one thread along x becomes false. `takesShape` is true of a kernel entry. Simplify afterwards.
+/// A `specialize` that can hold only for one block or one thread along x becomes false: it is not worth a second copy
+/// of the kernel. `takesShape` is true of a kernel entry. Simplify afterwards.
 void foldLaunchTests(ir::Function& host, bool takesShape);
 
 /// Undoes narrowIndices where a kernel has no 64-bit division and no 64-bit arithmetic in a loop: a second copy of its

@@ -73,7 +73,7 @@ CExpression Expressions::subscript(const Address& address, uint64_t size) {
     sum = sum ? binary(cast(*sum, {type}), symbol, cast(term, {type})) : term;
   };
   for (const auto& [index, scale] : address.terms) {
-    if (isSimple) return (intervals_.isNonNegative(index) ? of(index) : signedAs(index, true)).bare();
+    if (isSimple) return (bounds_.isNonNegative(index) ? of(index) : signedAs(index, true)).bare();
     CExpression term = signedAs(index, true);
     bool isNarrow = address.isOnChip && term.bare().type.type <= Type::I32;
     term = isNarrow ? cast(term.bare(), {Type::I32}) : cast(term, {Type::I64});

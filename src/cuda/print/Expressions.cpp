@@ -62,8 +62,7 @@ Expressions::Expressions(const Function& function, Target target, Helpers& helpe
     : target_(target),
       helpers_(helpers),
       pointsTo_(function),
-      intervals_(function),
-      typing_(function, pointsTo_, intervals_, std::move(declared)),
+      typing_(function, pointsTo_, bounds_, std::move(declared)),
       variables_(function) {
   if (isOnDevice()) keptApart_ = sumsToKeepApart(function, pointsTo_);
 }
@@ -172,7 +171,7 @@ CExpression Expressions::wrappingArithmetic(const Op& op, std::string_view symbo
     symbol = "-";
     right = literal(right.type, truncated(-op.operand(1)->bits(), right.type.type));
   }
-  if (!intervals_.fitsSigned(op) && !left.type.isUnsigned && !right.type.isUnsigned) {
+  if (!bounds_.fitsSigned(op) && !left.type.isUnsigned && !right.type.isUnsigned) {
     CExpression& cheaper = right.literal && !isNegativeLiteral(op.operand(1)) ? right : left;
     cheaper = withSign(cheaper, false);
   }
@@ -184,20 +183,20 @@ CExpression Expressions::wrappingArithmetic(const Op& op, std::string_view symbo
 CExpression Expressions::division(const Op& op) {
   bool isSigned = *signOfOperands(op.opcode()), isQuotient = op.is(SDiv) || op.is(UDiv);
   const Value *x = op.operand(0), *y = op.operand(1);
-  Interval divisor = intervals_.of(y);
+  analysis::Interval divisor = bounds_.of(y);
   if (divisor.low < 1 && divisor.high > -2) {
     CExpression dividend = signedAs(x, isSigned);
     return helper(isQuotient ? "divide" : "modulo", {dividend, signedAs(y, isSigned)}, dividend.type);
   }
   std::string_view symbol = isQuotient ? "/" : "%";
-  if (intervals_.isNonNegative(x) && divisor.low >= 1) return binary(of(x), symbol, of(y));
+  if (bounds_.isNonNegative(x) && divisor.low >= 1) return binary(of(x), symbol, of(y));
   return binary(signedAs(x, isSigned), symbol, signedAs(y, isSigned));
 }
 
 CExpression Expressions::shift(const Op& op) {
   const Value* x = op.operand(0);
-  Interval count = intervals_.of(op.operand(1));
-  CExpression shifted = !op.is(Shl) && intervals_.isNonNegative(x) ? of(x) : signedAs(x, op.is(AShr));
+  analysis::Interval count = bounds_.of(op.operand(1));
+  CExpression shifted = !op.is(Shl) && bounds_.isNonNegative(x) ? of(x) : signedAs(x, op.is(AShr));
   if (count.low >= 0 && count.high < bitWidth(x->type()))
     return binary(shifted, op.is(Shl) ? "<<" : ">>", of(op.operand(1)));
   return helper(op.is(Shl) ? "shift_left" : "shift_right", {shifted, of(op.operand(1)).bare()}, shifted.type);
@@ -227,7 +226,7 @@ CExpression Expressions::comparison(const Op& op, bool isNegated) {
     CType any = CType::pointer(Element::nothing(), true);
     if (y->isLiteral() || left.type.pointee->name != right.type.pointee->name) right = cast(right, any);
   } else if (isInteger(x->type()) && x->type() != Type::Bool) {
-    bool areNatural = intervals_.isNonNegative(x) && intervals_.isNonNegative(y) && !y->is(0);
+    bool areNatural = bounds_.isNonNegative(x) && bounds_.isNonNegative(y) && !y->is(0);
     std::optional<bool> sign = areNatural ? std::nullopt : signOfOperands(op.opcode());
     if (left.narrow && left.narrow->type.type == Type::I32 && right.literal && right.narrow &&
         (areNatural || ((op.is(Eq) || op.is(Ne)) && y->is(1))))
@@ -279,7 +278,7 @@ CExpression Expressions::conversion(const Op& op) {
     if (x->type() == Type::Bool)
       return *isSigned ? cast(choice(source, literal({}, ~0U), literal({}, 0)), {to}) : cast(source, {to});
     // Narrow operands have been promoted to int on the way, which a cast to their own type undoes.
-    return cast(intervals_.isNonNegative(x) ? source : withSign(source, *isSigned), {to});
+    return cast(bounds_.isNonNegative(x) ? source : withSign(source, *isSigned), {to});
   }
   switch (op.opcode()) {
     case Trunc:

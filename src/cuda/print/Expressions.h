@@ -70,7 +70,7 @@ class Expressions {
   Target target_;
   Helpers& helpers_;
   analysis::PointsTo pointsTo_;
-  Intervals intervals_;
+  analysis::ConstantBounds bounds_;
   Typing typing_;
   Variables variables_;
   std::unordered_set<const ir::Op*> keptApart_;

@@ -19,10 +19,10 @@ std::optional<bool> signOfOperands(Opcode opcode) {
   return std::nullopt;
 }
 
-Typing::Typing(const Function& function, const analysis::PointsTo& pointsTo, const Intervals& intervals,
+Typing::Typing(const Function& function, const analysis::PointsTo& pointsTo, const analysis::ConstantBounds& bounds,
                Declared declared)
     : pointsTo_(pointsTo),
-      intervals_(intervals),
+      bounds_(bounds),
       declared_(std::move(declared)),
       writesAnywhere_(function.kind == Function::Kind::Host) {
   walk(function.body(), [&](const Op& op) {
@@ -41,8 +41,8 @@ Typing::Typing(const Function& function, const analysis::PointsTo& pointsTo, con
 
 int Typing::votesForUnsigned(const Value* value) const {
   auto voteOf = [&](const Op& op) {
-    if (auto isSigned = signOfOperands(op.opcode())) return *isSigned ? -2 : intervals_.isNonNegative(value) ? 0 : 2;
-    if (op.is(Add) || op.is(Sub) || op.is(Mul)) return intervals_.fitsSigned(op) ? -2 : 1;
+    if (auto isSigned = signOfOperands(op.opcode())) return *isSigned ? -2 : bounds_.isNonNegative(value) ? 0 : 2;
+    if (op.is(Add) || op.is(Sub) || op.is(Mul)) return bounds_.fitsSigned(op) ? -2 : 1;
     if (op.is(Ballot) || op.is(ActiveMask) || op.is(FToU)) return 4;
     return op.is(PtrAdd) ? -2 : 0;
   };

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "analysis/index/ConstantBounds.h"
 #include "analysis/memory/PointsTo.h"
-#include "cuda/lower/Intervals.h"
 #include "cuda/print/CExpression.h"
 
 namespace unweave::cuda {
@@ -17,7 +17,7 @@ class Typing {
   /// The types of the pointers to some objects.
   using Declared = std::unordered_map<const ir::Value*, CType>;
 
-  Typing(const ir::Function& function, const analysis::PointsTo& pointsTo, const Intervals& intervals,
+  Typing(const ir::Function& function, const analysis::PointsTo& pointsTo, const analysis::ConstantBounds& bounds,
          Declared declared);
 
   /// For one variable that holds these values.
@@ -33,7 +33,7 @@ class Typing {
   ElementRef pointeeOf(const ir::Value* pointer) const;
 
   const analysis::PointsTo& pointsTo_;
-  const Intervals& intervals_;
+  const analysis::ConstantBounds& bounds_;
   Declared declared_;
   std::unordered_map<const ir::Value*, TypeSet> accessed_;  ///< By object, and by each pointer that leads to an access.
   std::set<const ir::Value*> written_;

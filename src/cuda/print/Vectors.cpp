@@ -2,6 +2,7 @@
 // again if each lane is there and nothing between them is in the way: loads at the first, and stores at the last.
 #include <algorithm>
 
+#include "analysis/index/IndexExpr.h"
 #include "analysis/memory/PointsTo.h"
 #include "cuda/lower/PrintForm.h"
 #include "cuda/print/CExpression.h"
@@ -10,26 +11,12 @@
 namespace unweave::cuda {
 
 using namespace ir;
+using analysis::Displaced, analysis::splitAddress;
 
 namespace {
 
 /// How far to look for the other lanes, in operations.
 constexpr unsigned kFurthest = 256;
-
-struct Place {
-  Value* base;
-  int64_t offset = 0;
-};
-
-Place placeOf(const Op& access) {
-  Place place{access.operand(0)};
-  for (const Op* step; (step = place.base->definedBy(Opcode::PtrAdd)) && step->operand(1)->isConstant();) {
-    place.offset =
-        static_cast<int64_t>(place.offset + static_cast<Bits>(step->operand(1)->asInteger()) * step->attributes.scale);
-    place.base = step->operand(0);
-  }
-  return place;
-}
 
 class Fuser {
  public:
@@ -55,7 +42,7 @@ class Fuser {
 
   static std::optional<size_t> laneOf(const Op& op, const Op& leader, size_t count) {
     if (!op.is(leader.opcode()) || !op.isAccess() || op.isAtomic() || op.hasFlag(flag::Volatile)) return std::nullopt;
-    Place place = placeOf(op), start = placeOf(leader);
+    Displaced place = splitAddress(op), start = splitAddress(leader);
     Type type = accessedType(leader);
     uint64_t distance = static_cast<uint64_t>(place.offset) - start.offset;
     if (place.base != start.base || accessedType(op) != type) return std::nullopt;
@@ -81,14 +68,14 @@ class Fuser {
 Value* addressAt(Op& access, const Op& leader) {
   if (&access == &leader || access.is(Opcode::Store)) return leader.operand(0);
   Builder at(access);
-  Place start = placeOf(leader);
+  Displaced start = splitAddress(leader);
   return start.offset == 0 ? start.base : at.ptrAdd(start.base, at.integer(Type::I64, start.offset), 1);
 }
 
 void fuse(std::vector<Op*> lanes, Op& leader) {
   bool isLoad = leader.is(Opcode::Load);
   Op& place = isLoad ? *lanes.front() : *lanes.back();
-  std::ranges::sort(lanes, {}, [&](const Op* op) { return placeOf(*op).offset; });
+  std::ranges::sort(lanes, {}, [&](const Op* op) { return splitAddress(*op).offset; });
   Op& vector = Builder(place).create(leader.opcode(), {addressAt(place, leader)});
   for (Op* lane : lanes) {
     if (isLoad) {

@@ -5,31 +5,17 @@
 
 #include <algorithm>
 
-#include "analysis/control/Loops.h"
-#include "analysis/memory/PointsTo.h"
-#include "rewrite/guards/LaunchBounds.h"
+#include "ir/Expr.h"
+#include "ir/Memory.h"
+#include "rewrite/guards/RadixTest.h"
 
 namespace unweave::rewrite {
 
 using namespace ir;
-using Interval = LaunchBounds::Interval;
+using analysis::Atom, analysis::Range;
+using Ref = RadixTest::Ref;
 
 namespace {
-
-/// Takes the constant terms out of a form, and returns their sum.
-int64_t takeOffset(analysis::LinearForm& form) {
-  int64_t offset = 0;
-  std::erase_if(form.terms, [&](const analysis::Term& term) {
-    bool isConstant = !term.digit && term.invariants.empty();
-    offset += isConstant ? term.factor : 0;
-    return isConstant;
-  });
-  return offset;
-}
-
-bool isSameTerm(const analysis::Term& a, const analysis::Term& b) {
-  return a.factor == b.factor && a.digit == b.digit && a.invariants == b.invariants;
-}
 
 bool alwaysPassesOne(const Region& region, const std::vector<Op*>& accesses) {
   return std::ranges::any_of(region.ops(), [&](const Op* op) {
@@ -48,19 +34,19 @@ const Region& regionAround(const std::vector<Op*>& accesses) {
 class CoverageProof {
  public:
   CoverageProof(Op& launch, const Region& place)
-      : launch_(launch), place_(place), linearizer_(launch, analysis::guardedAt(place)), bounds_(launch, linearizer_) {}
+      : launch_(launch), place_(place), test_(launch, analysis::guardedAt(place)), f_(test_.formulas()) {}
 
   /// Returns the bytes that are touched, from the first to just past the last, unless the test can never hold.
-  std::optional<Interval> assumeCovered(const Value* base, const std::vector<Op*>& accesses) {
+  std::optional<Range> assumeCovered(const Value* base, const std::vector<Op*>& accesses) {
     // The accesses must be neighbours, like the fields of a struct, and then count as one.
-    analysis::LinearForm address = linearizer_.expand(accesses.front()->operand(0));
-    takeOffset(address);
+    Value* address = accesses.front()->operand(0);
+    if (test_.indices().baseOf(address) != base) return std::nullopt;
     std::vector<std::pair<int64_t, int64_t>> fields;
     for (const Op* access : accesses) {
-      analysis::LinearForm form = linearizer_.expand(access->operand(0));
-      fields.emplace_back(takeOffset(form), byteSize(accessedType(*access)));
-      if (form.base != base || !std::ranges::equal(form.terms, address.terms, isSameTerm)) return std::nullopt;
-      bounds_.assumeNoWrap(form, place_);
+      auto offset = (test_.indices().of(access->operand(0)) - test_.indices().of(address)).asConstant();
+      if (!offset) return std::nullopt;
+      fields.emplace_back(*offset, byteSize(accessedType(*access)));
+      test_.assumeTerms(access->operand(0), place_);
     }
     std::ranges::sort(fields);
     if (std::ranges::any_of(accesses, [&](const Op* access) { return &access->parent() != &place_; })) {
@@ -72,58 +58,63 @@ class CoverageProof {
       if (offset != fields.front().first + width) return std::nullopt;
       width += size;
     }
-    address.terms.push_back({fields.front().first, {}, {}});
 
-    std::optional<Interval> starts = assumeGapless(address, static_cast<double>(width), nullptr);
+    std::optional<Range> starts = assumeGapless(address, width);
     if (!starts || !assumeEveryPair() || !assumeAlwaysReached()) return std::nullopt;
-    for (unsigned i = 0; i < launch_operand::SharedBytes; ++i) bounds_.assume(bounds_.numberOf(launch_.operand(i)) > 0);
-    return Interval{starts->low, starts->high + static_cast<double>(width)};
+    // The digits' ranges must be those of the rules that this proof knows.
+    if (!test_.bounds().areQuasiAffine()) return std::nullopt;
+    // Formulas take it for granted that some thread runs.
+    Builder host(launch_);
+    for (unsigned i = 0; i < launch_operand::SharedBytes; ++i) test_.assume(Expr(host, launch_.operand(i)) > 0);
+    auto first = static_cast<double>(fields.front().first);
+    return Range{f_.add(starts->low, first), f_.add(starts->high, first + static_cast<double>(width))};
   }
 
-  Value* test() const { return bounds_.assumptions(); }
+  RadixTest& test() { return test_; }
 
  private:
-  bool isDigit(analysis::Digit digit) const { return std::ranges::count(digits_, digit) != 0; }
+  bool isDigit(Atom digit) const { return std::ranges::count(digits_, digit) != 0; }
+  bool isInvariant(const Value* value) const { return test_.invariants().contains(value); }
 
-  /// Returns the range of the form. `source` is the value that it was expanded from, if it is no address.
-  std::optional<Interval> assumeGapless(const analysis::LinearForm& form, double width, const Value* source) {
-    bounds_.assumeNoWrap(form, place_);
-    Values radix = {bounds_.number(width)};
-    Interval range{bounds_.number(0), bounds_.number(0)};
-    Expr count = bounds_.number(width);
-    for (const analysis::Term& term : form.terms) {
-      if (term.digit && !assumeEveryValue(term.digit, source)) return std::nullopt;
-      Interval digit = bounds_.of(term.digit, place_);
-      Expr stride = bounds_.coefficient(term), span = digit.high - digit.low;
-      Expr a = digit.low * stride, b = digit.high * stride;
-      range = {range.low + a.apply(Opcode::FMin, b), range.high + a.apply(Opcode::FMax, b)};
-      count = count * (span + 1);
-      radix.insert(radix.end(), {stride, span});
-      bounds_.assume(span >= 0);
+  /// Returns the range of the sum of the value's terms, which goes up in steps of `width`.
+  std::optional<Range> assumeGapless(Value* value, int64_t width) {
+    std::vector<analysis::Term> terms = test_.assumeTerms(value, place_);
+    std::vector<RadixTest::Position> radix;
+    Ref count = f_.constant(static_cast<double>(width));
+    for (const analysis::Term& term : terms) {
+      if (term.digit && !assumeEveryValue(term.digit, value)) return std::nullopt;
+      Range digit = test_.assumeRange(term.digit, place_);
+      Ref span = f_.subtract(digit.high, digit.low);
+      test_.assumeAtMost(digit.low, digit.high);
+      count = f_.multiply(count, f_.add(span, 1));
+      radix.push_back({test_.strideOf(term, place_), span});
     }
-    bounds_.assume(Builder(launch_).emit(Opcode::Separable, radix));
-    bounds_.assume((range.high - range.low + width).equals(count));
+    test_.assumeSeparable(width, std::move(radix));
+    Range range = test_.assumeRange(terms, place_);
+    test_.assumeEqual(f_.add(f_.subtract(range.high, range.low), static_cast<double>(width)), count);
     return range;
   }
 
-  bool assumeEveryValue(analysis::Digit digit, const Value* source) {
+  /// `source` is the value that has this digit.
+  bool assumeEveryValue(Atom digit, const Value* source) {
     if (isDigit(digit)) return false;
     digits_.push_back(digit);
     if (digit.loop) {
       // How long a loop runs may depend on where its counter starts, which only the counter's own range allows for.
       auto limit = analysis::limitOf(*digit.loop);
-      return limit && limit->isOnlyExit && linearizer_.isInvariant(limit->limit) &&
-             (limit->counter.carried.argument() == source || linearizer_.isInvariant(limit->counter.carried.initial()));
+      return limit && limit->isOnlyExit && isInvariant(limit->limit) &&
+             (limit->counter.carried.argument() == source || isInvariant(limit->counter.carried.initial()));
     }
     if (digit.value->definedBy(Opcode::ThreadIdx) || digit.value->definedBy(Opcode::BlockIdx)) return true;
-    if (auto division = analysis::divisionOf(digit.value, linearizer_)) {
+    if (auto division = test_.invariants().divisionOf(digit.value)) {
       (division->isRemainder ? remainders_ : quotients_).push_back(*division);
       return true;
     }
-    std::optional<Interval> reached = assumeGapless(linearizer_.expand(digit.value), 1, digit.value);
+    std::optional<Range> reached = assumeGapless(digit.value, 1);
     if (!reached) return false;
-    Interval claimed = bounds_.of(digit, place_);
-    bounds_.assume((reached->low <= claimed.low) & (claimed.high <= reached->high));
+    Range claimed = test_.assumeRange(digit, place_);
+    test_.assumeAtMost(reached->low, claimed.low);
+    test_.assumeAtMost(claimed.high, reached->high);
     return true;
   }
 
@@ -133,11 +124,11 @@ class CoverageProof {
     while (!quotients_.empty()) {
       analysis::Division quotient = quotients_.back();
       quotients_.pop_back();
-      auto isTwin = [&](const analysis::Division& remainder) { return bounds_.assumeTwins(quotient, remainder); };
+      auto isTwin = [&](const analysis::Division& remainder) { return test_.assumeTwins(quotient, remainder, place_); };
       if (std::erase_if(remainders_, isTwin) != 1 || !assumeEveryValue({quotient.dividend}, nullptr)) return false;
-      Interval dividend = bounds_.of(analysis::Digit{quotient.dividend}, place_);
-      bounds_.assume(dividend.low.equals(0));
-      bounds_.assumeMultiple(dividend.high + 1, quotient.divisor);
+      Range dividend = test_.assumeRange(quotient.dividend, place_);
+      test_.assumeEqual(dividend.low, f_.constant(0));
+      test_.assumeMultiple(f_.add(dividend.high, 1), test_.assumeRange(quotient.divisor, place_).low);
     }
     return remainders_.empty();
   }
@@ -151,11 +142,11 @@ class CoverageProof {
     return true;
   }
 
-  /// Whether the ranges of the digits already say when the condition has this truth.
+  /// Whether the condition only limits single digits, and if so assumes that it has this truth throughout their ranges.
   bool assumeOnlyLimits(Value* condition, bool truth) {
-    if (linearizer_.isInvariant(condition)) {
-      Expr isFalse = bounds_.numberOf(condition).equals(0);
-      bounds_.assume(truth ? !isFalse : isFalse);
+    if (isInvariant(condition)) {
+      Value* onHost = test_.onHost(condition);
+      test_.assume(truth ? onHost : Builder(launch_).emit(Opcode::Not, {onHost}));
       return true;
     }
     const Op* op = condition->op();
@@ -166,19 +157,24 @@ class CoverageProof {
     if (op->info().shape != Shape::IntCompare || op->is(Opcode::Eq) || op->is(Opcode::Ne)) return false;
 
     Value *smaller = op->operand(!truth), *larger = op->operand(truth);
-    if (linearizer_.isInvariant(smaller)) return isDigit({larger}) && (op->is(Opcode::SLt) || op->is(Opcode::SLe));
-    if (!isDigit({smaller}) && (smaller->definedBy(Opcode::SExt) || smaller->definedBy(Opcode::ZExt))) {
-      smaller = smaller->op()->operand(0);
-      bounds_.assume(bounds_.of(analysis::Digit{smaller}, place_).low >= 0);
-    }
-    return isDigit({smaller}) && linearizer_.isInvariant(larger);
+    bool isSigned = op->is(Opcode::SLt) || op->is(Opcode::SLe);
+    bool isStrict = (op->is(Opcode::SLt) || op->is(Opcode::ULt)) == truth;
+    bool isWidened = !isInvariant(smaller) && !isDigit({smaller}) &&
+                     (smaller->definedBy(Opcode::SExt) || smaller->definedBy(Opcode::ZExt));
+    if (isWidened) smaller = smaller->op()->operand(0);
+    if (isInvariant(smaller) ? !isDigit({larger}) || !isSigned : !isDigit({smaller}) || !isInvariant(larger))
+      return false;
+    Range below = test_.assumeRange(smaller, place_);
+    if (isWidened || !isSigned) test_.assumeAtMost(f_.constant(0), below.low);
+    test_.assumeAtMost(f_.add(below.high, isStrict), test_.assumeRange(larger, place_).low);
+    return true;
   }
 
   Op& launch_;
   const Region& place_;
-  analysis::Linearizer linearizer_;
-  LaunchBounds bounds_;
-  std::vector<analysis::Digit> digits_;
+  RadixTest test_;
+  analysis::Formulas& f_;
+  std::vector<Atom> digits_;
   std::vector<analysis::Division> quotients_, remainders_;  ///< Digits whose twins are yet to be found.
 };
 
@@ -186,18 +182,21 @@ class CoverageProof {
 
 Value* emitCoverageTest(Op& launch, Value* buffer, const std::vector<Op*>& accesses) {
   CoverageProof proof(launch, regionAround(accesses));
-  std::optional<Interval> bytes = proof.assumeCovered(buffer, accesses);
+  std::optional<Range> bytes = proof.assumeCovered(buffer, accesses);
   Builder host(launch);
   if (!bytes) return host.boolean(false);
-  Value* extent = host.cast(Opcode::SToF, host.emit(Opcode::Extent, {buffer}), Type::F64);
-  return Expr(host, proof.test()) & bytes->low.equals(0) & bytes->high.equals(Expr(host, extent));
+  RadixTest& test = proof.test();
+  test.assumeEqual(bytes->low, test.formulas().constant(0));
+  test.assumeEqual(bytes->high, test.formulas().size(host.emit(Opcode::Extent, {buffer}), {0, INT64_MAX}));
+  return test.emit();
 }
 
 std::optional<Span> emitCoveredSpan(Op& launch, const Value* base, const std::vector<Op*>& stores) {
   CoverageProof proof(launch, regionAround(stores));
-  std::optional<Interval> bytes = proof.assumeCovered(base, stores);
+  std::optional<Range> bytes = proof.assumeCovered(base, stores);
   if (!bytes) return std::nullopt;
-  return Span{bytes->low.cast(Opcode::FToS, Type::I64), bytes->high.cast(Opcode::FToS, Type::I64), proof.test()};
+  RadixTest& test = proof.test();
+  return Span{test.emitInteger(bytes->low), test.emitInteger(bytes->high), test.emit()};
 }
 
 }  // namespace unweave::rewrite

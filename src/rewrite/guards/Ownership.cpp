@@ -12,68 +12,63 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/Expr.h"
 #include "ir/Memory.h"
-#include "rewrite/guards/LaunchBounds.h"
+#include "rewrite/guards/RadixTest.h"
 
 namespace unweave::rewrite {
 
 using namespace ir;
+using analysis::Atom, analysis::Term;
+using Ref = RadixTest::Ref;
+using Terms = std::vector<Term>;
 
 namespace {
 
 /// Past this the test would cost more at every launch than it is likely to save.
 constexpr size_t kMostAccesses = 64;
 
-bool haveSameInvariants(const analysis::Term& a, const analysis::Term& b) {
-  return std::ranges::is_permutation(a.invariants, b.invariants);
-}
-
 /// What each access has at one position of the radix: some digits, plus a constant.
 struct Position {
   struct Content {
-    std::vector<analysis::Digit> digits;
+    std::vector<Atom> digits;
     int64_t offset = 0;
   };
 
-  analysis::Term stride;
+  Term stride;
   std::vector<Content> contents;
 };
 
-/// The sum of the factors of the fixed terms that are multiples of the same invariants as `like`.
-int64_t fixedPart(const analysis::LinearForm& form, const analysis::Term& like) {
+/// The sum of the factors of the fixed terms that are multiples of these sizes.
+int64_t fixedPart(const Terms& form, const Values& sizes) {
   int64_t sum = 0;
-  for (const analysis::Term& term : form.terms)
-    if (!term.digit && haveSameInvariants(term, like)) sum += term.factor;
+  for (const Term& term : form)
+    if (!term.digit && term.sizes == sizes) sum += term.factor;
   return sum;
 }
 
-std::vector<Position> positionsOf(const std::vector<analysis::LinearForm>& forms, int64_t width) {
+std::vector<Position> positionsOf(const std::vector<Terms>& forms, int64_t width) {
   std::vector<Position> positions;
-  auto at = [&](int64_t factor, const analysis::Term& like) -> Position& {
+  auto at = [&](int64_t factor, const Values& sizes) -> Position& {
     for (Position& position : positions)
-      if (position.stride.factor == factor && haveSameInvariants(position.stride, like)) return position;
-    return positions.emplace_back(
-        Position{{factor, like.invariants, {}}, std::vector<Position::Content>(forms.size())});
+      if (position.stride.factor == factor && position.stride.sizes == sizes) return position;
+    return positions.emplace_back(Position{{factor, sizes}, std::vector<Position::Content>(forms.size())});
   };
-  std::vector<const analysis::Term*> fixed;
+  std::vector<Values> fixed;
   for (size_t i = 0; i < forms.size(); ++i) {
-    for (const analysis::Term& term : forms[i].terms) {
-      if (term.digit) {
-        at(term.factor, term).contents[i].digits.push_back(term.digit);
-      } else if (std::ranges::none_of(fixed,
-                                      [&](const analysis::Term* seen) { return haveSameInvariants(*seen, term); })) {
-        fixed.push_back(&term);
-      }
+    for (const Term& term : forms[i]) {
+      if (term.digit) at(term.factor, term.sizes).contents[i].digits.push_back(term.digit);
+      if (!term.digit && std::ranges::count(fixed, term.sizes) == 0) fixed.push_back(term.sizes);
     }
   }
   // Fixed terms matter only as far as they differ between the accesses.
-  for (const analysis::Term* like : fixed) {
-    auto excess = [&](size_t i) { return fixedPart(forms[i], *like) - fixedPart(forms[0], *like); };
+  for (const Values& sizes : fixed) {
+    auto excess = [&](size_t i) { return fixedPart(forms[i], sizes) - fixedPart(forms[0], sizes); };
     int64_t unit = 0;
     for (size_t i = 0; i < forms.size(); ++i) unit = std::gcd(unit, excess(i));
     if (unit == 0) continue;
-    if (like->invariants.empty()) unit = std::gcd(unit, width);
-    for (size_t i = 0; i < forms.size(); ++i) at(unit, *like).contents[i].offset = excess(i) / unit;
+    if (sizes.empty()) unit = std::gcd(unit, width);
+    for (size_t i = 0; i < forms.size(); ++i) at(unit, sizes).contents[i].offset = excess(i) / unit;
   }
   return positions;
 }
@@ -95,15 +90,13 @@ bool areInOppositeBranches(const Op& a, const Op& b) {
 class Decoder {
  public:
   Decoder(Op& launch, std::vector<Op*> accesses)
-      : launch_(launch),
-        accesses_(std::move(accesses)),
-        linearizer_(launch, guardedValues(accesses_)),
-        bounds_(launch, linearizer_) {}
+      : launch_(launch), accesses_(std::move(accesses)), test_(launch, guardedValues(accesses_)) {}
 
   Ownership ownership() {
     auto positions = decodeAddresses();
-    if (!positions || !assumeOneThread()) return {never(), never()};
-    Value* isExclusive = Builder(launch_).emit(Opcode::Specialize, {bounds_.assumptions()});
+    Value* holds = positions && assumeOneThread() ? test_.emit() : never();
+    if (holds == never()) return {never(), never()};
+    Value* isExclusive = Builder(launch_).emit(Opcode::Specialize, {holds});
     auto anyPair = [](const Op&, const Op&) { return true; };
     return {isExclusive, areKeptApart(*positions, launch_.region(), anyPair) ? isExclusive : never()};
   }
@@ -112,7 +105,7 @@ class Decoder {
   Value* neverReadBack(const Op& loop) {
     auto positions = decodeAddresses();
     auto readsBack = [](const Op& first, const Op& second) { return first.stores() && second.loads(); };
-    return positions && areKeptApart(*positions, loop.parent(), readsBack) ? bounds_.assumptions() : never();
+    return positions && areKeptApart(*positions, loop.parent(), readsBack) ? test_.emit() : never();
   }
 
  private:
@@ -120,46 +113,45 @@ class Decoder {
 
   std::optional<std::vector<Position>> decodeAddresses() {
     if (accesses_.empty() || accesses_.size() > kMostAccesses) return std::nullopt;
-    std::vector<analysis::LinearForm> addresses;
+    Value* base = test_.indices().baseOf(accesses_.front()->operand(0));
+    if (!test_.invariants().contains(base)) return std::nullopt;
+    std::vector<Terms> addresses;
     int64_t width = 0;
     for (const Op* access : accesses_) {
-      addresses.push_back(linearizer_.expand(access->operand(0)));
+      if (test_.indices().baseOf(access->operand(0)) != base) return std::nullopt;
+      addresses.push_back(test_.assumeTerms(access->operand(0), access->parent()));
       width = std::max<int64_t>(width, byteSize(accessedType(*access)));
-      Value* base = addresses.back().base;
-      if (base != addresses.front().base || !linearizer_.isInvariant(base)) return std::nullopt;
     }
-    decode(addresses, width);
-    return positionsOf(addresses, width);
+    return decode(addresses, width);
   }
 
   const Region& placeOf(size_t access) const { return accesses_[access]->parent(); }
-  bool isKnown(analysis::Digit digit) const { return std::ranges::count(known_, digit) != 0; }
+  bool isKnown(Atom digit) const { return std::ranges::count(known_, digit) != 0; }
+  Position inEveryAccess(Atom digit) const { return {{}, std::vector(accesses_.size(), Position::Content{{digit}})}; }
 
   /// The accesses, which have one form each, agree on the value of their forms.
-  void decode(const std::vector<analysis::LinearForm>& forms, int64_t width) {
+  std::vector<Position> decode(const std::vector<Terms>& forms, int64_t width) {
     std::vector<Position> positions = positionsOf(forms, width);
-    Values radix = {bounds_.number(static_cast<double>(width))};
-    for (size_t i = 0; i < forms.size(); ++i) bounds_.assumeNoWrap(forms[i], placeOf(i));
-    for (const Position& position : positions) {
-      radix.push_back(bounds_.coefficient(position.stride));
-      radix.push_back(spanOf(position));
-    }
-    bounds_.assume(Builder(launch_).emit(Opcode::Separable, radix));
+    std::vector<RadixTest::Position> radix;
+    radix.reserve(positions.size());
+    for (const Position& position : positions)
+      radix.push_back({test_.strideOf(position.stride, launch_.region()), spanOf(position)});
+    test_.assumeSeparable(width, std::move(radix));
     for (const Position& position : positions) learn(position);
+    return positions;
   }
 
-  Expr spanOf(const Position& position) {
-    std::optional<LaunchBounds::Interval> all;
+  Ref spanOf(const Position& position) {
+    analysis::Formulas& f = test_.formulas();
+    Ref low = nullptr, high = nullptr;
     for (size_t i = 0; i < accesses_.size(); ++i) {
-      Expr low = bounds_.number(static_cast<double>(position.contents[i].offset)), high = low;
-      for (analysis::Digit digit : position.contents[i].digits) {
-        LaunchBounds::Interval interval = bounds_.of(digit, placeOf(i));
-        low = low + interval.low;
-        high = high + interval.high;
-      }
-      all = {all ? low.apply(Opcode::FMin, all->low) : low, all ? high.apply(Opcode::FMax, all->high) : high};
+      Terms sum = {{position.contents[i].offset}};
+      for (Atom digit : position.contents[i].digits) sum.push_back({.digit = digit});
+      analysis::Range range = test_.assumeRange(sum, placeOf(i));
+      low = low ? f.min(low, range.low) : range.low;
+      high = high ? f.max(high, range.high) : range.high;
     }
-    return (all->high - all->low).apply(Opcode::FMax, 0);
+    return f.max(f.subtract(high, low), f.constant(0));
   }
 
   void learn(const Position& position) {
@@ -170,28 +162,28 @@ class Decoder {
     });
     if (isShared) remember(first.digits[0]);
 
-    std::vector<analysis::LinearForm> forms;
+    std::vector<Terms> forms;
     bool isOpened = false;
-    for (const Position::Content& content : position.contents) {
-      analysis::Digit digit = content.digits[0];
-      analysis::LinearForm& form =
-          forms.emplace_back(digit.value ? linearizer_.expand(digit.value) : analysis::LinearForm{{{1, {}, digit}}});
-      isOpened |= form.terms.size() != 1 || form.terms[0].digit != digit;
-      form.terms.push_back({content.offset, {}, {}});
+    for (size_t i = 0; i < accesses_.size(); ++i) {
+      Atom digit = position.contents[i].digits[0];
+      Terms& form =
+          forms.emplace_back(digit.value ? test_.assumeTerms(digit.value, placeOf(i)) : Terms{{1, {}, digit}});
+      isOpened |= form.size() != 1 || form[0].digit != digit;
+      form.push_back({position.contents[i].offset});
     }
     if (isOpened) decode(forms, 1);
   }
 
   /// A quotient and its remainder give the dividend.
-  void remember(analysis::Digit digit) {
+  void remember(Atom digit) {
     if (isKnown(digit)) return;
     known_.push_back(digit);
-    auto division = digit.value ? analysis::divisionOf(digit.value, linearizer_) : std::nullopt;
+    auto division = digit.value ? test_.invariants().divisionOf(digit.value) : std::nullopt;
     if (!division) return;
     for (analysis::Division other : std::vector(divisions_)) {
       auto [quotient, remainder] = division->isRemainder ? std::pair(other, *division) : std::pair(*division, other);
-      if (bounds_.assumeTwins(quotient, remainder))
-        learn({{}, std::vector(accesses_.size(), Position::Content{{{quotient.dividend}}})});
+      auto areTwins = [&](const Op* access) { return test_.assumeTwins(quotient, remainder, access->parent()); };
+      if (std::ranges::all_of(accesses_, areTwins)) learn(inEveryAccess({quotient.dividend}));
     }
     divisions_.push_back(*division);
   }
@@ -203,12 +195,11 @@ class Decoder {
       for (unsigned axis = 0; axis < 3; ++axis) {
         auto uses =
             collect(launch_.region(), [&](const Op& op) { return op.is(opcode) && op.attributes.axis == axis; });
-        analysis::Digit coordinate{uses.empty() ? Builder::atStart(launch_.region()).coordinate(opcode, axis)
-                                                : uses[0]->result()};
+        Atom coordinate{uses.empty() ? Builder::atStart(launch_.region()).coordinate(opcode, axis) : uses[0]->result()};
         if (isKnown(coordinate)) {
           isAnyKnown = true;
         } else {
-          bounds_.assume(spanOf({{}, std::vector(accesses_.size(), Position::Content{{coordinate}})}).equals(0));
+          test_.assumeAtMost(spanOf(inEveryAccess(coordinate)), test_.formulas().constant(0));
         }
       }
     }
@@ -236,9 +227,8 @@ class Decoder {
 
   Op& launch_;
   std::vector<Op*> accesses_;
-  analysis::Linearizer linearizer_;
-  LaunchBounds bounds_;
-  std::vector<analysis::Digit> known_;         ///< What two accesses to one byte must agree on.
+  RadixTest test_;
+  std::vector<Atom> known_;                    ///< What two accesses to one byte must agree on.
   std::vector<analysis::Division> divisions_;  ///< Those among them.
 };
 
@@ -253,18 +243,22 @@ std::vector<Op*> accessesTo(const Value* buffer, const Region& region, const ana
 }
 
 std::optional<Span> emitSpan(Op& launch, const Value* base, const std::vector<Op*>& accesses) {
-  analysis::Linearizer linearizer(launch, guardedValues(accesses));
-  LaunchBounds bounds(launch, linearizer);
-  Expr low = bounds.number(0), high = low;
+  RadixTest test(launch, guardedValues(accesses));
+  analysis::Formulas& f = test.formulas();
+  Ref low = f.constant(0), high = low;
   for (const Op* access : accesses) {
-    analysis::LinearForm address = linearizer.expand(access->operand(0));
-    if (address.base != base) return std::nullopt;
-    LaunchBounds::Interval offsets = bounds.ofSum(address, access->parent());
-    low = access == accesses.front() ? offsets.low : low.apply(Opcode::FMin, offsets.low);
-    high = high.apply(Opcode::FMax, offsets.high + byteSize(accessedType(*access)));
+    if (test.indices().baseOf(access->operand(0)) != base) return std::nullopt;
+    analysis::Range starts = test.assumeRange(test.assumeTerms(access->operand(0), access->parent()), access->parent());
+    Ref end = f.add(starts.high, byteSize(accessedType(*access)));
+    low = access == accesses.front() ? starts.low : f.min(low, starts.low);
+    high = access == accesses.front() ? end : f.max(high, end);
   }
-  if (!bounds.areInformative()) return std::nullopt;
-  return Span{low.cast(Opcode::FToS, Type::I64), high.cast(Opcode::FToS, Type::I64), bounds.assumptions()};
+  // Any other bound may be far too wide, or its test fail for a launch that is right.
+  if (!test.bounds().areQuasiAffine()) return std::nullopt;
+  // An address wraps too.
+  test.assumeAtMost(f.constant(-analysis::kLargestExact), low);
+  test.assumeAtMost(high, f.constant(analysis::kLargestExact));
+  return Span{test.emitInteger(low), test.emitInteger(high), test.emit()};
 }
 
 std::optional<Reach> emitReach(Op& launch, const Value* buffer, const analysis::PointsTo& pointsTo) {
@@ -272,7 +266,7 @@ std::optional<Reach> emitReach(Op& launch, const Value* buffer, const analysis::
   if (!span) return std::nullopt;
   Builder host(launch);
   Expr before = -Expr(host, span->begin).apply(Opcode::SMin, 0);
-  return Reach{before, before + before.with(span->end), span->isValid};
+  return Reach{before, before + before.with(span->end).apply(Opcode::SMax, 0), span->isValid};
 }
 
 Ownership emitOwnershipTests(Op& launch, const Value* buffer, const analysis::PointsTo& pointsTo) {

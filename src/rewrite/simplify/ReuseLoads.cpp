@@ -2,32 +2,19 @@
 
 #include <algorithm>
 
+#include "analysis/index/IndexExpr.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Builder.h"
 
 namespace unweave::rewrite {
 
 using namespace ir;
+using analysis::Displaced, analysis::splitAddress;
 
 namespace {
 
 /// Keeps the pass linear in long straight code.
 constexpr size_t kMostRemembered = 96;
-
-struct Address {
-  const Value* base;
-  int64_t offset = 0;
-  bool operator==(const Address&) const = default;
-};
-
-Address addressOf(const Op& access) {
-  Address address{access.operand(0)};
-  for (const Op* add; (add = address.base->definedBy(Opcode::PtrAdd)) && add->operand(1)->isConstant();) {
-    address.offset = static_cast<int64_t>(address.offset + add->operand(1)->asInteger() * Bits(add->attributes.scale));
-    address.base = add->operand(0);
-  }
-  return address;
-}
 
 class LoadReuser {
  public:
@@ -59,10 +46,10 @@ class LoadReuser {
 
  private:
   static bool reuse(Op& load, const std::vector<const Op*>& known) {
-    Address address = addressOf(load);
+    Displaced address = splitAddress(load);
     for (const Op* access : known) {
       Value* value = access->is(Opcode::Load) ? access->result() : access->operand(1);
-      if (value->type() != load.result()->type() || addressOf(*access) != address) continue;
+      if (value->type() != load.result()->type() || splitAddress(*access) != address) continue;
       load.replaceWith({value});
       return true;
     }
@@ -102,7 +89,7 @@ class LoadReuser {
   }
 
   bool mayOverlap(const Op& a, const Op& b) const {
-    Address first = addressOf(a), second = addressOf(b);
+    Displaced first = splitAddress(a), second = splitAddress(b);
     if (first.base != second.base) return pointsTo_.mayOverlap(a, b);
     Bits distance = static_cast<Bits>(second.offset) - static_cast<Bits>(first.offset);
     return distance < byteSize(accessedType(a)) || -distance < byteSize(accessedType(b));

@@ -11,8 +11,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "analysis/index/Ranges.h"
-#include "rewrite/guards/LaunchBounds.h"
+#include "rewrite/guards/LaunchTest.h"
 
 namespace unweave::transform {
 
@@ -64,7 +63,7 @@ struct Choice {
 
 class Chooser {
  public:
-  Chooser(const Region& kernel, analysis::Ranges& ranges) : kernel_(kernel), ranges_(ranges) {}
+  Chooser(const Region& kernel, analysis::Bounds& bounds) : kernel_(kernel), bounds_(bounds) {}
 
   Choice run() {
     walk(kernel_, [&](Op& op) {
@@ -80,11 +79,13 @@ class Chooser {
   }
 
  private:
-  bool variesAndTakesWide(const Op& op) const { return isWide(op.operand(0)) && !ranges_.isInvariant(op.result()); }
+  bool variesAndTakesWide(const Op& op) const {
+    return isWide(op.operand(0)) && !bounds_.invariants().contains(op.result());
+  }
 
   /// Adds to `conditions` what it takes for the value to fit, or returns false.
   bool fits(Value* value, const Region& place, Conditions& conditions, double least = INT32_MIN) {
-    auto needed = ranges_.within(value, place, least, INT32_MAX);
+    auto needed = bounds_.within(value, place, least, INT32_MAX);
     if (needed) conditions.merge(*needed);
     return needed.has_value();
   }
@@ -143,7 +144,7 @@ class Chooser {
   }
 
   const Region& kernel_;
-  analysis::Ranges& ranges_;
+  analysis::Bounds& bounds_;
   Choice choice_;
   std::unordered_set<const Value*> indices_;
   Values pending_;
@@ -182,11 +183,12 @@ void narrowMerged(Value* wide) {
 }
 
 void narrowLaunch(Op& launch) {
-  analysis::Ranges ranges(launch);
-  Choice choice = Chooser(launch.region(), ranges).run();
+  rewrite::LaunchTest fits(launch, analysis::Bounds::Sizes::Usual);
+  Choice choice = Chooser(launch.region(), fits.bounds()).run();
   if (!choice.conditions.empty()) {
-    Value* test = rewrite::emitTest(launch, ranges.strongestOf(choice.conditions));
-    test->name = "indices_fit";
+    fits.assume(choice.conditions);
+    Value* test = fits.emit();
+    if (test->op()) test->name = "indices_fit";
     Builder host(launch);
     Op& branch = host.createIf(host.emit(Specialize, {test}));
     branch.attributes.flags = flag::Versions | flag::IndexWidth;

@@ -2,21 +2,12 @@
 
 #include <algorithm>
 
+#include "analysis/index/Invariants.h"
 #include "ir/Builder.h"
 
 namespace unweave::transform::grid {
 
 using namespace ir;
-
-namespace {
-
-/// The host's maths library may round otherwise than the device's.
-bool canRunOnHost(const Op& op) {
-  return op.is(Opcode::BlockDim) || op.is(Opcode::GridDim) ||
-         (op.isPure() && !op.has(trait::DeviceOnly | trait::Library));
-}
-
-}  // namespace
 
 bool endsPhase(const Op& op) {
   return op.is(Opcode::GridBarrier) || (op.is(Opcode::Loop) && op.hasFlag(flag::Evaluated));
@@ -40,7 +31,7 @@ bool Levels::hostDecides(const Op& control) const {
 void Levels::assumeKnown(const Region& region) {
   for (const Value* argument : region.arguments()) known_.insert(argument);
   for (const Op& op : region) {
-    if (!splits(op) && !canRunOnHost(op)) continue;
+    if (!splits(op) && !analysis::canRunOnHost(op)) continue;
     for (const Value* result : op.results()) known_.insert(result);
     for (const auto& nested : op.regions()) assumeKnown(*nested);
   }

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "autodiff/stencil/Polynomial.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
 #include "rewrite/simplify/Simplify.h"
@@ -117,23 +116,6 @@ TEST(Gather, LeavesAnAddressThatComesFromMemory) {
     %to_any = ptr_add %d_u, %index scale=4 : ptr
     %a = atomic_add %to_any, %d, false gradient : f32)")
                   .isUnchanged());
-}
-
-TEST(Gather, AnIndexThatMayWrapIsNotOpenedInAnAddress) {
-  auto function = parse(R"(func @f(%p: ptr, %i: i32) {
-    %next = ptr_add %p, %i scale=4 : ptr
-    %sure = add %i, 1:i32 nsw : i32
-    %unsure = add 1:i32, %i : i32
-    %a = ptr_add %p, %sure scale=4 : ptr
-    %b = ptr_add %p, %unsure scale=4 : ptr
-  })");
-  std::vector<Op*> addresses = collect(function->body(), Opcode::PtrAdd);
-  stencil::Forms forms;
-  auto distanceTo = [&](size_t index) {
-    return (forms.of(addresses[index]->result()).polynomial - forms.of(addresses[0]->result()).polynomial).asConstant();
-  };
-  EXPECT_EQ(distanceTo(1), 4);
-  EXPECT_EQ(distanceTo(2), std::nullopt);
 }
 
 }  // namespace

@@ -5,10 +5,9 @@
 
 #include <set>
 
-#include "analysis/index/Ranges.h"
 #include "ir/Verifier.h"
 #include "rewrite/guards/Coverage.h"
-#include "rewrite/guards/LaunchBounds.h"
+#include "rewrite/guards/RadixTest.h"
 #include "rewrite/simplify/Simplify.h"
 #include "support/IndexKernel.h"
 
@@ -36,8 +35,9 @@ std::vector<Op*> accessesOf(const IndexKernel& kernel) {
 
 /// An analysis that never promises anything is right too, so `leastShare` of the launches must put a promise to the
 /// test.
-void expectSound(double leastShare, const std::function<Claim(const IndexKernel&)>& claimOf) {
-  unsigned seeds = test::seedCount(600), confirmed = 0;
+void expectSound(double leastShare, const std::function<Claim(const IndexKernel&)>& claimOf,
+                 unsigned usualSeeds = 600) {
+  unsigned seeds = test::seedCount(usualSeeds), confirmed = 0;
   for (unsigned seed = 0; seed < seeds; ++seed) {
     IndexKernel kernel(seed);
     simplify(kernel.host());
@@ -181,34 +181,97 @@ TEST(Enumerated, ACoveredBufferHasOneAccessToEachElement) {
   });
 }
 
-/// Limits that are tight for a small launch show an end that is off by one, which those of a type would not.
-TEST(Enumerated, AnIntegerStaysInItsRange) {
-  expectSound(0.5, [](const IndexKernel& kernel) {
-    struct Promise {
-      const Value *value, *test;
-      int64_t least, most;
-    };
-    std::multimap<const Op*, Promise> promises;
-    Ranges ranges(kernel.launch());
+/// What holds of an integer where an operation uses it, if a test passes. It may read the iteration of each loop.
+struct Promise {
+  using Iterations = std::map<const Op*, int64_t>;
+
+  const Value* test;
+  std::function<bool(Enumeration&, int64_t number, const Iterations&)> holds;
+};
+
+/// Of `leastShare` of the uses or more, some promise must be put to the test.
+void expectOfEveryUse(double leastShare,
+                      const std::function<std::vector<Promise>(Op& launch, Value*, const Region&)>& promisesOf) {
+  size_t uses = 0, tested = 0;
+  auto claimOf = [&](const IndexKernel& kernel) {
+    std::map<std::pair<const Op*, const Value*>, std::vector<Promise>> promises;
     for (const Op* user : collect(kernel.launch().region(), [](const Op&) { return true; }))
       for (Value* value : user->operands())
-        if (isInteger(value->type()) && !value->isLiteral())
-          for (auto [least, most] : {std::pair{0, INT32_MAX}, {1, INT32_MAX}, {INT32_MIN, 255}, {-300, INT32_MAX}})
-            if (auto conditions = ranges.within(value, user->parent(), least, most))
-              promises.emplace(user,
-                               Promise{value, emitTest(kernel.launch(), ranges.strongestOf(*conditions)), least, most});
+        if (isInteger(value->type()) && value->type() != Type::Bool && !value->isLiteral())
+          promises[{user, value}] = promisesOf(kernel.launch(), value, user->parent());
     auto areKept = std::make_shared<bool>();
-    auto watch = [promises, areKept](Enumeration& run) {
+    auto watch = [&, promises, areKept](Enumeration& run) {
       *areKept = true;
-      run.beforeOperation = [&run, &promises, areKept](const Op& user) {
-        for (auto [next, end] = promises.equal_range(&user); next != end; ++next) {
-          auto [value, test, least, most] = next->second;
-          int64_t number = asSigned(run.bitsOf(value), value->type());
-          *areKept &= !run.hostValue(test) || (least <= number && number <= most);
+      run.beforeOperation = [&, areKept, iterations = Promise::Iterations()](const Op& user) mutable {
+        for (const Value* value : user.operands()) {
+          auto found = promises.find({&user, value});
+          if (found == promises.end()) continue;
+          bool isTested = false;
+          for (const Promise& promise : found->second) {
+            if (!run.hostValue(promise.test)) continue;
+            *areKept &= promise.holds(run, asSigned(run.bitsOf(value), value->type()), iterations);
+            isTested = true;
+          }
+          ++uses, tested += isTested;
         }
+        if (user.is(Opcode::Loop)) iterations[&user] = 0;
+        if (user.is(Opcode::Yield)) ++iterations[user.parentOp()];
       };
     };
     return Claim{kernel.host().boolean(true), [areKept](const Enumeration&) { return *areKept; }, watch};
+  };
+  expectSound(0.5, claimOf, 200);
+  EXPECT_GE(static_cast<double>(tested), leastShare * static_cast<double>(uses));
+}
+
+/// Limits that are tight for a small launch show an end that is off by one, which those of a type would not.
+TEST(Enumerated, AnIntegerStaysWithinLimitsForUsualSizes) {
+  expectOfEveryUse(0.5, [](Op& launch, Value* value, const Region& place) {
+    LaunchTest test(launch, Bounds::Sizes::Usual);
+    std::vector<Promise> promises;
+    for (auto [least, most] : {std::pair{0, INT32_MAX}, {1, INT32_MAX}, {INT32_MIN, 255}, {-300, INT32_MAX}}) {
+      test.assume(test.bounds().within(value, place, least, most));
+      auto holds = [least, most](Enumeration&, int64_t number, const auto&) {
+        return least <= number && number <= most;
+      };
+      promises.push_back({test.emit(), holds});
+    }
+    return promises;
+  });
+}
+
+TEST(Enumerated, AnIntegerStaysInItsRange) {
+  expectOfEveryUse(0.5, [](Op& launch, Value* value, const Region& place) {
+    std::vector<Promise> promises;
+    for (Bounds::Sizes sizes : {Bounds::Sizes::Any, Bounds::Sizes::Usual}) {
+      LaunchTest test(launch, sizes);
+      Range range = test.bounds().of(value, place);
+      test.assume(range.conditions);
+      const Value *low = test.emitInteger(range.low), *high = test.emitInteger(range.high);
+      auto holds = [low, high](Enumeration& run, int64_t number, const auto&) {
+        auto end = [&](const Value* value) { return static_cast<double>(integerOf(run, value)); };
+        return end(low) <= static_cast<double>(number) && static_cast<double>(number) <= end(high);
+      };
+      promises.push_back({test.emit(), holds});
+    }
+    return promises;
+  });
+}
+
+TEST(Enumerated, AnIntegerIsTheSumOfItsTerms) {
+  expectOfEveryUse(0.5, [](Op& launch, Value* value, const Region& place) {
+    RadixTest test(launch, guardedAt(place));
+    auto holds = [terms = test.assumeTerms(value, place)](Enumeration& run, int64_t number, const auto& iterations) {
+      auto numberOf = [&](const Value* atom) { return Wide{asSigned(run.bitsOf(atom), atom->type())}; };
+      Wide sum = 0;
+      for (const auto& [factor, sizes, digit] : terms) {
+        Wide term = factor * (digit.loop ? iterations.at(digit.loop) : digit.value ? numberOf(digit.value) : 1);
+        for (const Value* size : sizes) term *= numberOf(size);
+        sum += term;
+      }
+      return sum == number;
+    };
+    return std::vector<Promise>{{test.emit(), holds}};
   });
 }
 

@@ -131,6 +131,25 @@ TEST(Ownership, ANarrowIndexWraps) {
   EXPECT_EQ(verdict(narrow, 0, {.blocks = 16}), Shared);
 }
 
+TEST(Ownership, ACounterBeyondWhatADoubleHoldsStillHasManyValues) {
+  std::string window = R"(%size64 = sext %n : i64
+      %start = shl %size64, 40:i64 : i64
+      %stop = add %start, 4:i64 : i64
+      %wide = sext %i : i64
+      %row = mul %wide, 2:i64 : i64
+      %end = loop true, %start : i64 (%k) {
+        %column = sub %k, %start : i64
+        %j = add %row, %column : i64)" +
+                       storeAt("j") + R"(
+        %next = add %k, 1:i64 nsw : i64
+        %go = slt %next, %stop : bool
+        yield %go, %next
+      })";
+  EXPECT_EQ(verdict(window, 1 << 20), Shared);
+  window.replace(window.find("4:i64"), 1, "2");
+  EXPECT_EQ(verdict(window, 1), Once);
+}
+
 TEST(Span, IsInvalidIfTheAddressWraps) {
   auto function = launchOf(R"(%wide = sext %i : i64
       %size64 = sext %n : i64

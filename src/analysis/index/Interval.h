@@ -37,7 +37,11 @@ Interval wrapped(Wide low, Wide high, ir::Type type);
 /// What an evaluable operation, other than a `select`, can give. No operand is empty. Where all are exact, so is this.
 Interval resultOf(const ir::Op& op, std::span<const Interval> operands);
 
-/// Narrows the operands of such an operation to those that can give a result in this interval.
+/// Of an `add`, `sub` or `mul`: whether it can overflow as signed, and what it gives where it does not.
+bool mayWrap(const ir::Op& op, Interval a, Interval b);
+Interval resultUnlessWrapped(const ir::Op& op, Interval a, Interval b);
+
+/// Narrows the operands of an evaluable operation to those that can give a result in this interval.
 void narrowOperands(const ir::Op& op, Interval result, std::span<Interval> operands);
 
 }  // namespace unweave::analysis

@@ -1,4 +1,4 @@
-#include "analysis/launch/Interval.h"
+#include "analysis/index/Interval.h"
 
 #include <bit>
 
@@ -85,7 +85,7 @@ std::optional<Span> arithmetic(const Op& op, Span a, Span b) {
       return std::nullopt;
     case LShr:
     case AShr:
-      if (!powersOfTwo(b, type)) return std::nullopt;
+      if (!powersOfTwo(b, type)) b = {std::clamp<Wide>(b.low, 0, bitWidth(type)), bitWidth(type)};
       return spanning({a.low >> b.low, a.low >> b.high, a.high >> b.low, a.high >> b.high});
     case SDiv:
     case UDiv:
@@ -181,9 +181,9 @@ std::pair<Span, Span> operandsOfArithmetic(const Op& op, Span result, Span a, Sp
     case AShr:
     case SDiv:
     case UDiv: {
-      Span divisor = op.is(LShr) || op.is(AShr) ? *powersOfTwo(b, type) : b;
-      if (a.low < 0 || result.low < 0) return {a, b};
-      return {{result.low * divisor.low, (result.high + 1) * divisor.high - 1}, b};
+      std::optional<Span> divisor = op.is(LShr) || op.is(AShr) ? powersOfTwo(b, type) : b;
+      if (!divisor || a.low < 0 || result.low < 0) return {a, b};
+      return {{result.low * divisor->low, (result.high + 1) * divisor->high - 1}, b};
     }
     case SMin:
     case UMin: return {{result.low, a.high}, {result.low, b.high}};
@@ -234,6 +234,17 @@ Interval resultOf(const Op& op, std::span<const Interval> operands) {
   if (op.info().shape == Shape::IntCompare) return comparison(op.opcode(), a, b);
   std::optional<Span> result = arithmetic(op, a, b);
   return result ? wrapped(*result, type) : Interval::of(type);
+}
+
+bool mayWrap(const Op& op, Interval a, Interval b) {
+  return !arithmetic(op, a, b)->isWithin(Interval::of(op.result()->type()));
+}
+
+Interval resultUnlessWrapped(const Op& op, Interval a, Interval b) {
+  Interval all = Interval::of(op.result()->type());
+  Span whole = *arithmetic(op, a, b);
+  auto clamped = [&](Wide end) { return static_cast<int64_t>(std::clamp<Wide>(end, all.low, all.high)); };
+  return {clamped(whole.low), clamped(whole.high)};
 }
 
 void narrowOperands(const Op& op, Interval result, std::span<Interval> operands) {
