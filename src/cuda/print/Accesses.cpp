@@ -6,6 +6,7 @@
 #include "cuda/print/Expressions.h"
 #include "cuda/print/Writer.h"
 #include "ir/Memory.h"
+#include "runtime/Print.h"
 
 namespace unweave::cuda {
 
@@ -60,18 +61,6 @@ CType typeInMemory(const Op& access) {
   return CType::of(isHalf(type) && access.hasFlag(flag::Volatile) ? Type::I16 : type);
 }
 
-/// The length modifier and the letter of each conversion in a format.
-std::vector<std::string_view> conversionsIn(std::string_view format) {
-  std::vector<std::string_view> conversions;
-  for (size_t at = format.find('%'); at != std::string_view::npos; at = format.find('%', at + 1)) {
-    size_t from = format.find_first_not_of("-+ #0123456789.", at + 1);
-    at = format.find_first_not_of("hlzjt", from);
-    if (at == std::string_view::npos) break;
-    if (format[at] != '%') conversions.push_back(format.substr(from, at + 1 - from));
-  }
-  return conversions;
-}
-
 }  // namespace
 
 CExpression Expressions::collective(const Op& op) {
@@ -85,14 +74,14 @@ CExpression Expressions::collective(const Op& op) {
 
 CExpression Expressions::print(const Op& op) {
   std::vector<CExpression> arguments = {{stringLiteral(op.attributes.text)}};
-  std::vector<std::string_view> conversions = conversionsIn(op.attributes.text);
+  std::vector<std::string_view> conversions = runtime::conversionsIn(op.attributes.text);
   for (const Value* operand : op.operands()) {
     std::string_view conversion = conversions.at(arguments.size() - 1);
     bool isSigned = conversion.ends_with('d') || conversion.ends_with('i') || conversion.ends_with('c');
     CExpression& argument = arguments.emplace_back(of(operand));
     if (operand->type() == Type::Ptr) {
       argument = prefixed("(const void*)", argument, {});
-    } else if (operand->type() == Type::I64 && !conversion.starts_with("ll")) {
+    } else if (operand->type() == Type::I64 && conversion.find("ll") == std::string_view::npos) {
       argument = prefixed(isSigned ? "(long)" : "(unsigned long)", argument, {});
     } else if (isInteger(operand->type())) {
       argument = withSign(argument, isSigned);

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <unordered_map>
 
 #include "driver/arguments/Buffers.h"
@@ -230,11 +229,7 @@ class HostProgram::Runner : Walker {
 
   void print(const Step& step) {
     if (launcher_.isSilent) return;
-    const ir::Attributes& attributes = step.op->attributes;
-    std::string text = runtime::formatted(attributes.text, bitsOf(step));
-    std::FILE* stream = step.op->hasFlag(ir::flag::ToStderr) ? stderr : stdout;
-    std::fwrite(text.data(), 1, text.size(), stream);
-    std::fflush(stream);
+    runtime::print(step.op->attributes.text, bitsOf(step), step.op->hasFlag(ir::flag::ToStderr) ? stderr : stdout);
   }
 
   void branch(const Step& step) {

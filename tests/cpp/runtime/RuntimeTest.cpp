@@ -121,9 +121,9 @@ TEST(Print, ConvertsAsPrintfDoes) {
   EXPECT_EQ(format("%d %u %lld %#x %hhd%%", {0xffffffff, 0xffffffff, 0xffffffff, 255, 0x180}),
             "-1 4294967295 4294967295 0xff -128%");
   uint64_t number = std::bit_cast<uint64_t>(2.5);
-  EXPECT_EQ(format("%07.2f|%-5g|%*.*lf|%.f", {number, number, static_cast<uint32_t>(-6), 1, number, number}),
-            "0002.50|2.5  |2.5   |2");
-  EXPECT_EQ(format("%c %.3s %s", {'a', reinterpret_cast<uint64_t>("string"), 0}), "a str (null)");
+  EXPECT_EQ(format("%07.2f|%-5g|%-6.1lf|%.f", {number, number, number, number}), "0002.50|2.5  |2.5   |2");
+  EXPECT_EQ(format("%3c %p", {'a', 16}), "  a 0x10");
+  EXPECT_EQ(conversionsIn("a %5.1f%%%llu"), (std::vector<std::string_view>{"%5.1f", "%llu"}));
 }
 
 TEST(Print, SurvivesBadFormats) {
@@ -132,7 +132,7 @@ TEST(Print, SurvivesBadFormats) {
   EXPECT_EQ(untouched, 7);
   EXPECT_EQ(format("%d %d %", {1}), "1 %d %");
   EXPECT_EQ(format("%99999999999d %1$d", {1, 2}), "%99999999999d %1$d");
-  EXPECT_EQ(format("[%s]", {42}), "[]");
+  EXPECT_EQ(format("[%s]", {42}), "[%s]");
 }
 
 }  // namespace
