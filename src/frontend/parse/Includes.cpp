@@ -26,6 +26,12 @@ struct StandIn {
 
 constexpr const char* InPart = "is replaced by the part of it that kernels use";
 constexpr StandIn StandIns[] = {
+    {"builtin_types.h cuda_runtime_api.h device_atomic_functions.h device_functions.h device_launch_parameters.h "
+     "driver_types.h math_functions.h vector_functions.h vector_types.h",
+     "#include <cuda_runtime.h>", nullptr},
+    {"cuda.h", "#include <stdint.h>\n#include <cuda_runtime.h>", nullptr},
+    {"cooperative_groups/memcpy_async.h cooperative_groups/reduce.h cooperative_groups/scan.h",
+     "#include <cooperative_groups.h>", nullptr},
     {"ATen/ceil_div.h ATen/cuda/DeviceUtils.cuh ATen/native/cuda/*.cuh THC/THCDeviceUtils.cuh",
      "#include <unweave/aten/device_utils.h>", InPart},
     {"torch/*.h ATen/*.h ATen/*.cuh c10/*.h THC/*.h THC/*.cuh", "#include <unweave/aten.h>", InPart},

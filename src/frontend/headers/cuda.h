@@ -1,5 +1,0 @@
-#pragma once
-
-#include <stdint.h>
-
-#include <cuda_runtime.h>
