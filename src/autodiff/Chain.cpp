@@ -1,16 +1,13 @@
 #include "autodiff/Chain.h"
 
 #include "autodiff/Rules.h"
+#include "ir/Idioms.h"
 
 namespace unweave::autodiff {
 
 using namespace ir;
 
 namespace {
-
-Value* converted(const Builder& at, Value* value, Type type) {
-  return value->type() == type ? value : at.cast(Opcode::FloatCast, value, type);
-}
 
 Value* emitPartial(Op& op, unsigned operand) {
   Op& next = *op.next();

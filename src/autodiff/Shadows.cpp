@@ -30,12 +30,13 @@ Value* accessShadow(const Builder& at, Opcode opcode, Values operands, Type stor
   return isHalf(stored) && opcode != Opcode::AtomicAdd ? at.cast(Opcode::FloatCast, result, Type::F32) : result;
 }
 
-Value* rebase(const Builder& at, Value* address, Value* buffer, Value* other) {
+Value* rebase(const Builder& at, Value* address, Value* buffer, Value* other, int64_t scale) {
   if (address == buffer) return other;
   if (const Op* step = address->definedBy(Opcode::PtrAdd))
-    return at.ptrAdd(rebase(at, step->operand(0), buffer, other), step->operand(1), step->attributes.scale);
+    return at.ptrAdd(rebase(at, step->operand(0), buffer, other, scale), step->operand(1),
+                     scale * step->attributes.scale);
   auto number = [&](Value* pointer) { return at.cast(Opcode::PtrToInt, pointer, Type::I64); };
-  return at.ptrAdd(other, at.emit(Opcode::Sub, {number(address), number(buffer)}), 1);
+  return at.ptrAdd(other, at.emit(Opcode::Sub, {number(address), number(buffer)}), scale);
 }
 
 Shadows::Shadows(const Function& function, const analysis::PointsTo& pointsTo, const Activity& activity,

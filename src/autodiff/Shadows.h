@@ -55,8 +55,8 @@ ir::Value* accessShadow(const ir::Builder& at, ir::Opcode opcode, ir::Values ope
 /// What a shadow holds in place of an active value.
 constexpr ir::Type shadowType(ir::Type type) { return isHalf(type) ? type : derivativeType(type); }
 
-/// The address that is to `other` what `address` is to `buffer`.
-ir::Value* rebase(const ir::Builder& at, ir::Value* address, ir::Value* buffer, ir::Value* other);
+/// The address that is to `other` what `address` is to `buffer`, if `other` is `scale` times as large.
+ir::Value* rebase(const ir::Builder& at, ir::Value* address, ir::Value* buffer, ir::Value* other, int64_t scale = 1);
 
 /// What the derivative of a value or an array is called.
 inline std::string derivativeName(const ir::Value* primal) { return primal->name.empty() ? "" : "d_" + primal->name; }

@@ -12,6 +12,7 @@
 #include "analysis/control/Loops.h"
 #include "analysis/memory/Effects.h"
 #include "analysis/memory/PointsTo.h"
+#include "autodiff/Shadows.h"
 #include "ir/Expr.h"
 #include "rewrite/build/Elementwise.h"
 
@@ -46,15 +47,6 @@ void accessAsFloat(Op& access, Value* address) {
     user->replaceWith({wide.result()});
   }
   access.replaceWith({at.cast(FloatCast, wide.result(), access.result()->type())});
-}
-
-/// The address that is to `wide` what `address` is to `buffer`.
-Value* spread(const Builder& at, Value* address, Value* buffer, Value* wide) {
-  if (address == buffer) return wide;
-  if (const Op* step = address->definedBy(PtrAdd))
-    return at.ptrAdd(spread(at, step->operand(0), buffer, wide), step->operand(1), 2 * step->attributes.scale);
-  auto number = [&](Value* pointer) { return at.cast(PtrToInt, pointer, Type::I64); };
-  return at.ptrAdd(wide, at.emit(Sub, {number(address), number(buffer)}), 2);
 }
 
 /// The zeros that stand in for `bytes` of a parameter's buffer.
@@ -100,7 +92,7 @@ class StandIn {
         if (!isFloat(type)) continue;
         Value* field = at.integer(Type::I32, static_cast<int64_t>(offset));
         Value* narrow = at.ptrAdd(at.ptrAdd(parameter_, i, size), field, 1);
-        move(at, type, narrow, spread(at, narrow, parameter_, wide));
+        move(at, type, narrow, rebase(at, narrow, parameter_, wide, 2));
       }
     });
   }
@@ -272,7 +264,7 @@ class Widener {
       if (!isOnce->is(0) && choiceAround(*access)->region(0).encloses(&access->parent())) continue;
       Builder at(*access);
       if (access->is(Store)) at.store(access->operand(0), at.zero(accessedType(*access)));
-      accessAsFloat(*access, spread(at, access->operand(0), parameter, sums.wide));
+      accessAsFloat(*access, rebase(at, access->operand(0), parameter, sums.wide, 2));
     }
     sums.addHalvesOut(after);
     after.create(Free, {sums.wide});

@@ -12,7 +12,7 @@
 
 #include "autodiff/Activity.h"
 #include "autodiff/bits/PackedFloats.h"
-#include "ir/Expr.h"
+#include "ir/Idioms.h"
 #include "ir/Memory.h"
 
 namespace unweave::autodiff {
@@ -22,13 +22,9 @@ using enum Opcode;
 
 namespace {
 
-Value* converted(const Builder& at, Value* number, Type type) {
-  return number->type() == type ? number : at.cast(FloatCast, number, type);
-}
-
 /// The bits of `integer` from `first` on, as many as `type` has.
 Value* extract(const Builder& at, Value* integer, int first, Type type) {
-  if (isFloat(integer->type())) integer = at.cast(Bitcast, integer, integerLike(integer->type()));
+  integer = bitsOf(at, integer);
   Value* bits = first > 0 ? Expr(at, integer).apply(LShr, first) : integer;
   bits = at.resize(bits, integerLike(type), false);
   if (first < 0) bits = Expr(at, bits).apply(Shl, -first);

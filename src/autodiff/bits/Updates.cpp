@@ -10,7 +10,7 @@
 #include "autodiff/Shadows.h"
 #include "autodiff/kernel/Replay.h"
 #include "ir/Clone.h"
-#include "ir/Expr.h"
+#include "ir/Idioms.h"
 #include "rewrite/build/Elementwise.h"
 #include "rewrite/build/Export.h"
 
@@ -77,8 +77,7 @@ class Tables {
   }
   void setElement(const Builder& at, Value* index, Value* value, Value* derivative) const {
     Value* result = at.emit(Surrogate, {value, derivative});
-    at.store(element(at, updates_.object, index),
-             type == updates_.type ? result : at.cast(FloatCast, result, updates_.type));
+    at.store(element(at, updates_.object, index), converted(at, result, updates_.type));
   }
 
   Type type;

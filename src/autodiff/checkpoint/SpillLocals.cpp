@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "autodiff/checkpoint/Storage.h"
-#include "ir/Expr.h"
+#include "ir/Idioms.h"
 
 namespace unweave::autodiff {
 
@@ -26,7 +26,7 @@ void spill(Op& array, const Storage& storage) {
                                 checkpoint::storageName(array.result()->name, "spilled"));
   scratch.attributes.stride = array.attributes.stride;
   scratch.attributes.flags |= array.attributes.flags & flag::Zeroed;
-  Value* own = at.ptrAdd(scratch.result(), Storage::threadNumber(at), pitch);
+  Value* own = at.ptrAdd(scratch.result(), threadInGrid(at), pitch);
   own->name = array.result()->name;
   array.replaceWith({own});
 }

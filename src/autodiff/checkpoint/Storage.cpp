@@ -1,9 +1,7 @@
 #include "autodiff/checkpoint/Storage.h"
 
 #include <algorithm>
-
-#include "ir/Expr.h"
-#include "ir/Stored.h"
+#include "ir/Idioms.h"
 
 namespace unweave::autodiff::checkpoint {
 
@@ -18,14 +16,6 @@ constexpr int64_t kLocalPartBytes = 32;
 
 std::string storageName(const std::string& name, const std::string& role) {
   return name.empty() ? role : name + "_" + role;
-}
-
-Op& Storage::local(Type type, int64_t count, const std::string& name) const {
-  Builder at = start();
-  Op& op = at.create(Opcode::Local, {at.integer(Type::I64, count * byteSize(type))}, {Type::Ptr},
-                     {.stride = byteSize(type), .align = byteSize(type)});
-  op.result()->name = name;
-  return op;
 }
 
 Op& Storage::scratch(Type type, Value* count, const std::string& name) const {
@@ -49,13 +39,6 @@ Value* Storage::wordsIn(Value* object, Type word) const {
   return Expr(at, bytes).apply(Opcode::UDiv, byteSize(word));
 }
 
-Value* Storage::threadNumber(const Builder& at) {
-  auto wide = [&](Value* value) { return Expr(at, at.resize(value, Type::I64, false)); };
-  Expr first = wide(at.linearIndex(Opcode::BlockIdx));
-  first = first * wide(at.threadsPerBlock());
-  return first + wide(at.linearIndex(Opcode::ThreadIdx));
-}
-
 void Storage::define(Value* array, Type word) {
   if (!defined_.insert(array).second) return;
   Value* words = host().resize(wordsIn(array, word), Type::I32, false);
@@ -71,7 +54,7 @@ Column::Column(const Storage& storage, Type type, unsigned slots, const std::str
     : type_(type),
       stored_(storedType(type)),
       name_(name),
-      array_(storage.local(stored_, slots, storageName(name, "saved")).result()) {}
+      array_(declareLocal(storage.start(), stored_, slots, storageName(name, "saved"))) {}
 
 void Column::store(const Builder& at, Value* slot, Value* value) const {
   Value* address = at.ptrAdd(array_, slot, byteSize(stored_));
@@ -79,8 +62,7 @@ void Column::store(const Builder& at, Value* slot, Value* value) const {
 }
 
 Value* Column::load(const Builder& at, Value* slot) const {
-  Value* value = at.load(stored_, at.ptrAdd(array_, slot, byteSize(stored_)));
-  if (type_ == Type::Bool) value = at.emit(Opcode::Ne, {value, at.zero(stored_)});
+  Value* value = loadAny(at, type_, at.ptrAdd(array_, slot, byteSize(stored_)));
   value->name = name_;
   return value;
 }
@@ -90,7 +72,7 @@ ArrayCopies::ArrayCopies(Storage& storage, Value* array, Type word, unsigned slo
   int64_t part = bytesPerThread(array) / byteSize(word);
   words_ = host.resize(storage.wordsIn(array, word), Type::I32, false);
   wordsPerSlot_ = host.integer(Type::I32, part);
-  copies_ = storage.local(word, part * slots, storageName(array->name, "saved")).result();
+  copies_ = declareLocal(storage.start(), word, part * slots, storageName(array->name, "saved"));
   if (!array->op()->operand(0)->is(static_cast<double>(bytesPerThread(array)))) spillIfTooLarge(storage, slots);
 }
 
@@ -113,7 +95,7 @@ void ArrayCopies::spillIfTooLarge(Storage& storage, unsigned slots) {
   part.value()->name = storageName(array_->name, "part");
 
   Builder at = Builder::after(*copies_->op());
-  Value* own = at.ptrAdd(scratch, Expr(at, Storage::threadNumber(at)) * part * slots, byteSize(word_));
+  Value* own = at.ptrAdd(scratch, Expr(at, threadInGrid(at)) * part * slots, byteSize(word_));
   copies_ = at.select(fits, copies_, own);
   copies_->name = storageName(array_->name, "copies");
   wordsPerSlot_ = at.select(fits, wordsPerSlot_, at.resize(part, Type::I32, true));

@@ -20,8 +20,6 @@ class Storage {
   ir::Builder host() const { return ir::Builder(launch_); }
   ir::Builder start() const { return ir::Builder::atStart(launch_.region()).at(launch_.location); }
 
-  /// An array for each thread.
-  ir::Op& local(ir::Type type, int64_t count, const std::string& name) const;
   /// Global memory that lasts for the launch. `count` is an i64 of the host.
   ir::Op& scratch(ir::Type type, ir::Value* count, const std::string& name) const;
 
@@ -29,9 +27,6 @@ class Storage {
   ir::Value* blocks() const { return volume(ir::launch_operand::Grid); }
   ir::Value* threadsPerBlock() const { return volume(ir::launch_operand::Block); }
   ir::Value* wordsIn(ir::Value* object, ir::Type word) const;
-
-  /// The thread's number in the whole grid, as an i64.
-  static ir::Value* threadNumber(const ir::Builder& at);
 
   /// Zeroes a shared array at its declaration, so that no undefined part of it is ever copied to global memory.
   void define(ir::Value* array, ir::Type word);

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "analysis/memory/PointsTo.h"
-#include "ir/Expr.h"
+#include "ir/Idioms.h"
 
 namespace unweave::autodiff::checkpoint {
 
@@ -16,10 +16,6 @@ constexpr double kMostWords = INT32_MAX - 1;
 
 Value* loadAfresh(const Builder& at, Type type, Value* address) {
   return at.create(Opcode::Load, {address}, {type}, {.flags = flag::Volatile}).result();
-}
-
-Value* bitsOf(const Builder& at, Value* value) {
-  return isFloat(value->type()) ? at.cast(Opcode::Bitcast, value, integerLike(value->type())) : value;
 }
 
 Builder where(const Builder& at, Value* condition) {
@@ -43,7 +39,7 @@ UndoLog::UndoLog(Storage& storage, Value* object, Type word)
 
   old_ = storage.scratch(word, entries_->result(), storageName(object->name, "old")).result();
   links_ = storage.scratch(kLink, entries_->result(), storageName(object->name, "links")).result();
-  heads_ = storage.local(kLink, 0, storageName(object->name, "written")).result();
+  heads_ = declareLocal(storage.start(), kLink, 0, storageName(object->name, "written"));
   if (!analysis::isLocal(object))
     marks_ = storage.scratch(kLink, instances * instances.with(words_), storageName(object->name, "read")).result();
   for (const Value* empty : {links_, heads_, marks_})
@@ -65,7 +61,7 @@ std::pair<Value*, Value*> UndoLog::entryOf(const Builder& at, Value* index, Valu
   auto wide = [&](Value* value) { return Expr(at, at.resize(value, Type::I64, true)); };
   Expr row = wide(level) * wide(instances_);
   if (analysis::isShared(object_)) row = row + wide(at.linearIndex(Opcode::BlockIdx));
-  if (analysis::isLocal(object_)) row = row + wide(Storage::threadNumber(at));
+  if (analysis::isLocal(object_)) row = row + wide(threadInGrid(at));
   Expr entry = row * wide(words_);
   entry = entry + wide(index);
   return {at.ptrAdd(old_, entry, byteSize(word_)), at.ptrAdd(links_, entry, byteSize(kLink))};

@@ -1,8 +1,7 @@
 #include "autodiff/host/Checkpoints.h"
 
 #include "analysis/control/Loops.h"
-#include "ir/Expr.h"
-#include "ir/Stored.h"
+#include "ir/Idioms.h"
 #include "rewrite/build/Binomial.h"
 #include "rewrite/build/Iterations.h"
 

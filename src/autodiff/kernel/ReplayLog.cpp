@@ -8,8 +8,7 @@
 
 #include "analysis/control/Loops.h"
 #include "autodiff/DerivativeFunction.h"
-#include "ir/Expr.h"
-#include "ir/Stored.h"
+#include "ir/Idioms.h"
 #include "rewrite/build/MutableVariables.h"
 
 namespace unweave::autodiff {

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "analysis/memory/ProgramOrder.h"
+#include "ir/Idioms.h"
 #include "ir/Memory.h"
 
 namespace unweave::autodiff {
@@ -53,10 +54,6 @@ std::vector<Op*> storesTo(const Value* array, const Region& kernel, const analys
            type != Type::Ptr && byteSize(type) >= 4;
   };
   return std::ranges::all_of(writes, isPlain) ? writes : std::vector<Op*>{};
-}
-
-Value* bitsOf(const Builder& at, Value* value) {
-  return isFloat(value->type()) ? at.cast(Opcode::Bitcast, value, integerLike(value->type())) : value;
 }
 
 }  // namespace

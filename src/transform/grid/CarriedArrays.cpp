@@ -10,7 +10,7 @@
 #include "analysis/memory/PointsTo.h"
 #include "analysis/memory/ProgramOrder.h"
 #include "ir/Clone.h"
-#include "ir/Expr.h"
+#include "ir/Idioms.h"
 
 namespace unweave::transform::grid {
 namespace {

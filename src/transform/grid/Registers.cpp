@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/Clone.h"
-#include "ir/Stored.h"
+#include "ir/Idioms.h"
 #include "rewrite/build/Export.h"
 
 namespace unweave::transform::grid {

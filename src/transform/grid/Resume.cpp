@@ -6,8 +6,7 @@
 
 #include <unordered_map>
 
-#include "ir/Expr.h"
-#include "ir/Stored.h"
+#include "ir/Idioms.h"
 #include "transform/grid/Levels.h"
 #include "transform/grid/Scratch.h"
 
@@ -119,13 +118,7 @@ class Resumer {
   }
 
   Value* addLocal(Type type, const std::string& name) const {
-    Builder at = Builder::atStart(kernel_);
-    int64_t bytes = byteSize(storedType(type));
-    Value* local =
-        at.create(Opcode::Local, {at.integer(Type::I64, bytes)}, {Type::Ptr}, {.stride = bytes, .align = bytes})
-            .result();
-    local->name = name;
-    return local;
+    return declareLocal(Builder::atStart(kernel_), storedType(type), 1, name);
   }
 
   Expr placeAt(const Builder& at) const { return {at, at.load(Type::I32, place_)}; }

@@ -1,7 +1,5 @@
 #include "transform/grid/Scratch.h"
-
-#include "ir/Expr.h"
-#include "ir/Stored.h"
+#include "ir/Idioms.h"
 
 namespace unweave::transform::grid {
 
@@ -31,17 +29,9 @@ Value* Scratch::allocate(std::string name, Value* count, int64_t stride) const {
 }
 
 Value* rankInGrid(const Builder& at) {
-  auto wide = [&](Value* value) { return Expr(at, at.resize(value, Type::I64, false)); };
-  Expr first = wide(at.linearIndex(Opcode::BlockIdx));
-  first = first * wide(at.threadsPerBlock());
-  Value* rank = first + wide(at.linearIndex(Opcode::ThreadIdx));
+  Value* rank = threadInGrid(at);
   rank->name = "rank";
   return rank;
-}
-
-Value* loadAny(const Builder& at, Type type, Value* address) {
-  Value* stored = at.load(storedType(type), address);
-  return type == Type::Bool ? at.emit(Opcode::Ne, {stored, at.zero(Type::I8)}) : stored;
 }
 
 void storeAny(const Builder& at, Value* address, Value* value) {

@@ -26,8 +26,7 @@ class Scratch {
 /// The number of the thread in the whole grid, as an i64.
 ir::Value* rankInGrid(const ir::Builder& at);
 
-/// For values that are carried. These keep each as its `storedType`.
-ir::Value* loadAny(const ir::Builder& at, ir::Type type, ir::Value* address);
+/// For values that are carried. It keeps each as its `storedType`.
 void storeAny(const ir::Builder& at, ir::Value* address, ir::Value* value);
 
 }  // namespace unweave::transform::grid

@@ -1,6 +1,5 @@
 #include "transform/kernel/ExpandAtomics.h"
-
-#include "ir/Builder.h"
+#include "ir/Idioms.h"
 
 namespace unweave::transform {
 
@@ -26,10 +25,6 @@ Value* updatePlainly(const Builder& at, const Op& atomic) {
   Value* old = at.load(atomic.result()->type(), atomic.operand(0));
   at.store(atomic.operand(0), updated(at, atomic, old)).attributes.flags = atomic.attributes.flags;
   return old;
-}
-
-Value* reinterpreted(const Builder& at, Value* value, Type type) {
-  return value->type() == type ? value : at.cast(Bitcast, value, type);
 }
 
 /// The first guess is not loaded, since that would race with the other threads' updates.

@@ -11,6 +11,7 @@
 #include "analysis/control/Loops.h"
 #include "analysis/control/Uniformity.h"
 #include "analysis/memory/PointsTo.h"
+#include "ir/Idioms.h"
 #include "rewrite/build/Export.h"
 #include "rewrite/simplify/Simplify.h"
 
@@ -119,11 +120,8 @@ class Reuser {
   Value* arrayFor(Op& call) {
     Value*& array = arrays_[&call];
     if (array) return array;
-    int64_t size = byteSize(call.result()->type());
     Builder top = Builder::atStart(kernel_.body()).at(call.location), after = Builder::after(call);
-    Value* bytes = top.integer(Type::I64, (kKeptIterations + 1) * size);
-    array = top.create(Local, {bytes}, {Type::Ptr}, {.stride = size, .align = size}).result();
-    array->name = "kept";
+    array = declareLocal(top, call.result()->type(), kKeptIterations + 1, "kept");
     after.store(slotIn(after, array, *call.parentOp()), call.result());
     return array;
   }
