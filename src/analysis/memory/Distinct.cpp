@@ -28,14 +28,12 @@ bool areChosenTogether(const Value* a, const Value* b) {
 
 class Tracer {
  public:
-  Tracer(const Function& function, const PointsTo& pointsTo) : function_(function), pointsTo_(pointsTo) {
-    number(function.body());
-  }
+  Tracer(const Function& function, const PointsTo& pointsTo) : pointsTo_(pointsTo) { number(function.body()); }
 
   bool areDistinct(const Value* a, const Value* b) {
     a = withoutOffset(a);
     b = withoutOffset(b);
-    if (!mayMeet(a, b)) return true;
+    if (a->isLiteral() || b->isLiteral() || !mayShareObject(pointsTo_.of(a), pointsTo_.of(b))) return true;
     if (a == b) return false;
     if (a->definedBy(Opcode::Restrict) && b->definedBy(Opcode::Restrict)) return true;
     if (positions_.at(a) < positions_.at(b)) std::swap(a, b);
@@ -56,18 +54,6 @@ class Tracer {
     }
   }
 
-  bool mayMeet(const Value* a, const Value* b) const {
-    if (a->isLiteral() || b->isLiteral()) return false;
-    const PointsToSet &first = pointsTo_.of(a), &second = pointsTo_.of(b);
-    auto mayAlias = [&](const Target& target) {
-      return target.object->isArgument() && !function_.buffer(target.object->index()).noAlias;
-    };
-    return first.isUnknown || second.isUnknown ||
-           (std::ranges::any_of(first.targets, mayAlias) && std::ranges::any_of(second.targets, mayAlias)) ||
-           std::ranges::any_of(first.targets, [&](const Target& target) { return second.contains(target.object); });
-  }
-
-  const Function& function_;
   const PointsTo& pointsTo_;
   std::unordered_map<const Value*, size_t> positions_;
   std::set<std::pair<const Value*, const Value*>> seen_;
@@ -89,6 +75,15 @@ Values choicesOf(const Value* value) {
 
 bool areDistinct(const Value* a, const Value* b, const PointsTo& pointsTo) {
   return a->isLiteral() || Tracer(a->region()->function(), pointsTo).areDistinct(a, b);
+}
+
+bool mayShareObject(const PointsToSet& a, const PointsToSet& b) {
+  auto mayAlias = [](const Target& target) {
+    return target.object->isArgument() && !target.object->region()->function().buffer(target.object->index()).noAlias;
+  };
+  return a.isUnknown || b.isUnknown ||
+         (std::ranges::any_of(a.targets, mayAlias) && std::ranges::any_of(b.targets, mayAlias)) ||
+         std::ranges::any_of(a.targets, [&](const Target& target) { return b.contains(target.object); });
 }
 
 }  // namespace unweave::analysis

@@ -11,4 +11,7 @@ ir::Values choicesOf(const ir::Value* value);
 /// it knows that pointers that a loop swaps stay apart.
 bool areDistinct(const ir::Value* a, const ir::Value* b, const PointsTo& pointsTo);
 
+/// Whether two pointers may lead to one object, or to parameters that may be one buffer.
+bool mayShareObject(const PointsToSet& a, const PointsToSet& b);
+
 }  // namespace unweave::analysis

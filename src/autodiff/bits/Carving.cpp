@@ -11,6 +11,7 @@
 #include <numeric>
 
 #include "analysis/control/Moves.h"
+#include "analysis/control/Nesting.h"
 #include "autodiff/bits/Offsets.h"
 #include "ir/Memory.h"
 
@@ -69,13 +70,6 @@ Type meantType(const Op& access, const analysis::PointsTo& pointsTo) {
 bool isCounter(const Op& op) {
   bool adds = op.is(Opcode::AtomicAdd) || op.is(Opcode::AtomicInc) || op.is(Opcode::AtomicDec);
   return adds && isInteger(accessedType(op)) && (!op.result()->isUnused() || op.operand(1)->is(1));
-}
-
-/// The innermost loop around both.
-const Op* loopAround(const Access& a, const Access& b) {
-  const Op* outer = a.op->parentOp();
-  while (outer && !(outer->is(Opcode::Loop) && outer->region().encloses(&b.op->parent()))) outer = outer->parentOp();
-  return outer;
 }
 
 /// Whether a write that begins at `from` would reach the beginning of a read, if it went on for long enough.
@@ -137,7 +131,8 @@ struct Uses {
     Home home;
     for (const Access& write : writes) {
       bool isEarlier = write.position < read.position || (write.op == read.op && isCounter(*read.op));
-      if (write.type.value_or(*read.type) != read.type || (!isEarlier && !loopAround(write, read))) continue;
+      if (write.type.value_or(*read.type) != read.type || (!isEarlier && !analysis::loopAround(*write.op, *read.op)))
+        continue;
       for (const Start& start : write.starts) {
         const Offset& from = start.element;
         if (!leadsTo(write, from, read, offset) || (offset.stride != 0 && !beginsArray(write, from))) continue;
@@ -161,7 +156,7 @@ struct Uses {
   bool isOfOtherTime(const Access& write, const Access& home, const Access& read) const {
     if (write.type == read.type || home.position >= read.position) return false;
     if (write.position > read.position) {
-      const Op* loop = loopAround(write, read);
+      const Op* loop = analysis::loopAround(*write.op, *read.op);
       return !loop || loop->region().encloses(&home.op->parent());
     }
     return std::ranges::any_of(reads, [&](const Access& other) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/control/Nesting.h"
 #include "ir/Expr.h"
 
 namespace unweave::autodiff::checkpoint {
@@ -17,13 +18,9 @@ class Meeting {
   /// `isOfBlock` asks for the whole block in any case.
   Meeting(const Builder& at, const Op& first, bool withRest, bool isOfBlock) : ofBlock_(isOfBlock) {
     bool ofWarp = false;
-    auto note = [&](const Op& op) {
-      ofBlock_ |= op.is(Opcode::Barrier) || op.is(Opcode::BarrierCount);
-      ofWarp |= op.is(Opcode::WarpBarrier);
-    };
     for (const Op* op = &first; op; op = withRest ? op->next() : nullptr) {
-      note(*op);
-      for (const auto& region : op->regions()) walk(*region, note);
+      ofBlock_ |= analysis::isOrHolds(*op, analysis::isBlockBarrier);
+      ofWarp |= analysis::isOrHolds(*op, [](const Op& other) { return other.is(Opcode::WarpBarrier); });
     }
     if (ofWarp && !ofBlock_) lanes_ = at.emit(Opcode::ActiveMask, {});
   }

@@ -1,6 +1,7 @@
 #include "check/hazards/Repair.h"
 
 #include <algorithm>
+#include "analysis/control/Nesting.h"
 
 namespace unweave::check {
 namespace {
@@ -27,18 +28,12 @@ void addOutermost(Ops& chosen, const Ops& barriers) {
   if (!barriers.empty()) chosen.push_back(*std::ranges::min_element(barriers, {}, depthOf));
 }
 
-const ir::Op* innermostLoopAround(const ir::Op& a, const ir::Op& b) {
-  const ir::Op* outer = a.parentOp();
-  while (outer && !(outer->is(ir::Opcode::Loop) && outer->region().encloses(&b.parent()))) outer = outer->parentOp();
-  return outer;
-}
-
 }  // namespace
 
 Ops barriersBetween(const ir::Op& a, const ir::Op& b, bool areInSamePhase) {
   Ops chosen;
   if (areInSamePhase) return chosen;
-  const ir::Op* loop = innermostLoopAround(a, b);
+  const ir::Op* loop = analysis::loopAround(a, b);
   Sides sides(loop ? loop->region() : a.function().body(), a, b);
   addOutermost(chosen, sides.between);
   if (loop) addOutermost(chosen, sides.around);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/memory/Distinct.h"
 #include "cuda/lower/PrintForm.h"
 #include "cuda/print/Statements.h"
 #include "ir/Pass.h"
@@ -39,11 +40,6 @@ bool readsBack(const Op& op) {
 bool isOnHost(const analysis::PointsToSet& address) {
   const Op* allocation = address.targets.empty() ? nullptr : address.targets[0].object->definedBy(Opcode::Alloc);
   return allocation && allocation->hasFlag(flag::OnHost);
-}
-
-bool mayShareObject(const analysis::PointsToSet& a, const analysis::PointsToSet& b) {
-  return a.isUnknown || b.isUnknown ||
-         std::ranges::any_of(a.targets, [&](const analysis::Target& target) { return b.contains(target.object); });
 }
 
 CExpression declareAttribute(int64_t number, Names& names, Helpers& helpers, Writer& out) {

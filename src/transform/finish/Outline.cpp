@@ -68,30 +68,18 @@ class Footprint {
     bool operator==(const Link&) const = default;
   };
 
-  static const BufferInfo* declarationOf(const Value* object) {
-    return object->isArgument() ? &object->region()->function().buffer(object->index()) : nullptr;
-  }
-
-  static bool mayBeOne(const Value* a, const Value* b) {
-    const BufferInfo *first = declarationOf(a), *second = declarationOf(b);
-    return a == b || (first && second && !first->noAlias && !second->noAlias);
-  }
-
   Layout layoutOf(const Value* pointer) const {
     const Value* object = pointsTo_.of(pointer).single();
     if (!object) return {};
-    if (const BufferInfo* declared = declarationOf(object))
-      return object == pointer ? declared->layout : Layout{declared->layout.size, {}};
+    if (object->isArgument()) {
+      const Layout& declared = object->region()->function().buffer(object->index()).layout;
+      return object == pointer ? declared : Layout{declared.size, {}};
+    }
     return {static_cast<uint64_t>(std::max<int64_t>(object->op()->attributes.stride, 1)), {}};
   }
 
   bool mayShareMemory(const Value* a, const Value* b) const {
-    const PointsToSet &first = pointsTo_.of(a), &second = pointsTo_.of(b);
-    if (first.isUnknown || second.isUnknown) return true;
-    for (const Target& one : first.targets)
-      for (const Target& other : second.targets)
-        if (mayBeOne(one.object, other.object)) return true;
-    return false;
+    return analysis::mayShareObject(pointsTo_.of(a), pointsTo_.of(b));
   }
 
   bool isWritten(const Value* pointer) const {

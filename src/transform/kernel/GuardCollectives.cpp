@@ -10,6 +10,7 @@
 
 #include <algorithm>
 
+#include "analysis/control/Nesting.h"
 #include "analysis/control/Uniformity.h"
 #include "ir/Expr.h"
 #include "ir/Limits.h"
@@ -18,16 +19,11 @@ namespace unweave::transform {
 
 using namespace ir;
 using enum Opcode;
+using analysis::isBlockBarrier;
 
 namespace {
 
 bool awaits(const Op& op) { return op.hasFlag(flag::Awaits); }
-bool isBarrier(const Op& op) { return op.is(Barrier) || op.is(BarrierCount); }
-
-bool holdsCollective(const Op& op) {
-  return awaits(op) ||
-         std::ranges::any_of(op.regions(), [](const auto& region) { return !collect(*region, awaits).empty(); });
-}
 
 class PairFinder {
  public:
@@ -50,15 +46,13 @@ class PairFinder {
 
  private:
   bool keepsWarpTogether(const Op& control) const {
-    return uniformity_.hasUniformCondition(control) || std::ranges::any_of(control.regions(), [](const auto& region) {
-             return !collect(*region, isBarrier).empty();
-           });
+    return uniformity_.hasUniformCondition(control) || analysis::isOrHolds(control, isBlockBarrier);
   }
 
   /// Up to the first barrier.
   static std::optional<bool> findsCollectiveFrom(const Op* op) {
     for (; op; op = op->next())
-      if (isBarrier(*op) || holdsCollective(*op)) return !isBarrier(*op);
+      if (isBlockBarrier(*op) || analysis::isOrHolds(*op, awaits)) return !isBlockBarrier(*op);
     return std::nullopt;
   }
 
@@ -120,7 +114,7 @@ void guardCollectives(Function& kernel) {
   missed->name = "missed_lanes";
   start.store(missed, start.zero(Type::I32));
   for (Op* collective : collectives) noteAbsent(*collective, missed);
-  for (Op* barrier : collect(kernel.body(), isBarrier)) compareNotes(Builder(*barrier).at(location), missed);
+  for (Op* barrier : collect(kernel.body(), isBlockBarrier)) compareNotes(Builder(*barrier).at(location), missed);
   compareNotes(Builder::atEnd(kernel.body()).at(location), missed);
 }
 

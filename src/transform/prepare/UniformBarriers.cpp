@@ -11,6 +11,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "analysis/control/Nesting.h"
 #include "analysis/control/Uniformity.h"
 #include "ir/Builder.h"
 #include "rewrite/build/Export.h"
@@ -21,13 +22,7 @@ using namespace ir;
 
 namespace {
 
-bool isBarrier(const Op& op) { return op.is(Opcode::Barrier) || op.is(Opcode::BarrierCount); }
-
-bool holdsBarrier(const Op& op) {
-  return isBarrier(op) || std::ranges::any_of(op.regions(), [](const auto& region) {
-           return std::any_of(region->begin(), region->end(), holdsBarrier);
-         });
-}
+bool holdsBarrier(const Op& op) { return analysis::isOrHolds(op, analysis::isBlockBarrier); }
 
 /// The values that a thread lacks when it passes through `divergent` without doing its work.
 std::unordered_set<const Value*> partialValues(const Op& divergent) {
