@@ -4,8 +4,9 @@
 
 #include <cmath>
 
+#include <algorithm>
+#include "analysis/control/Nesting.h"
 #include "analysis/launch/Overruns.h"
-#include "check/hazards/Repair.h"
 
 namespace unweave::check {
 namespace {
@@ -35,6 +36,43 @@ std::string remedyForRace(const Access& access, const Rival& rival, Hazard kind)
 void noteUse(ir::Diagnostic& diagnostic, const ir::Op& user) {
   if (user.location && user.location.line != diagnostic.location.line)
     diagnostic.notes.push_back({user.location, "the value matters here"});
+}
+
+using Ops = std::vector<const ir::Op*>;
+
+unsigned depthOf(const ir::Op* op) { return op ? 1 + depthOf(op->parentOp()) : 0; }
+
+/// The barriers of a region that stand between two operations, and the others.
+struct Sides {
+  Sides(const ir::Region& region, const ir::Op& a, const ir::Op& b) {
+    bool isBetween = false;
+    ir::walk(region, [&](const ir::Op& op) {
+      isBetween ^= (&op == &a) != (&op == &b);
+      if (op.is(ir::Opcode::Barrier)) (isBetween ? between : around).push_back(&op);
+    });
+  }
+
+  Ops between, around;
+};
+
+/// The least nested is the one that most threads reach, and the cheapest to split at.
+void addOutermost(Ops& chosen, const Ops& barriers) {
+  if (!barriers.empty()) chosen.push_back(*std::ranges::min_element(barriers, {}, depthOf));
+}
+
+/// The block barriers that would keep two accesses of a kernel apart in all blocks, if they were grid-wide: one between
+/// them and, in a loop, one on the way round. They come in the order of their lines.
+///
+/// `areInSamePhase` says that both blocks had passed equally many barriers. Then none would, whatever the text shows.
+Ops barriersBetween(const ir::Op& a, const ir::Op& b, bool areInSamePhase) {
+  Ops chosen;
+  if (areInSamePhase) return chosen;
+  const ir::Op* loop = analysis::loopAround(a, b);
+  Sides sides(loop ? loop->region() : a.function().body(), a, b);
+  addOutermost(chosen, sides.between);
+  if (loop) addOutermost(chosen, sides.around);
+  std::ranges::sort(chosen, {}, [](const ir::Op* barrier) { return barrier->location.line; });
+  return chosen;
 }
 
 /// Names the barriers that the author may have trusted, and offers to make them do what was meant.
