@@ -1,5 +1,6 @@
 #include "driver/Errors.h"
 
+#include <fmt/ranges.h>
 #include "runtime/Interrupt.h"
 #include "unweave/Error.h"
 
@@ -21,10 +22,7 @@ void launchError(const std::string& cause, const std::string& remedy) {
 }
 
 std::string listed(const std::vector<std::string>& items) {
-  if (items.empty()) return "none";
-  std::string text = items.front();
-  for (size_t i = 1; i < items.size(); ++i) text += ", " + items[i];
-  return text;
+  return items.empty() ? "none" : fmt::to_string(fmt::join(items, ", "));
 }
 
 void rethrowAsPublicError() {

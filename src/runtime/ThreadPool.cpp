@@ -4,7 +4,6 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cfenv>
 #include <charconv>
 #include <cstdlib>

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "analysis/control/Loops.h"
-#include "analysis/memory/Effects.h"
 #include "analysis/memory/ProgramOrder.h"
 #include "autodiff/Activity.h"
 #include "autodiff/bits/Updates.h"

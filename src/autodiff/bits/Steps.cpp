@@ -1,6 +1,5 @@
 #include "autodiff/bits/Steps.h"
-
-#include "analysis/memory/PointsTo.h"
+#include "ir/Memory.h"
 
 namespace unweave::autodiff {
 

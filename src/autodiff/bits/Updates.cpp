@@ -4,8 +4,6 @@
 // A product's derivative comes from the sum of the logarithms of its factors. Zeros are counted and summed apart.
 #include "autodiff/bits/Updates.h"
 
-#include <algorithm>
-
 #include "autodiff/Activity.h"
 #include "autodiff/Shadows.h"
 #include "autodiff/kernel/Replay.h"

@@ -1,7 +1,5 @@
 #include "autodiff/host/Rerun.h"
 
-#include <algorithm>
-
 namespace unweave::autodiff {
 
 using namespace ir;

@@ -1,6 +1,5 @@
 #include "check/hazards/Ordering.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace unweave::check {

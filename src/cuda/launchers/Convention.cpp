@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "cuda/launchers/HostStatements.h"
-#include "cuda/lower/PrepareLaunches.h"
 #include "ir/Limits.h"
 
 namespace unweave::cuda {
@@ -75,11 +74,8 @@ void Convention::addDerivative(unsigned index) {
   if (found != derivatives_.end()) return;
   CExpression pointer{names_.claim("d_" + of),
                       CType::pointer(isBuffer(index) ? bindings_[index].code.type.pointee : element, isConst)};
-  derivatives_.push_back({{pointer, isBuffer(index) ? bindings_[index].bytes : "sizeof(" + element->name + ")"},
-                          of,
-                          isInput,
-                          isOutput,
-                          !isBuffer(index)});
+  derivatives_.push_back(
+      {{pointer, isBuffer(index) ? bindings_[index].bytes : "sizeof(" + element->name + ")"}, of, isInput, isOutput});
 }
 
 std::vector<std::string> Convention::parameters(bool withDerivatives) const {

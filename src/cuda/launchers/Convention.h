@@ -39,7 +39,7 @@ class Convention {
   struct Derivative {
     Binding whole;
     std::string of;
-    bool isInput, isOutput, isOfScalars;
+    bool isInput, isOutput;
   };
 
   void addSourceParameters(Declarations& declarations);

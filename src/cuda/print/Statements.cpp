@@ -17,11 +17,6 @@ std::string_view wishFor(const Value* value) {
   return value->isArgument() && isInteger(value->type()) ? "k" : "t";
 }
 
-template <class Range, class Item>
-bool contains(const Range& range, const Item& item) {
-  return std::ranges::find(range, item) != std::ranges::end(range);
-}
-
 }  // namespace
 
 void Statements::writeBody(const Function& function) {
@@ -112,7 +107,7 @@ void Statements::writeCopies(Copies copies) {
   while (!copies.empty()) {
     auto next = std::ranges::find_if(copies, [&](const Copy& copy) {
       return std::ranges::none_of(copies, [&](const Copy& other) {
-        return &other != &copy && contains(variables_.readBy(other.from), copy.to);
+        return &other != &copy && std::ranges::count(variables_.readBy(other.from), copy.to);
       });
     });
     const Copy& copy = next == copies.end() ? copies.front() : *next;
@@ -176,7 +171,7 @@ std::optional<Statements::Copy> Statements::takeIncrement(const Op& loop, Copies
            std::ranges::all_of(value->op()->operands(), [&](const Value* operand) { return isStep(operand, counter); });
   };
   auto found = std::ranges::find_if(copies, [&](const Copy& copy) {
-    return contains(tested, copy.to) && copy.from->type() != Type::Bool && isStep(copy.from, copy.to);
+    return std::ranges::count(tested, copy.to) && copy.from->type() != Type::Bool && isStep(copy.from, copy.to);
   });
   if (found == copies.end()) return std::nullopt;
   Copy increment = *found;
@@ -203,7 +198,7 @@ void Statements::writeLoop(const Op& op) {
   // The head of the loop runs after the other copies, which must not change what it reads.
   if (counter) {
     auto own = std::ranges::find(entry, counter, &Copy::to);
-    auto isClobbered = [&](const Copy& copy) { return contains(variables_.readBy(own->from), copy.to); };
+    auto isClobbered = [&](const Copy& copy) { return std::ranges::count(variables_.readBy(own->from), copy.to); };
     if (own == entry.end() || std::ranges::any_of(entry, isClobbered)) counter = nullptr;
   }
   const Value* start = counter ? takeInitial(counter) : nullptr;

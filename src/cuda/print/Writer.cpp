@@ -1,10 +1,9 @@
 #include "cuda/print/Writer.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <utility>
 
+#include <fmt/ranges.h>
 #include "cuda/print/DeviceHelpers.h"
 
 namespace unweave::cuda {
@@ -74,9 +73,7 @@ std::string commentText(std::string_view text) {
 }
 
 std::string joined(const std::vector<std::string>& items, std::string_view separator) {
-  std::string text;
-  for (const std::string& item : items) text.append(&item == items.data() ? "" : separator).append(item);
-  return text;
+  return fmt::to_string(fmt::join(items, separator));
 }
 
 std::string Names::claim(std::string_view wish, bool mayHide) {

@@ -1,9 +1,8 @@
 #include "driver/arguments/Buffers.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
+#include <fmt/ranges.h>
 #include "driver/Errors.h"
 
 namespace unweave::driver {
@@ -15,12 +14,7 @@ bool holdsPointers(const std::vector<Field>& fields) {
   return std::ranges::any_of(fields, [](const Field& field) { return field.type.kind == Kind::Pointer; });
 }
 
-std::string shapeOf(const Array& array) {
-  std::vector<std::string> extents;
-  std::ranges::transform(array.shape, std::back_inserter(extents),
-                         [](size_t extent) { return std::to_string(extent); });
-  return "(" + (extents.empty() ? "" : listed(extents)) + ")";
-}
+std::string shapeOf(const Array& array) { return fmt::format("({})", fmt::join(array.shape, ", ")); }
 
 /// Every scalar of the struct must be in its place in the array, and under no other member's name.
 bool hasFields(const Array& array, const std::vector<Field>& wanted) {

@@ -5,15 +5,13 @@
 #include <algorithm>
 
 #include "driver/Errors.h"
+#include "ir/Limits.h"
 
 namespace unweave::driver {
 namespace {
 
 using Extents = std::array<int64_t, 3>;
 
-constexpr Extents MaxGrid = {2'147'483'647, 65'535, 65'535};
-constexpr Extents MaxBlock = {1024, 1024, 64};
-constexpr int64_t MaxThreadsPerBlock = 1024;
 constexpr int64_t SharedBytesOfEveryDevice = 48 << 10;
 constexpr int MaxSharedMemoryPerBlockOptin = 97;  // a cudaDeviceAttr
 
@@ -40,12 +38,12 @@ struct Launch {
 
 void checkShape(std::string_view kernel, const LaunchShape& shape, ir::Location location) {
   Launch launch{kernel, location};
-  launch.checkExtents("grid", shape.grid, 0, MaxGrid);
-  launch.checkExtents("block", shape.block, isEmpty(shape) ? 0 : 1, MaxBlock);
+  launch.checkExtents("grid", shape.grid, 0, ir::kLargestGrid);
+  launch.checkExtents("block", shape.block, isEmpty(shape) ? 0 : 1, ir::kLargestBlock);
   auto [x, y, z] = shape.block;
-  if (x * y * z > MaxThreadsPerBlock) {
+  if (x * y * z > ir::kMostThreadsInBlock) {
     launch.refuse(fmt::format("a block of {} x {} x {} has {} threads, and the limit is {}", x, y, z, x * y * z,
-                              MaxThreadsPerBlock),
+                              ir::kMostThreadsInBlock),
                   "use smaller blocks, and more of them");
   }
   if (shape.sharedBytes < 0) launch.refuse(fmt::format("the size of shared memory is negative, {}", shape.sharedBytes));
@@ -59,10 +57,10 @@ void checkLaunchBounds(std::string_view kernel, const LaunchShape& shape, ir::La
 }
 
 LaunchShape withinLimits(LaunchShape shape) {
-  int64_t threadsLeft = MaxThreadsPerBlock;
+  int64_t threadsLeft = ir::kMostThreadsInBlock;
   for (size_t axis = 0; axis < 3; ++axis) {
-    shape.grid[axis] = std::clamp<int64_t>(shape.grid[axis], 1, MaxGrid[axis]);
-    shape.block[axis] = std::clamp<int64_t>(shape.block[axis], 1, std::min(MaxBlock[axis], threadsLeft));
+    shape.grid[axis] = std::clamp<int64_t>(shape.grid[axis], 1, ir::kLargestGrid[axis]);
+    shape.block[axis] = std::clamp<int64_t>(shape.block[axis], 1, std::min(ir::kLargestBlock[axis], threadsLeft));
     threadsLeft /= shape.block[axis];
   }
   shape.sharedBytes = std::max<int64_t>(shape.sharedBytes, 0);

@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "driver/Errors.h"
 #include "driver/arguments/Buffers.h"

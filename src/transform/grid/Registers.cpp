@@ -1,7 +1,5 @@
 #include "transform/grid/Registers.h"
 
-#include <algorithm>
-
 #include "ir/Clone.h"
 #include "ir/Idioms.h"
 #include "rewrite/build/Export.h"
