@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/print/DeviceHelpers.h"
+#include "cuda/print/Helpers.h"
 #include "cuda/print/Rounding.h"
 #include "cuda/print/Typing.h"
 #include "cuda/print/Variables.h"
@@ -46,7 +46,7 @@ class Expressions {
   CExpression select(const ir::Op& op);
   CExpression separable(const ir::Op& op);
 
-  // Effects.cpp
+  // Accesses.cpp
   CExpression collective(const ir::Op& op);
   CExpression print(const ir::Op& op);
   CExpression load(const ir::Op& op);

@@ -6,7 +6,6 @@
 
 #include "cuda/lower/PrintForm.h"
 #include "cuda/print/Halves.h"
-#include "cuda/print/KernelSource.h"
 #include "cuda/print/Statements.h"
 #include "ir/Clone.h"
 #include "ir/Memory.h"

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include <fmt/ranges.h>
-#include "cuda/print/DeviceHelpers.h"
+#include "cuda/print/Helpers.h"
 
 namespace unweave::cuda {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "cuda/print/KernelSource.h"
+#include "cuda/print/Kernel.h"
 #include "cuda/run/Gpu.h"
 
 namespace unweave::cuda {

@@ -14,11 +14,6 @@ std::string mathFunction(const ir::Op& op, bool isOnDevice);
 /// Whether a variable of this name would hide something that emitted code needs.
 bool isReserved(std::string_view name);
 
-struct Helper {
-  std::string_view name;
-  std::string_view definition;
-};
-
 /// The helpers that one file needs.
 class Helpers {
  public:
