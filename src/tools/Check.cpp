@@ -27,10 +27,7 @@ Array seedFor(const Call& call, const Parameter& pointer) {
       std::memcpy(seed.buffer.data + element + offset, &bits, ir::byteSize(type));
     }
   }
-  Array array = *call.array(pointer.index);
-  array.data = seed.buffer.data;
-  array.owner = seed.owner;
-  return array;
+  return seed.asArray(*call.array(pointer.index));
 }
 
 Shadows seedsFor(const Call& call, Seeds::Kind kind, const Selection& selection) {

@@ -11,9 +11,7 @@ using Step = detail::Path::value_type;
 const Parameter* memberAt(const std::vector<Parameter>& members, const Step& step) {
   if (const auto* position = std::get_if<size_t>(&step))
     return *position < members.size() ? &members[*position] : nullptr;
-  auto found = std::ranges::find(members, std::get<std::string>(step), [](const Parameter& member) {
-    return member.declaredType().name.empty() ? member.name : member.declaredType().name;
-  });
+  auto found = std::ranges::find(members, std::get<std::string>(step), &Parameter::shortName);
   return found == members.end() ? nullptr : &*found;
 }
 

@@ -36,14 +36,9 @@ Parameter expand(const SourceType& type, const std::string& name, unsigned& next
   return parameter;
 }
 
-/// Its name within what holds it.
-const std::string& shortName(const Parameter& parameter) {
-  return parameter.declaredType().name.empty() ? parameter.name : parameter.declaredType().name;
-}
-
 std::string namesOf(const Parameters& parameters) {
   std::vector<std::string> names;
-  std::ranges::transform(parameters, std::back_inserter(names), shortName);
+  std::ranges::transform(parameters, std::back_inserter(names), &Parameter::shortName);
   return listed(names);
 }
 
@@ -70,7 +65,7 @@ struct Receivers {
     std::vector<const Value*> values(all.size());
     for (size_t i = 0; i < positional.size(); ++i) values[i] = &positional[i];
     for (const auto& [name, value] : named) {
-      auto found = std::ranges::find(all, name, shortName);
+      auto found = std::ranges::find(all, name, &Parameter::shortName);
       if (found == all.end()) refuse(fmt::format("'{}' has no {} '{}'", owner, noun, name));
       if (std::exchange(values[found - all.begin()], &value)) refuse(fmt::format("'{}' was given twice", found->name));
     }

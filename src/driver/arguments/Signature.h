@@ -20,6 +20,8 @@ struct Parameter {
   std::optional<DataType> pointeeScalar;  ///< Their type, if they have just one.
 
   const SourceType& declaredType() const { return accessor ? *accessor : *type; }
+  /// Its name within what holds it.
+  const std::string& shortName() const { return declaredType().name.empty() ? name : declaredType().name; }
   bool isLeaf() const { return type->kind != SourceType::Kind::Struct && type->kind != SourceType::Kind::Array; }
   bool isPointer() const { return type->kind == SourceType::Kind::Pointer; }
   /// A pointer such as void* or char*, whose type does not say what the array holds.

@@ -1,5 +1,7 @@
 #include "driver/compile/LaunchSite.h"
 
+#include "analysis/launch/Overruns.h"
+#include "analysis/launch/Races.h"
 #include "driver/compile/Memoize.h"
 #include "ir/Clone.h"
 #include "ir/Pass.h"
@@ -12,6 +14,24 @@ const Executables& KernelCache::of(const ir::Function& kernel) const {
   FunctionPtr anonymous = ir::clone(kernel);
   for (ir::Value* parameter : anonymous->body().arguments()) parameter->name.clear();
   return byText_->get(ir::print(*anonymous, true), [] { return Executables(); });
+}
+
+bool LaunchFaults::refuseOverrun(const runtime::LaunchRecord& launch) const {
+  return overruns_.get(slice_, launch, [&] {
+    analysis::Evaluator evaluator(slice_, launch);
+    analysis::Overruns overruns = findOverruns(evaluator, suspects_);
+    if (overruns.certain) throw ir::Error(ir::ErrorKind::Launch, *overruns.certain);
+    suspects_ = std::move(overruns.areSuspect);
+    return std::ranges::count(suspects_, true) == 0;
+  });
+}
+
+void LaunchFaults::refuseRace(const runtime::LaunchRecord& launch) const {
+  races_.get(slice_, launch, [&] {
+    analysis::Evaluator evaluator(slice_, launch);
+    if (auto race = findRace(evaluator)) throw ir::Error(ir::ErrorKind::Launch, *race);
+    return true;
+  });
 }
 
 LaunchSite::LaunchSite(const ir::Op& launch, const analysis::PointsTo& pointsTo, KernelCache kernels)

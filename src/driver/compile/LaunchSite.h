@@ -4,8 +4,8 @@
 #include <functional>
 #include <mutex>
 
+#include "analysis/launch/IndexSlice.h"
 #include "driver/compile/Cache.h"
-#include "driver/compile/LaunchFaults.h"
 #include "driver/compile/Pipeline.h"
 
 namespace unweave::driver {
@@ -19,6 +19,24 @@ class KernelCache {
 
  private:
   std::shared_ptr<Cache<std::string, Executables>> byText_ = std::make_shared<Cache<std::string, Executables>>();
+};
+
+/// What is wrong with the launches of one kernel whatever their data. Each set of sizes is examined once. Threads may
+/// share it, and the kernel must outlive it.
+class LaunchFaults {
+ public:
+  explicit LaunchFaults(const ir::Function& kernel) : slice_(kernel) {}
+
+  /// Throws a launch error if an access is sure to leave its array. Returns whether all are sure to stay inside.
+  bool refuseOverrun(const runtime::LaunchRecord& launch) const;
+  /// Throws a launch error if two threads are sure to race.
+  void refuseRace(const runtime::LaunchRecord& launch) const;
+
+ private:
+  analysis::IndexSlice slice_;
+  analysis::PerLaunch<bool> overruns_, races_;
+  /// The accesses that a search has left undecided, and would take as long over again.
+  mutable std::vector<bool> suspects_;
 };
 
 /// A speculative kernel takes zero-wins products for plain ones, and throws runtime::MetNan where that may matter.

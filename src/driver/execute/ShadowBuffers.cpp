@@ -28,6 +28,13 @@ Scratch Scratch::copyOf(const Device& device, const Buffer& buffer) {
   return scratch;
 }
 
+Array Scratch::asArray(Array like) const {
+  like.data = buffer.data;
+  like.owner = owner;
+  like.isReadOnly = false;
+  return like;
+}
+
 std::vector<Argument> argumentsFor(const HostProgram& program, std::span<const Argument> primals,
                                    const Shadows& derivatives, const OtherArguments& others) {
   const ir::Function& function = program.function();

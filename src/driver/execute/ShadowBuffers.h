@@ -12,6 +12,8 @@ struct Scratch {
   static Scratch copyOf(const runtime::Device& device, const runtime::Buffer& buffer);
 
   Shadow asShadow() const { return {pointerTo(buffer), owner}; }
+  /// An array like another, in this memory.
+  Array asArray(Array like) const;
 
   std::shared_ptr<const void> owner;
   runtime::Buffer buffer;

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "driver/Errors.h"
+#include "tools/gradcheck/GradcheckReport.h"
 #include "tools/gradcheck/Precision.h"
 #include "tools/gradcheck/Rounded.h"
-#include "tools/gradcheck/Tally.h"
 
 namespace unweave::tools::gradcheck {
 

@@ -26,7 +26,7 @@ Names parametersOf(const Audit& audit) {
 /// In which the backward pass may write what it likes.
 Value copyOf(Value value) {
   if (auto* array = std::get_if<Array>(&value); array && array->device.empty() && array->isContiguous)
-    return withMemory(*array, Scratch::copyOf(*runtime::host(), {bytesOf(*array), array->bytes()}));
+    return Scratch::copyOf(*runtime::host(), {bytesOf(*array), array->bytes()}).asArray(*array);
   if (auto* sequence = std::get_if<Sequence>(&value)) std::ranges::transform(*sequence, sequence->begin(), copyOf);
   if (auto* record = std::get_if<Record>(&value))
     for (NamedValue& member : *record) member.value = copyOf(member.value);
@@ -37,7 +37,7 @@ Value bytesOfOpaque(const Call& call, const Parameter& leaf) {
   Scratch bytes = Scratch::like(call.device(), {.bytes = leaf.type->size});
   for (size_t i = 0; i < leaf.type->size; ++i)
     bytes.buffer.data[i] = static_cast<std::byte>(call.arguments()[leaf.index + i].bits);
-  return withMemory({.type = {DataType::Kind::Unsigned, 1}, .shape = {leaf.type->size}}, bytes);
+  return bytes.asArray({.type = {DataType::Kind::Unsigned, 1}, .shape = {leaf.type->size}});
 }
 
 Value scalarOf(const Call& call, const Parameter& leaf) {
@@ -58,7 +58,7 @@ Value valueOf(const Call& call, const Parameter& parameter) {
   if (parameter.isLeaf()) {
     const Array* array = call.array(parameter.index);
     if (!array) return scalarOf(call, parameter);
-    return withMemory(*array, Scratch::copyOf(call.device(), call.arguments()[parameter.index].buffer));
+    return Scratch::copyOf(call.device(), call.arguments()[parameter.index].buffer).asArray(*array);
   }
   Sequence sequence;
   Record record;
@@ -149,13 +149,13 @@ Value Backward::derivativeFor(const FlatFunction& entry, const Parameter& leaf, 
   if (!leaf.isPointer()) {
     Scratch one = Scratch::zeroed(call_.device(), {.bytes = leaf.type->size});
     if (input) writeFloats(one.buffer, input->layout, input->in(seeds.gradient));
-    return withMemory({.type = dataTypeOf(*leaf.type), .shape = {1}}, one);
+    return one.asArray({.type = dataTypeOf(*leaf.type), .shape = {1}});
   }
   if (const Variable* output = entry.outputs().find(index))
     return entry.arrayLike(*output, output->in(seeds.cotangent));
   if (input) return entry.arrayLike(*input, input->in(seeds.gradient));
   if (!call_.array(leaf.index)) return nullptr;
-  return withMemory(*call_.array(leaf.index), Scratch::zeroed(call_.device(), call_.arguments()[index].buffer));
+  return Scratch::zeroed(call_.device(), call_.arguments()[index].buffer).asArray(*call_.array(leaf.index));
 }
 
 Record Backward::argumentsFor(const FlatFunction& entry, const Numbers& point, const Seeds& seeds) const {

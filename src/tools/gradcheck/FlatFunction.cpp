@@ -6,13 +6,6 @@ namespace unweave::tools::gradcheck {
 
 using namespace driver;
 
-Array withMemory(Array like, const Scratch& memory) {
-  like.data = memory.buffer.data;
-  like.owner = memory.owner;
-  like.isReadOnly = false;
-  return like;
-}
-
 FlatFunction::FlatFunction(Call call, ir::Type precision, const Space& inputs, const Space& outputs)
     : call_(std::move(call)), precision_(precision), inputs_(inputs), outputs_(outputs) {}
 
@@ -61,7 +54,7 @@ Numbers FlatFunction::gradient(const Numbers& point, const Numbers& cotangent) c
 Array FlatFunction::arrayLike(const Variable& buffer, std::span<const double> numbers) const {
   Scratch memory = Scratch::zeroed(call_.device(), call_.arguments()[buffer.index].buffer);
   writeFloats(memory.buffer, layoutOf(buffer), numbers);
-  return withMemory(*call_.array(leafOf(buffer).index), memory);
+  return memory.asArray(*call_.array(leafOf(buffer).index));
 }
 
 Shadows FlatFunction::seedsFrom(Seeds::Kind kind, const Space& space, const Numbers& vector) const {

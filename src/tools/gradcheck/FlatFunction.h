@@ -40,7 +40,4 @@ class FlatFunction {
   const Space& outputs_;
 };
 
-/// An array like another, in other memory.
-Array withMemory(Array like, const driver::Scratch& memory);
-
 }  // namespace unweave::tools::gradcheck

@@ -1,8 +1,9 @@
+#include "tools/gradcheck/GradcheckReport.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
-
-#include "unweave/Gradcheck.h"
+#include <cmath>
 
 namespace unweave {
 namespace {
@@ -45,6 +46,13 @@ bool anyHas(const std::vector<Comparison>& comparisons, std::string_view verdict
   return std::ranges::any_of(comparisons, [&](const Comparison& c) { return c.verdict() == verdict; });
 }
 
+constexpr size_t MostKept = 5;
+
+double sizeOf(const Mismatch& mismatch) {
+  double size = std::fabs(mismatch.got - mismatch.expected);
+  return std::isnan(size) ? INFINITY : size;
+}
+
 }  // namespace
 
 std::string Comparison::verdict() const {
@@ -79,6 +87,16 @@ std::string GradcheckReport::table() const {
   if (ok() || failed()) return text + (ok() ? "passed" : "failed");
   return text + (anyHas(comparisons, "inconclusive") ? "not passed: only kinks were met; try other arguments"
                                                      : "not passed: no derivative other than zero was compared");
+}
+
+void tools::gradcheck::countError(Comparison& comparison, double got, double expected,
+                                  const std::function<std::string()>& element) {
+  ++comparison.errors;
+  std::vector<Mismatch>& worst = comparison.worst;
+  auto place = std::ranges::upper_bound(worst, sizeOf({"", got, expected}), std::greater(), sizeOf);
+  if (place == worst.end() && worst.size() == MostKept) return;
+  worst.insert(place, {element(), got, expected});
+  if (worst.size() > MostKept) worst.pop_back();
 }
 
 }  // namespace unweave

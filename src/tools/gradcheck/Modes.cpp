@@ -8,8 +8,8 @@
 #include "tools/gradcheck/Modes.h"
 
 #include "tools/gradcheck/Differences.h"
+#include "tools/gradcheck/GradcheckReport.h"
 #include "tools/gradcheck/Precision.h"
-#include "tools/gradcheck/Tally.h"
 
 namespace unweave::tools::gradcheck {
 

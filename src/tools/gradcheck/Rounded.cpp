@@ -2,8 +2,8 @@
 
 #include <cfloat>
 
+#include "tools/gradcheck/GradcheckReport.h"
 #include "tools/gradcheck/Precision.h"
-#include "tools/gradcheck/Tally.h"
 
 namespace unweave::tools::gradcheck {
 

@@ -67,7 +67,7 @@ class CallWidener {
     Scratch memory = Scratch::zeroed(call_.device(), {.bytes = skew + narrow.bytes * spread_});
     memory.buffer.data += skew;
     spreadOut(index, memory.buffer.data);
-    return withMemory(array, memory);
+    return memory.asArray(array);
   }
 
   frontend::Global widen(frontend::Global global, unsigned index) const {
