@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "cpu/emit/Emit.h"
+#include "cpu/math/VectorMath.h"
 
 namespace unweave::cpu {
 
@@ -14,7 +15,7 @@ Term signedMaximum(LlvmBuilder& code, Type type) { return code.constant(type, (B
 /// Vectors have no integer division, but a double holds any quotient of 32-bit integers well enough to truncate it.
 Term quotientByDoubles(Term x, Term y, bool isSigned) {
   auto toDouble = [&](Term term) { return term.cast(isSigned ? Opcode::SToF : Opcode::UToF, Type::F64); };
-  return apply(Opcode::FDiv, {toDouble(x), toDouble(y)}).cast(isSigned ? Opcode::FToS : Opcode::FToU, x.type);
+  return (toDouble(x) / toDouble(y)).cast(isSigned ? Opcode::FToS : Opcode::FToU, x.type);
 }
 
 Term divide(const Op& op, Term x, Term y) {
@@ -82,7 +83,7 @@ Term threadIndex(const Gang& gang, const Op& op) {
 
 Term computeOn(const Op& op, const std::vector<Term>& operands) {
   Term x = operands.front(), y = operands.back();
-  if (op.has(trait::Library)) return x.code->math(op, operands);
+  if (op.has(trait::Library)) return emitMath(op.opcode(), operands);
   switch (op.opcode()) {
     case Opcode::SDiv:
     case Opcode::UDiv:

@@ -1,5 +1,6 @@
 #include "cpu/emit/LlvmBuilder.h"
 
+#include <llvm/ADT/SmallVectorExtras.h>
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/MDBuilder.h>
@@ -8,8 +9,6 @@
 
 #include <algorithm>
 #include <map>
-
-#include "cpu/math/VectorMath.h"
 
 namespace unweave::cpu {
 
@@ -113,11 +112,6 @@ bool isNull(Term term) {
   return constant && constant->isNullValue();
 }
 
-void broadcastTogether(std::span<Term> terms) {
-  unsigned lanes = std::ranges::max(terms, {}, &Term::lanes).lanes;
-  for (Term& term : terms) term = term.broadcast(lanes);
-}
-
 llvm::Value* multiplyHigh(Term a, Term b, bool isSigned) {
   llvm::IRBuilder<>& builder = builderOf(a);
   llvm::Value *x = unwrap(a), *y = unwrap(b);
@@ -131,7 +125,7 @@ llvm::Value* multiplyHigh(Term a, Term b, bool isSigned) {
 Term widenHalf(Term half) {
   if (half.type == Type::BF16) {
     Term bits = half.cast(Opcode::ZExt, Type::I32);
-    return apply(Opcode::Shl, {bits, bits.like(16)}).cast(Opcode::Bitcast, Type::F32);
+    return (bits << 16).cast(Opcode::Bitcast, Type::F32);
   }
   llvm::IRBuilder<>& builder = builderOf(half);
   llvm::Value* number = builder.CreateBitCast(half.value, half.value->getType()->getWithNewType(builder.getHalfTy()));
@@ -170,10 +164,6 @@ std::vector<int> Term::constantLanes() const {
 
 unsigned Term::bytes() const {
   return !isVector() ? byteSize(type) : lanes * (type == Type::Bool ? 4 : byteSize(type));
-}
-
-Term Term::like(int64_t number) const {
-  return code->constant(type, isFloat(type) ? ir::floatBits(static_cast<double>(number), type) : number);
 }
 
 Term Term::cast(Opcode opcode, Type to) const {
@@ -224,6 +214,11 @@ Term Term::toBits() const {
   llvm::IRBuilder<>& builder = builderOf(*this);
   llvm::Value* bits = builder.CreateBitCast(unwrap(*this), builder.getIntNTy(lanes));
   return wrap(*code, builder.CreateZExt(bits, builder.getInt32Ty()), Type::I32);
+}
+
+void broadcastTogether(std::span<Term> terms) {
+  unsigned lanes = std::ranges::max(terms, {}, &Term::lanes).lanes;
+  for (Term& term : terms) term = term.broadcast(lanes);
 }
 
 Term apply(Opcode opcode, std::vector<Term> operands) {
@@ -321,11 +316,15 @@ Term LlvmBuilder::ramp(Type type, unsigned lanes, int64_t step) {
   return wrap(*this, llvm::ConstantVector::get(elements), type);
 }
 
-Term LlvmBuilder::math(const ir::Op& op, std::vector<Term> operands) {
-  broadcastTogether(operands);
-  std::vector<llvm::Value*> values(operands.size());
-  std::ranges::transform(operands, values.begin(), &Term::value);
-  return wrap(*this, emitMath(state_->builder, op, values), op.result()->type());
+Term LlvmBuilder::callPure(const char* symbol, const std::vector<Term>& arguments) {
+  auto values = llvm::map_to_vector(arguments, [](Term argument) { return argument.value; });
+  auto types = llvm::map_to_vector(values, [](llvm::Value* value) { return value->getType(); });
+  auto* type = llvm::FunctionType::get(types[0], types, false);
+  llvm::CallInst* result = state_->builder.CreateCall(state_->module.getOrInsertFunction(symbol, type), values);
+  result->setDoesNotAccessMemory();
+  result->setDoesNotThrow();
+  result->addFnAttr(llvm::Attribute::WillReturn);
+  return wrap(*this, result, arguments[0].type);
 }
 
 Term LlvmBuilder::call(Term function, const std::vector<Term>& arguments) {

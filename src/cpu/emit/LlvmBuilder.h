@@ -17,6 +17,9 @@ namespace unweave::cpu {
 
 class LlvmBuilder;
 
+template <class T>
+concept Number = std::is_arithmetic_v<T>;
+
 /// A scalar or a vector in the generated code. Where the two meet, the scalar is broadcast. A pointer is an I64, and
 /// each lane of a vector of Bool has 32 bits that are all the same.
 struct Term {
@@ -35,7 +38,7 @@ struct Term {
   unsigned bytes() const;
 
   /// A scalar constant of the same type.
-  Term like(int64_t number) const;
+  Term like(Number auto number) const;
   Term cast(ir::Opcode opcode, ir::Type to) const;
   /// Extends or truncates an integer as needed.
   Term resize(ir::Type to, bool isSigned) const;
@@ -52,6 +55,7 @@ struct Term {
   Term toBits() const;
 };
 
+void broadcastTogether(std::span<Term> terms);
 /// What LLVM means by an integer, float or comparing operation, which may be poison or trap where the IR's does not.
 Term apply(ir::Opcode opcode, std::vector<Term> operands);
 Term select(Term condition, Term ifTrue, Term ifFalse);
@@ -64,11 +68,15 @@ Term concatenate(const std::vector<Term>& parts);
   inline Term operator symbol(Term a, Term b) {                                            \
     return apply(isFloat(a.type) ? ir::Opcode::onFloats : ir::Opcode::onIntegers, {a, b}); \
   }                                                                                        \
-  inline Term operator symbol(Term a, int64_t b) { return a symbol a.like(b); }
+  Term operator symbol(Term a, Number auto b) { return a symbol a.like(b); }               \
+  Term operator symbol(Number auto a, Term b) { return b.like(a) symbol b; }
 
 UNWEAVE_TERM_OPERATOR(+, FAdd, Add)
 UNWEAVE_TERM_OPERATOR(-, FSub, Sub)
 UNWEAVE_TERM_OPERATOR(*, FMul, Mul)
+UNWEAVE_TERM_OPERATOR(/, FDiv, SDiv)
+UNWEAVE_TERM_OPERATOR(<<, Shl, Shl)
+UNWEAVE_TERM_OPERATOR(>>, AShr, AShr)
 UNWEAVE_TERM_OPERATOR(<, FLt, SLt)
 UNWEAVE_TERM_OPERATOR(<=, FLe, SLe)
 UNWEAVE_TERM_OPERATOR(&, And, And)
@@ -76,6 +84,7 @@ UNWEAVE_TERM_OPERATOR(|, Or, Or)
 UNWEAVE_TERM_OPERATOR(^, Xor, Xor)
 #undef UNWEAVE_TERM_OPERATOR
 
+Term operator>(Term a, Number auto b) { return b < a; }
 inline Term operator~(Term a) { return apply(ir::Opcode::Not, {a}); }
 inline Term isZero(Term a) { return equal(a, a.like(0)); }
 inline Term isNonZero(Term a) { return apply(isFloat(a.type) ? ir::Opcode::FNe : ir::Opcode::Ne, {a, a.like(0)}); }
@@ -109,8 +118,8 @@ class LlvmBuilder {
   Term i64(int64_t value) { return constant(ir::Type::I64, value); }
   /// 0, step, 2 * step...
   Term ramp(ir::Type type, unsigned lanes, int64_t step = 1);
-  /// An operation with the trait Library.
-  Term math(const ir::Op& op, std::vector<Term> operands);
+  /// Calls a function without side effects, whose result has the type of its first argument.
+  Term callPure(const char* symbol, const std::vector<Term>& arguments);
   /// Calls a function of this process that takes and returns 64-bit integers or pointers.
   Term call(Term function, const std::vector<Term>& arguments);
 
@@ -154,5 +163,10 @@ class LlvmBuilder {
  private:
   std::unique_ptr<State> state_;
 };
+
+Term Term::like(Number auto number) const {
+  return code->constant(
+      type, isFloat(type) ? ir::floatBits(static_cast<double>(number), type) : static_cast<int64_t>(number));
+}
 
 }  // namespace unweave::cpu

@@ -3,10 +3,17 @@
 
 #include <optional>
 
-#include "cpu/math/MathValue.h"
 #include "cpu/math/VectorMath.h"
 
 namespace unweave::cpu {
+
+/// A function in this process without side effects, which takes and returns vectors of `lanes`, or scalars if that
+/// is 1.
+struct Routine {
+  const char* symbol;  ///< By which machine code knows it, in whatever process it is loaded.
+  void (*address)();
+  unsigned lanes;
+};
 
 struct SleefRoutine {
   Routine routine;

@@ -2,12 +2,7 @@
 // or not, so that a replay takes the branches that the forward run took.
 #pragma once
 
-#include "ir/IR.h"
-
-namespace llvm {
-class IRBuilderBase;
-class Value;
-}  // namespace llvm
+#include "cpu/emit/LlvmBuilder.h"
 
 namespace unweave::cpu {
 
@@ -15,10 +10,8 @@ namespace unweave::cpu {
 enum class MathInstructions : uint8_t { Sse2, Avx2 };
 MathInstructions hostMathInstructions();
 
-/// Emits an operation with the trait Library. The operands are all scalars, or all vectors of one length that is a
-/// power of two. Lanes that are switched off may hold anything but poison. It may add basic blocks, and leaves the
-/// builder at the end of the last. Calls go to constant addresses in this process.
-llvm::Value* emitMath(llvm::IRBuilderBase& builder, const ir::Op& op, std::span<llvm::Value* const> operands,
-                      MathInstructions instructions = hostMathInstructions());
+/// Emits an operation with the trait Library. The number of lanes is a power of two, and those that are switched off
+/// may hold anything but poison.
+Term emitMath(ir::Opcode opcode, std::vector<Term> operands, MathInstructions instructions = hostMathInstructions());
 
 }  // namespace unweave::cpu

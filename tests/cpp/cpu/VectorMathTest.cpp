@@ -2,9 +2,8 @@
 #include "cpu/math/VectorMath.h"
 
 #include <gtest/gtest.h>
-#include <llvm/IR/IRBuilder.h>
-#include <llvm/IR/Module.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <random>
@@ -35,32 +34,25 @@ class Compiled {
     ir::Values operands(infoOf(opcode).shape == ir::Shape::FloatUnary ? 1 : 2, function_.undefined(kType));
     op_ = ir::Builder::atEnd(function_.body()).emit(opcode, operands)->op();
 
-    llvm::LLVMContext context;
-    llvm::Module module("maths", context);
-    llvm::IRBuilder<> at(context);
-    auto* signature = llvm::FunctionType::get(at.getVoidTy(), {at.getPtrTy(), at.getPtrTy(), at.getPtrTy()}, false);
-    auto* function = llvm::Function::Create(signature, llvm::Function::ExternalLinkage, "run", module);
-    at.SetInsertPoint(llvm::BasicBlock::Create(context, "", function));
-    llvm::Type* scalar = sizeof(Float) == 4 ? at.getFloatTy() : at.getDoubleTy();
-    unsigned offset = 0;
-    for (unsigned lanes : {kWide, kNarrow, 1u}) {
-      llvm::Type* type = lanes == 1 ? scalar : llvm::FixedVectorType::get(scalar, lanes);
-      llvm::SmallVector<llvm::Value*> values;
-      for (unsigned i = 0; i < operands.size(); ++i)
-        values.push_back(at.CreateAlignedLoad(type, function->getArg(i), llvm::Align(1)));
-      llvm::Value* result = emitMath(at, *op_, values, instructions);
-      at.CreateAlignedStore(result, at.CreateConstGEP1_32(scalar, function->getArg(2), offset), llvm::Align(1));
-      offset += lanes;
+    LlvmBuilder code;
+    Term call = code.argument(), results = call + offsetof(Call, results);
+    for (unsigned lanes : {kWide, kNarrow, 0u}) {
+      std::vector<Term> terms = {code.load(kType, call, lanes), code.load(kType, call + offsetof(Call, y), lanes)};
+      terms.resize(operands.size());
+      code.store(results, emitMath(opcode, terms, instructions));
+      results = results + lanes * sizeof(Float);
     }
-    at.CreateRetVoid();
-    optimise(module);
-    code_ = loadFunction(compileFunction(module, "run"));
+    code.finish(code.i32(0));
+    optimise(code.module());
+    code_ = loadFunction(compileFunction(code.module(), LlvmBuilder::kFunctionName));
   }
 
   Results run(const Float* x, const Float* y) const {
-    Results results{};
-    reinterpret_cast<void (*)(const Float*, const Float*, Results*)>(code_.get())(x, y, &results);
-    return results;
+    Call call{};
+    std::copy_n(x, kWide, call.x);
+    std::copy_n(y, kWide, call.y);
+    reinterpret_cast<int (*)(Call*)>(code_.get())(&call);
+    return call.results;
   }
 
   Float reference(Float x, Float y) const {
@@ -69,6 +61,11 @@ class Compiled {
   }
 
  private:
+  struct Call {
+    Float x[kWide], y[kWide];
+    Results results;
+  };
+
   ir::Function function_{ir::Function::Kind::Host, "maths"};
   ir::Op* op_;
   std::shared_ptr<void> code_;
