@@ -1,7 +1,7 @@
 #include "runtime/Device.h"
 
 #include "runtime/AvailableMemory.h"
-#include "runtime/Memory.h"
+#include "runtime/MemoryPool.h"
 
 namespace unweave::runtime {
 namespace {

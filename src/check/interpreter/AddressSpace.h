@@ -8,7 +8,7 @@
 #include "check/hazards/Heap.h"
 #include "check/interpreter/Cell.h"
 #include "runtime/Launch.h"
-#include "runtime/Memory.h"
+#include "runtime/MemoryPool.h"
 
 namespace unweave::check {
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "analysis/launch/Evaluator.h"
-#include "runtime/Memory.h"
+#include "runtime/MemoryPool.h"
 
 namespace unweave::cpu {
 

@@ -15,7 +15,7 @@
 #include "cpu/run/Standstill.h"
 #include "runtime/Determinism.h"
 #include "runtime/Interrupt.h"
-#include "runtime/Memory.h"
+#include "runtime/MemoryPool.h"
 #include "runtime/Print.h"
 #include "runtime/ThreadPool.h"
 

@@ -2,7 +2,7 @@
 
 #include "ir/Type.h"
 #include "runtime/Launch.h"
-#include "runtime/Memory.h"
+#include "runtime/MemoryPool.h"
 
 namespace unweave::cpu {
 

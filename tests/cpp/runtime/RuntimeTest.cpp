@@ -10,7 +10,7 @@
 #include <numeric>
 #include <thread>
 
-#include "runtime/Memory.h"
+#include "runtime/MemoryPool.h"
 #include "runtime/Print.h"
 #include "runtime/ThreadPool.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/Memory.h"
+#include "runtime/MemoryPool.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
