@@ -1,6 +1,7 @@
 #include "driver/Errors.h"
 
 #include <fmt/ranges.h>
+
 #include "runtime/Interrupt.h"
 #include "unweave/Error.h"
 

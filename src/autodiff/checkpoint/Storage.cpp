@@ -1,6 +1,7 @@
 #include "autodiff/checkpoint/Storage.h"
 
 #include <algorithm>
+
 #include "ir/Idioms.h"
 
 namespace unweave::autodiff::checkpoint {

@@ -2,9 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 
-#include <algorithm>
 #include "analysis/control/Nesting.h"
 #include "analysis/launch/Overruns.h"
 

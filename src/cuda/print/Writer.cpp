@@ -1,9 +1,10 @@
 #include "cuda/print/Writer.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
-#include <fmt/ranges.h>
 #include "cuda/print/Helpers.h"
 
 namespace unweave::cuda {

@@ -1,15 +1,15 @@
 #include "cuda/run/Nvrtc.h"
 
 #include <fmt/core.h>
+#include <link.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <memory>
 #include <set>
-
-#include <link.h>
-#include <cstdlib>
 #include <sstream>
+
 #include "runtime/DiskCache.h"
 
 namespace unweave::cuda {

@@ -1,8 +1,9 @@
 #include "driver/arguments/Buffers.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
-#include <fmt/ranges.h>
 #include "driver/Errors.h"
 
 namespace unweave::driver {
