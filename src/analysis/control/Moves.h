@@ -4,6 +4,10 @@
 
 namespace unweave::analysis {
 
+/// The two values that a select, a branch or a loop chooses `value` from: for a loop, the initial one and the next.
+/// Empty for any other value.
+ir::Values choicesOf(const ir::Value* value);
+
 struct Move {
   ir::Value *from, *to;
 };

@@ -1,6 +1,6 @@
 #include "analysis/control/Slice.h"
 
-#include "ir/Builder.h"
+#include "analysis/control/Moves.h"
 
 namespace unweave::analysis {
 
@@ -10,7 +10,7 @@ namespace {
 
 bool addArithmetic(const Value* value, const Region& region, size_t& budget, std::vector<Op*>& ops) {
   Op* op = value->op();
-  if (!region.defines(value) || std::ranges::count(ops, op) != 0) return true;
+  if (!value->definer() || !region.defines(value) || std::ranges::count(ops, op) != 0) return true;
   auto add = [&](const Value* operand) { return addArithmetic(operand, region, budget, ops); };
   if (!op || !op->isPure() || budget-- == 0 || !std::ranges::all_of(op->operands(), add)) return false;
   ops.push_back(op);
@@ -71,13 +71,14 @@ Op* pushFor(const Op& pop) {
 Values sourcesOf(const Value* value) {
   Op* op = value->definer();
   if (!op) return {};
-  size_t index = value->index();
-  switch (op->opcode()) {
-    case Opcode::If: return {op->region(0).yield().operand(index), op->region(1).yield().operand(index)};
-    case Opcode::Loop: return {Carried{*op, index}.initial(), Carried{*op, index}.next()};
-    case Opcode::Pop: return pushFor(*op) ? Values{pushFor(*op)->operand(index + 1)} : Values{};
-    default: return op->operands();
-  }
+  if (op->is(Opcode::Pop)) return pushFor(*op) ? Values{pushFor(*op)->operand(value->index() + 1)} : Values{};
+  return op->regions().empty() ? op->operands() : choicesOf(value);
+}
+
+Values valuesUsedBy(const Op& op) {
+  Values used = op.operands();
+  for (const auto& region : op.regions()) std::ranges::copy(freeValues(*region), std::back_inserter(used));
+  return used;
 }
 
 std::optional<std::vector<Op*>> arithmeticOf(const Value* value, const Region& region, size_t most) {

@@ -49,6 +49,9 @@ ir::Op* pushFor(const ir::Op& pop);
 /// What a value directly follows from, apart from the conditions of branches and loops.
 ir::Values sourcesOf(const ir::Value* value);
 
+/// The values from outside an operation that it, or anything nested in it, uses.
+ir::Values valuesUsedBy(const ir::Op& op);
+
 /// Some values, and all that `next` leads to from them: a slice along edges of the caller's choice.
 template <class Next>
 std::unordered_set<const ir::Value*> closureOf(ir::Values pending, Next&& next) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/control/Slice.h"
 #include "ir/Builder.h"
 
 namespace unweave::analysis {
@@ -38,10 +39,7 @@ bool Uniformity::varies(const Op& op, size_t result) const {
     case Opcode::ShuffleIndex:
       return !inStep || op.hasFlag(flag::Transposed) || !isUniform(op.operand(0)) || !isUniform(op.operand(2)) ||
              !op.operand(3)->is(32);
-    case Opcode::Pop:
-      return std::ranges::any_of(op.operand(0)->users(), [&](const Op* user) {
-        return user->is(Opcode::Push) && !isUniform(user->operand(result + 1));
-      });
+    case Opcode::Pop: return pushFor(op) && !isUniform(pushFor(op)->operand(result + 1));
     case Opcode::Loop: return !hasUniformCondition(op) || !isUniform(op.region().argument(result));
     case Opcode::If: {
       const Value *a = op.region(0).yield().operand(result), *b = op.region(1).yield().operand(result);

@@ -13,6 +13,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/control/Slice.h"
+
 namespace unweave::analysis {
 
 using namespace ir;
@@ -131,7 +133,7 @@ Range Bounds::guarded(Range range, const Guard& guard, const Region& place) {
 
 Bounds::MaybeRange Bounds::unguarded(Value* value, const Region& place) {
   Op* op = value->op();
-  if (op && op->isPure() && op->has(trait::DeviceOnly)) return ofCoordinate(*op);
+  if (op && isCoordinate(*op)) return ofCoordinate(*op);
   if (invariants_.contains(value) && !(sizes_ == Sizes::Usual && op && isPolynomial(*op))) {
     MaybeRange range = ofInvariant(value, place);
     return range && sizes_ == Sizes::Usual ? withoutWrap(std::move(*range), value->type()) : range;
@@ -146,8 +148,7 @@ Bounds::MaybeRange Bounds::unguarded(Value* value, const Region& place) {
     // What holds at `place` need not hold for the other threads.
     case InStepMax: return of(op->operand(0), op->parent());
     case Pop:
-      for (const Op* push : op->operand(0)->users())
-        if (push->is(Push)) return of(push->operand(index + 1), push->parent());
+      if (const Op* push = pushFor(*op)) return of(push->operand(index + 1), push->parent());
       return std::nullopt;
     default: return ofArithmetic(*op, place);
   }

@@ -12,6 +12,8 @@ using enum Opcode;
 /// Protects the stack from a long chain of operations.
 constexpr unsigned kDeepest = 200;
 
+bool isCoordinate(const Op& op) { return op.is(ThreadIdx) || op.is(BlockIdx) || op.is(BlockDim) || op.is(GridDim); }
+
 unsigned extentOperandOf(const Op& coordinate) {
   bool isOfGrid = coordinate.is(BlockIdx) || coordinate.is(GridDim);
   return (isOfGrid ? launch_operand::Grid : launch_operand::Block) + coordinate.attributes.axis;

@@ -27,6 +27,8 @@ class ConstantBounds {
   mutable unsigned depth_ = 0;
 };
 
+/// Whether it gives the index of the thread or of its block, or how many there are.
+bool isCoordinate(const ir::Op& op);
 /// The operand of a launch that gives the size along which a coordinate runs, or which it is.
 unsigned extentOperandOf(const ir::Op& coordinate);
 /// The values of such an operand in any launch that runs a thread.

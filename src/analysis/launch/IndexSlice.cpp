@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "analysis/control/Slice.h"
+#include "analysis/index/ConstantBounds.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Evaluate.h"
 
@@ -17,8 +18,6 @@ using Kind = IndexSlice::Node::Kind;
 namespace {
 
 constexpr std::array kCoordinates = {ThreadIdx, BlockIdx, BlockDim, GridDim};
-
-bool isCoordinate(const Op& op) { return std::ranges::count(kCoordinates, op.opcode()) != 0; }
 
 /// Pointers stand for offsets here, so they cannot be compared or cast. A test of floats is left open, since it would
 /// make each new rate or threshold a new launch.

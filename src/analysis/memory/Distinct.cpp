@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "ir/Builder.h"
+#include "analysis/control/Moves.h"
 
 namespace unweave::analysis {
 
@@ -60,18 +60,6 @@ class Tracer {
 };
 
 }  // namespace
-
-Values choicesOf(const Value* value) {
-  Op* op = value->definer();
-  if (!op) return {};
-  size_t index = value->index();
-  switch (op->opcode()) {
-    case Opcode::Select: return {op->operand(1), op->operand(2)};
-    case Opcode::If: return {op->region(0).yield().operand(index), op->region(1).yield().operand(index)};
-    case Opcode::Loop: return {Carried{*op, index}.initial(), Carried{*op, index}.next()};
-    default: return {};
-  }
-}
 
 bool areDistinct(const Value* a, const Value* b, const PointsTo& pointsTo) {
   return a->isLiteral() || Tracer(a->region()->function(), pointsTo).areDistinct(a, b);

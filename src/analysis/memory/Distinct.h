@@ -4,9 +4,6 @@
 
 namespace unweave::analysis {
 
-/// The values that a select, a branch or a loop chooses `value` from. Empty for any other value.
-ir::Values choicesOf(const ir::Value* value);
-
 /// Whether two pointers of the host, as one launch sees them, are sure to lead to different buffers. Unlike PointsTo,
 /// it knows that pointers that a loop swaps stay apart.
 bool areDistinct(const ir::Value* a, const ir::Value* b, const PointsTo& pointsTo);

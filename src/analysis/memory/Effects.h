@@ -18,4 +18,9 @@ struct BufferEffects {
 /// One for each parameter. An access through a pointer of unknown origin counts against every buffer.
 std::vector<BufferEffects> bufferEffects(const ir::Function& function);
 
+/// Whether it adds a float or a double to memory, and the old value is unused.
+inline bool isFloatAddition(const ir::Op& op) {
+  return op.is(ir::Opcode::AtomicAdd) && isFullFloat(op.result()->type()) && op.result()->isUnused();
+}
+
 }  // namespace unweave::analysis

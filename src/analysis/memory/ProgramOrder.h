@@ -34,4 +34,11 @@ class ProgramOrder {
   std::unordered_map<const ir::Op*, Place> places_;
 };
 
+inline bool areInOppositeBranches(const ir::Op& a, const ir::Op& b) {
+  for (const ir::Op* inner = &a; const ir::Op* outer = inner->parentOp(); inner = outer)
+    if (outer->is(ir::Opcode::If) && outer->region(&inner->parent() == &outer->region(0)).encloses(&b.parent()))
+      return true;
+  return false;
+}
+
 }  // namespace unweave::analysis

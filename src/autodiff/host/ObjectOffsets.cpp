@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analysis/control/Moves.h"
 #include "analysis/memory/Distinct.h"
 #include "ir/Expr.h"
 

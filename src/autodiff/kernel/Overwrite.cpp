@@ -5,6 +5,7 @@
 #include "analysis/control/Slice.h"
 #include "autodiff/Shadows.h"
 #include "ir/Clone.h"
+#include "rewrite/guards/Ownership.h"
 
 namespace unweave::autodiff {
 
@@ -23,13 +24,10 @@ bool dependsOnMemory(const Op& access, const Op& launch) {
 }  // namespace
 
 bool hasFixedReads(const Op& launch, const Value* buffer, const analysis::PointsTo& pointsTo) {
-  auto spoils = [&](const Op& op) {
-    if (!op.isAccess()) return false;
-    const analysis::PointsToSet& address = pointsTo.of(op.operand(0));
-    if (!address.isUnknown && !address.contains(buffer)) return false;
-    return !op.is(Opcode::Load) || !isFloat(op.result()->type()) || !address.single() || dependsOnMemory(op, launch);
-  };
-  return collect(launch.region(), spoils).empty();
+  return std::ranges::all_of(rewrite::accessesTo(buffer, launch.region(), pointsTo), [&](const Op* op) {
+    return op->is(Opcode::Load) && isFloat(op->result()->type()) && pointsTo.of(op->operand(0)).single() &&
+           !dependsOnMemory(*op, launch);
+  });
 }
 
 void emitClearing(const Builder& at, const Op& launch, const std::vector<std::pair<Value*, Value*>>& gradients) {

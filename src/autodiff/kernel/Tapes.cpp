@@ -13,6 +13,7 @@
 #include <algorithm>
 
 #include "analysis/control/Loops.h"
+#include "analysis/control/Slice.h"
 #include "autodiff/kernel/MinCut.h"
 #include "rewrite/build/Export.h"
 #include "rewrite/build/Iterations.h"
@@ -29,13 +30,6 @@ constexpr int64_t kVaryingLoad = 5;
 /// A tape in a nested loop is long, and leaves the cache.
 constexpr int64_t kNestedTapeFactor = 3;
 constexpr int64_t kGuessedTripCount = 16;
-
-Values inputsOf(const Op& op) {
-  Values inputs = op.operands();
-  for (const auto& region : op.regions())
-    for (Value* free : freeValues(*region)) inputs.push_back(free);
-  return inputs;
-}
 
 }  // namespace
 
@@ -109,7 +103,7 @@ class Tapes::Supply {
     if (value->isArgument())
       return analysis::inductionOf(value) ? std::optional(std::pair{Values{}, int64_t{0}}) : std::nullopt;
     auto cost = costToCompute(*value->op());
-    return cost ? std::optional(std::pair{inputsOf(*value->op()), *cost}) : std::nullopt;
+    return cost ? std::optional(std::pair{analysis::valuesUsedBy(*value->op()), *cost}) : std::nullopt;
   }
 
   void choose(const Values& wanted) {
@@ -200,7 +194,7 @@ class Tapes::Supply {
       if (std::ranges::any_of(op->results(), isRecomputed)) {
         // Apart from `supplied_`, which may hold other stand-ins for the values inside a branch.
         Cloner cloner(op->function());
-        for (Value* input : inputsOf(*op)) cloner.map(input, supplied_[input]);
+        for (Value* input : analysis::valuesUsedBy(*op)) cloner.map(input, supplied_[input]);
         Op& copy = cloner.clone(*op, at);
         copy.attributes.flags |= flag::Recomputed;
         for (Value* result : op->results()) supplied_.map(result, copy.result(result->index()));

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analysis/control/Loops.h"
+#include "analysis/memory/Effects.h"
 #include "autodiff/stencil/NeighbourOffsets.h"
 #include "ir/Memory.h"
 
@@ -16,9 +17,7 @@ using analysis::PointsTo;
 
 namespace {
 
-bool isAddition(const Op& op) {
-  return op.is(AtomicAdd) && op.hasFlag(flag::Gradient) && isFullFloat(op.result()->type()) && op.result()->isUnused();
-}
+bool isAddition(const Op& op) { return analysis::isFloatAddition(op) && op.hasFlag(flag::Gradient); }
 
 bool isRead(const Op& op) { return op.is(Load) || (op.isAtomic() && !op.result()->isUnused()); }
 

@@ -2,6 +2,7 @@
 // each of its lanes that is in it.
 #include <algorithm>
 
+#include "analysis/control/Slice.h"
 #include "cpu/emit/Emit.h"
 
 namespace unweave::cpu {
@@ -78,7 +79,7 @@ class BlockEmitter {
     for (const Op* op : phase.ops) {
       if (!isCommon(*op)) continue;
       gang_.enter(code_.i32(0), code_.i32(0));
-      for (const Value* value : valuesUsedBy(*op)) provide(value);
+      for (const Value* value : analysis::valuesUsedBy(*op)) provide(value);
       emitOp(gang_, *op);
       for (const Value* result : op->results()) gang_.defineForBlock(result, gang_.held(result));
     }
@@ -100,7 +101,7 @@ class BlockEmitter {
   }
 
   void emitTopLevel(const Op& op) {
-    for (const Value* value : valuesUsedBy(op)) provide(value);
+    for (const Value* value : analysis::valuesUsedBy(op)) provide(value);
     emitOp(gang_, op);
     for (const Value* result : op.results())
       if (isKept(result)) code_.store(placeOf(result), gang_.held(result));

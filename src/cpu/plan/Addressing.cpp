@@ -14,8 +14,8 @@
 
 #include <algorithm>
 
-#include "ir/Builder.h"
 #include "ir/Memory.h"
+#include "rewrite/build/Export.h"
 
 namespace unweave::cpu {
 
@@ -59,17 +59,13 @@ class Narrower {
     if (value->type() == Type::Ptr && (pointsTo_.of(value).single() == value || !pointsTo_.of(value).single()))
       return {};
     bool isWide = value->type() != Type::I32, isTooDeep = depth_ > kDeepestOffset;
-    if (value->isArgument()) {
-      Op* loop = value->region()->parentOp();
-      if (loop && isWide && !isTooDeep) return carry({*loop, value->index()}, value);
-      return opaque(Builder::atStart(*value->region()), value);
-    }
+    if (isWide && !isTooDeep)
+      if (Value* chosen = companions_.ofChosen(value, Type::I32, std::bind_front(&Narrower::lowBits, this)))
+        return {chosen};
+    if (value->isArgument()) return opaque(Builder::atStart(*value->region()), value);
     Op& op = *value->op();
     Builder at = Builder::after(op);
     if (isTooDeep) return opaque(at, value);
-    if (op.is(Opcode::Loop) && isWide) return carry({op, value->index()}, value);
-    if (op.is(Opcode::If) && isWide)
-      return {addIfResult(op, yielded(op.region(0), value->index()), yielded(op.region(1), value->index()))};
     std::optional<Offset> offset = linear(at, op);
     if (!isWide && (!offset || (offset->constant == 0 && offset->variable))) return {value};
     return offset ? *offset : nonlinear(at, op, value);
@@ -104,7 +100,6 @@ class Narrower {
       case Opcode::And:
       case Opcode::Or:
       case Opcode::Xor: return {at.emit(op.opcode(), {operand(0), operand(1)})};
-      case Opcode::Select: return {at.select(op.operand(0), operand(1), operand(2))};
       case Opcode::ZExt:
       case Opcode::SExt: return {at.cast(op.opcode(), op.operand(0), Type::I32)};
       default: return opaque(at, value);
@@ -117,20 +112,6 @@ class Narrower {
       value = at.emit(Opcode::Sub, {address(value), address(pointsTo_.of(value).single())});
     }
     return {at.resize(value, Type::I32, false)};
-  }
-
-  /// `value` is the argument or the result of `wide`.
-  Offset carry(Carried wide, const Value* value) {
-    Carried narrow = addCarried(wide.loop, kernel_.undefined(Type::I32));
-    offsets_[wide.argument()] = {narrow.argument()};
-    offsets_[wide.result()] = {narrow.result()};
-    narrow.setInitial(lowBits(Builder(wide.loop), wide.initial()));
-    narrow.setNext(yielded(wide.loop.region(), wide.index + 1));
-    return offsets_[value];
-  }
-
-  Value* yielded(const Region& region, size_t index) {
-    return lowBits(Builder::atEnd(region), region.yield().operand(index));
   }
 
   Value* lowBits(const Builder& at, Value* value) {
@@ -152,6 +133,7 @@ class Narrower {
   Function& kernel_;
   const analysis::PointsTo& pointsTo_;
   std::unordered_map<const Value*, Offset> offsets_;
+  rewrite::Companions companions_;
   unsigned depth_ = 0;
 };
 

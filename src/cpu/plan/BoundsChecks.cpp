@@ -19,6 +19,7 @@
 #include "cpu/plan/Addressing.h"
 #include "ir/Expr.h"
 #include "ir/Memory.h"
+#include "rewrite/build/Export.h"
 
 namespace unweave::cpu {
 
@@ -191,27 +192,9 @@ class BoundsChecks::Lowering {
   Value* numberOf(Value* pointer) {
     if (const Value* array = onlyArrayOf(pointer)) return numberOfArray(array);
     while (pointer->definedBy(Opcode::PtrAdd)) pointer = pointer->op()->operand(0);
-    if (auto known = numbers_.find(pointer); known != numbers_.end()) return known->second;
-    Op* op = pointer->definer();
-    size_t index = pointer->index();
-    if (op && op->is(Opcode::Loop)) {
-      Carried carried{*op, index}, number = addCarried(*op, kernel_.undefined(Type::I64));
-      numbers_[carried.argument()] = number.argument();
-      numbers_[carried.result()] = number.result();
-      number.setInitial(numberOf(carried.initial()));
-      number.setNext(numberOf(carried.next()));
-      return numbers_[pointer];
-    }
-    Value* number = kernel_.integer(Type::I64, kAnyArray);
-    if (op && (op->is(Opcode::If) || op->is(Opcode::Select))) {
-      auto arm = [&](size_t side) {
-        return numberOf(op->is(Opcode::If) ? op->region(side).yield().operand(index) : op->operand(side + 1));
-      };
-      Value *ifTrue = arm(0), *ifFalse = arm(1);
-      number =
-          op->is(Opcode::If) ? addIfResult(*op, ifTrue, ifFalse) : Builder(*op).select(op->operand(0), ifTrue, ifFalse);
-    }
-    return numbers_[pointer] = number;
+    Value* number =
+        numbers_.ofChosen(pointer, Type::I64, [&](const Builder&, Value* choice) { return numberOf(choice); });
+    return number ? number : kernel_.integer(Type::I64, kAnyArray);
   }
 
   BoundsChecks& result_;
@@ -219,7 +202,7 @@ class BoundsChecks::Lowering {
   const analysis::PointsTo& pointsTo_;
   const LanePatterns& patterns_;
   std::unordered_map<const Value*, Extent> extents_;
-  std::unordered_map<const Value*, Value*> numbers_;
+  rewrite::Companions numbers_;
   Value *table_, *tableSize_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analysis/control/Slice.h"
+
 namespace unweave::cpu {
 
 using namespace ir;
@@ -91,7 +93,7 @@ class Finder {
       return std::ranges::any_of(op.operand(0)->users(), [&](const Op* user) { return found.ops.contains(user); });
     // A prefetch has no user.
     if (std::ranges::all_of(op.results(), &Value::isUnused)) return false;
-    return followsLane(op) || (isRepeatable(op, mayLoad) && std::ranges::all_of(valuesUsedBy(op), isKnown));
+    return followsLane(op) || (isRepeatable(op, mayLoad) && std::ranges::all_of(analysis::valuesUsedBy(op), isKnown));
   }
 
   /// Whether it has no effect, and does the same in any gang that gives it the same operands.

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "analysis/control/Moves.h"
+#include "analysis/control/Slice.h"
 #include "cpu/plan/Sharing.h"
 #include "ir/Expr.h"
 
@@ -21,17 +22,14 @@ constexpr double kLeastDensity = 1.0 / 16;
 constexpr int kShortLoop = 128;
 
 using Use = std::pair<Op*, size_t>;
-using ValueSet = std::unordered_set<Value*>;
 
 /// The floats of its loop that are computed from a carried value, through memory too.
-ValueSet dependentsOf(Value* argument, const analysis::PointsTo& pointsTo) {
+std::unordered_set<const Value*> dependentsOf(Value* argument, const analysis::PointsTo& pointsTo) {
   const Region& body = *argument->region();
-  ValueSet dependents = {argument};
-  for (Values pending = {argument}; !pending.empty();) {
-    const Value* value = pending.back();
-    pending.pop_back();
+  return analysis::closureOf({argument}, [&](const Value* value) {
+    Values dependents;
     auto add = [&](Value* next) {
-      if (isFloat(next->type()) && body.defines(next) && dependents.insert(next).second) pending.push_back(next);
+      if (isFloat(next->type()) && body.defines(next)) dependents.push_back(next);
     };
     if (value->isArgument()) add(value->definer()->result(value->index()));
     for (Op* user : value->users()) {
@@ -42,8 +40,8 @@ ValueSet dependentsOf(Value* argument, const analysis::PointsTo& pointsTo) {
       for (const Op* load : collect(body, &Op::loads))
         if (pointsTo.mayOverlap(*user, *load)) add(load->result());
     }
-  }
-  return dependents;
+    return dependents;
+  });
 }
 
 /// A carried value to which its loop only adds terms of a gradient, in some iterations or all. No term may depend on
@@ -57,7 +55,7 @@ struct Sum {
 
 std::optional<Sum> Sum::of(Value* argument, const analysis::PointsTo& pointsTo) {
   if (argument->type() != Type::F32) return std::nullopt;
-  ValueSet dependents = dependentsOf(argument, pointsTo);
+  auto dependents = dependentsOf(argument, pointsTo);
   auto depends = [&](Value* value) { return dependents.contains(value); };
   Sum sum{{argument}, {}};
   bool hasTerms = false;

@@ -1,5 +1,7 @@
 #include "cpu/plan/SplitAtBarriers.h"
 
+#include "analysis/control/Slice.h"
+
 namespace unweave::cpu {
 
 using namespace ir;
@@ -53,7 +55,7 @@ class Splitter {
     std::unordered_set<const Op*> own(phase.ops.begin(), phase.ops.end());
     Values used = phase.end->operands();
     for (const Op* op : phase.ops)
-      for (Value* value : valuesUsedBy(*op)) used.push_back(value);
+      for (Value* value : analysis::valuesUsedBy(*op)) used.push_back(value);
     for (const Value* value : used)
       if (!own.contains(value->op())) provide(value);
   }
@@ -78,13 +80,6 @@ BlockProgram splitAtBarriers(const Function& kernel, const std::vector<const Op*
   for (const Op* op : alsoSplit) splitter.splitAt(op);
   Phases phases = splitter.split(kernel.body());
   return {std::move(phases), std::move(splitter.kept)};
-}
-
-Values valuesUsedBy(const Op& op) {
-  Values used = op.operands();
-  for (const auto& region : op.regions())
-    for (Value* value : freeValues(*region)) used.push_back(value);
-  return used;
 }
 
 }  // namespace unweave::cpu

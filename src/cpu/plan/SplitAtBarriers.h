@@ -37,9 +37,6 @@ struct BlockProgram {
 /// The block takes `alsoSplit` too, as if each held a barrier.
 BlockProgram splitAtBarriers(const ir::Function& kernel, const std::vector<const ir::Op*>& alsoSplit = {});
 
-/// The values from outside an operation that it, or anything nested in it, uses.
-ir::Values valuesUsedBy(const ir::Op& op);
-
 inline bool isBlockBarrier(const ir::Op& op) { return op.is(ir::Opcode::Barrier) || op.is(ir::Opcode::BarrierCount); }
 
 }  // namespace unweave::cpu

@@ -9,7 +9,9 @@
 
 #include <algorithm>
 
+#include "analysis/control/Slice.h"
 #include "analysis/control/Uniformity.h"
+#include "analysis/memory/Effects.h"
 #include "analysis/memory/PointsTo.h"
 #include "cuda/lower/Warps.h"
 #include "ir/Clone.h"
@@ -25,10 +27,6 @@ constexpr size_t kMostCells = 32;
 /// Below this much shared memory, the cells cannot take a launch past the 48 KB that need no opting in.
 constexpr int64_t kRoomForCells = 47 * 1024;
 
-bool isFloatAddition(const Op& op) {
-  return op.is(AtomicAdd) && isFullFloat(op.result()->type()) && op.result()->isUnused();
-}
-
 /// As under `if (threadIdx.x == 0)`.
 bool isForOneThread(const Op& op, const analysis::Uniformity& uniformity) {
   for (const Op* inner = &op; inner->parentOp(); inner = inner->parentOp()) {
@@ -39,18 +37,6 @@ bool isForOneThread(const Op& op, const analysis::Uniformity& uniformity) {
     if (source && source->isPure()) return true;
   }
   return false;
-}
-
-/// Adds to `ops`, operands first, what computes `value` from the parameters and the block's place, if that is enough.
-bool gatherBlockInvariant(const Value* value, std::vector<const Op*>& ops) {
-  const Op* op = value->op();
-  if (!op) return value->isLiteral() || !value->region()->parentOp();
-  if (std::ranges::count(ops, op)) return true;
-  if (!op->isPure() || op->is(ThreadIdx)) return false;
-  if (!std::ranges::all_of(op->operands(), [&](const Value* operand) { return gatherBlockInvariant(operand, ops); }))
-    return false;
-  ops.push_back(op);
-  return true;
 }
 
 bool hasRoomForCells(const Function& kernel) {
@@ -67,16 +53,15 @@ bool hasRoomForCells(const Function& kernel) {
 class BlockSums {
  public:
   explicit BlockSums(Function& kernel) : kernel_(kernel), pointsTo_(kernel), hasRoom_(hasRoomForCells(kernel)) {
-    others_ = collect(kernel.body(), [](const Op& op) { return op.isAccess() && !isFloatAddition(op); });
+    others_ = collect(kernel.body(), [](const Op& op) { return op.isAccess() && !analysis::isFloatAddition(op); });
   }
 
   /// Does nothing if it cannot.
   void redirect(Op& addition) {
-    std::vector<const Op*> address;
+    auto address = analysis::arithmeticOf(addition.operand(0), kernel_.body());
+    bool isSameInBlock = address && std::ranges::count(*address, ThreadIdx, &Op::opcode) == 0;
     auto observes = [&](const Op* other) { return pointsTo_.mayOverlap(*other, addition); };
-    if (!hasRoom_ || cells_ == kMostCells || !gatherBlockInvariant(addition.operand(0), address) ||
-        std::ranges::any_of(others_, observes))
-      return;
+    if (!hasRoom_ || cells_ == kMostCells || !isSameInBlock || std::ranges::any_of(others_, observes)) return;
     if (cells_++ == 0) {
       start_ = &firstThreadOnly(Builder::atStart(kernel_.body()).at(kernel_.location));
       Builder::after(*start_).create(Barrier, {});
@@ -97,7 +82,7 @@ class BlockSums {
     Value* sum = end.load(type, cell);
     end.ifThen(end.emit(FNe, {sum, end.zero(type)}), [&](const Builder& inside) {
       Cloner cloner(kernel_);
-      for (const Op* op : address) cloner.clone(*op, inside);
+      for (const Op* op : *address) cloner.clone(*op, inside);
       Attributes attributes = addition.attributes;
       attributes.flags |= flag::BlockSum;
       inside.create(AtomicAdd, {cloner[addition.operand(0)], sum}, {type}, std::move(attributes));
@@ -140,7 +125,7 @@ void reduceAdditions(Function& kernel) {
   if (!collect(kernel.body(), Fence).empty()) return;
   analysis::Uniformity uniformity(kernel, analysis::Uniformity::Group::InStep);
   std::vector<Op*> additions = collect(kernel.body(), [&](const Op& op) {
-    return isFloatAddition(op) && uniformity.isUniform(op.operand(0)) && !isForOneThread(op, uniformity);
+    return analysis::isFloatAddition(op) && uniformity.isUniform(op.operand(0)) && !isForOneThread(op, uniformity);
   });
   BlockSums blockSums(kernel);
   for (Op* addition : additions) {

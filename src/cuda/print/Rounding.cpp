@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "analysis/control/Moves.h"
 #include "analysis/control/Slice.h"
 
 namespace unweave::cuda {
@@ -16,9 +17,7 @@ namespace {
 
 /// The values of which this one is a copy, up to its sign.
 Values copiedFrom(const Value* value) {
-  const Op* op = value->definer();
-  if (op && op->is(Select)) return {op->operand(1), op->operand(2)};
-  return op && (op->is(Loop) || op->is(If) || op->is(FNeg)) ? analysis::sourcesOf(value) : Values{};
+  return value->definedBy(FNeg) ? value->op()->operands() : analysis::choicesOf(value);
 }
 
 /// Whether its result jumps as an operand changes.

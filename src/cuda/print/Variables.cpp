@@ -9,6 +9,8 @@
 #include <ranges>
 #include <utility>
 
+#include "analysis/control/Moves.h"
+#include "analysis/memory/ProgramOrder.h"
 #include "ir/Builder.h"
 
 namespace unweave::cuda {
@@ -41,21 +43,6 @@ bool canLoseName(const Value* value) {
   if (value->users().size() != 1) return false;
   const Op& user = *value->users()[0];
   return user.is(Yield) || user.is(Loop) || (user.numResults() == 1 && user.result()->name == value->name);
-}
-
-/// Whether `a` and `b` are in opposite branches of one `if`.
-bool areAlternatives(const Op& a, const Op& b) {
-  for (const Op* inner = &a; inner->parentOp(); inner = inner->parentOp()) {
-    const Op& outer = *inner->parentOp();
-    if (outer.is(If) && outer.region(&inner->parent() == &outer.region(0)).encloses(&b.parent())) return true;
-  }
-  return false;
-}
-
-/// What flows into a result of `if` or `loop`.
-Values sourcesOf(Op& op, size_t index) {
-  if (op.is(Loop)) return {Carried{op, index}.next(), Carried{op, index}.initial()};
-  return {op.region(0).yield().operand(index), op.region(1).yield().operand(index)};
 }
 
 }  // namespace
@@ -172,7 +159,9 @@ void Variables::coalesce(const Function& function) {
       for (const Value* operand : op.operands())
         if (operand->name == op.result()->name && operand->type() == op.result()->type()) merge(op.result(), operand);
     for (size_t i = 0; i < op.numResults() && !op.regions().empty(); ++i) {
-      for (const Value* source : sourcesOf(op, i)) {
+      Values sources = analysis::choicesOf(op.result(i));
+      if (op.is(Loop)) std::ranges::reverse(sources);  // a copy costs more in every iteration than before the first
+      for (const Value* source : sources) {
         variableOf_.at(op.result(i))->mayBeUndefined |= source->isUndefined();
         merge(op.result(i), source);
       }
@@ -207,7 +196,7 @@ bool Variables::isAliveAt(const Value* value, const Value* other) const {
   if (pointOf(value) > point) return false;
   const Op& definition = *other->definer();
   return std::ranges::any_of(sitesOf(value), [&](const Op* site) {
-    if (2 * positions_.at(site).start > point) return !areAlternatives(definition, *site);
+    if (2 * positions_.at(site).start > point) return !analysis::areInOppositeBranches(definition, *site);
     for (const Op* loop = site->parentOp(); loop && !loop->region().defines(value); loop = loop->parentOp())
       if (loop->is(Loop) && loop->region().encloses(other->region())) return true;
     return false;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/Builder.h"
+#include "analysis/control/Moves.h"
 
 namespace unweave::rewrite {
 
@@ -51,6 +51,28 @@ void exportFrom(const Region& branch, Value* value, Value* otherwise) {
     Value* exported = passOut(branch, branch.parentOp()->parent(), value, otherwise);
     user->setOperand(std::ranges::find(user->operands(), value) - user->operands().begin(), exported);
   }
+}
+
+Value* Companions::ofChosen(const Value* value, Type type, const OfChoice& ofChoice) {
+  if (auto found = known_.find(value); found != known_.end()) return found->second;
+  Values choices = analysis::choicesOf(value);
+  if (choices.empty()) return nullptr;
+  Op& op = *value->definer();
+  Builder before(op);
+  if (op.is(Opcode::Loop)) {
+    // The loop takes it first, because it may depend on itself.
+    Carried companion = addCarried(op, op.function().undefined(type));
+    known_[op.region().argument(value->index())] = companion.argument();
+    known_[op.result(value->index())] = companion.result();
+    companion.setInitial(ofChoice(before, choices[0]));
+    companion.setNext(ofChoice(Builder::atEnd(op.region()), choices[1]));
+    return known_[value];
+  }
+  bool isBranch = op.is(Opcode::If);
+  for (size_t side : {0, 1})
+    choices[side] = ofChoice(isBranch ? Builder::atEnd(op.region(side)) : before, choices[side]);
+  return known_[value] =
+             isBranch ? addIfResult(op, choices[0], choices[1]) : before.select(op.operand(0), choices[0], choices[1]);
 }
 
 }  // namespace unweave::rewrite

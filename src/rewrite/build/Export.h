@@ -1,7 +1,9 @@
-// Passes values out of the branches and loops that define them.
+// Passes values through branches and loops.
 #pragma once
 
-#include "ir/IR.h"
+#include <unordered_map>
+
+#include "ir/Builder.h"
 
 namespace unweave::rewrite {
 
@@ -14,5 +16,18 @@ ir::Value* visibleIn(const ir::Region& region, ir::Value* value);
 
 /// After `value` has been moved into a branch, passes it out to the users that stayed behind.
 void exportFrom(const ir::Region& branch, ir::Value* value, ir::Value* otherwise);
+
+/// Values of one type that travel beside others, through the selects, branches and loops that choose those.
+class Companions {
+ public:
+  /// Gives the companion of one choice. It may emit that at the builder, and may call ofChosen.
+  using OfChoice = std::function<ir::Value*(const ir::Builder&, ir::Value*)>;
+
+  /// Null unless the value is chosen in such a way.
+  ir::Value* ofChosen(const ir::Value* value, ir::Type type, const OfChoice& ofChoice);
+
+ private:
+  std::unordered_map<const ir::Value*, ir::Value*> known_;
+};
 
 }  // namespace unweave::rewrite

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/memory/ProgramOrder.h"
 #include "ir/Expr.h"
 #include "ir/Memory.h"
 #include "rewrite/guards/RadixTest.h"
@@ -77,14 +78,6 @@ std::unordered_set<const Value*> guardedValues(const std::vector<Op*>& accesses)
   std::unordered_set<const Value*> guarded;
   for (const Op* access : accesses) guarded.merge(analysis::guardedAt(access->parent()));
   return guarded;
-}
-
-bool areInOppositeBranches(const Op& a, const Op& b) {
-  for (const Op* inner = &a; inner->parentOp(); inner = inner->parentOp()) {
-    const Op& outer = *inner->parentOp();
-    if (outer.is(Opcode::If) && outer.region(&inner->parent() == &outer.region(0)).encloses(&b.parent())) return true;
-  }
-  return false;
 }
 
 class Decoder {
@@ -217,7 +210,7 @@ class Decoder {
           const Position::Content &a = position.contents[i], &b = position.contents[j];
           return a.digits.empty() && b.digits.empty() && a.offset != b.offset;
         };
-        if (matters(*accesses_[j], *accesses_[i]) && !areInOppositeBranches(*accesses_[i], *accesses_[j]) &&
+        if (matters(*accesses_[j], *accesses_[i]) && !analysis::areInOppositeBranches(*accesses_[i], *accesses_[j]) &&
             std::ranges::none_of(positions, tellsApart))
           return false;
       }

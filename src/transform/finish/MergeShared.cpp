@@ -13,8 +13,8 @@
 
 #include "analysis/control/Uniformity.h"
 #include "analysis/memory/PointsTo.h"
-#include "ir/Clone.h"
 #include "ir/Expr.h"
+#include "rewrite/guards/LaunchTest.h"
 
 namespace unweave::transform {
 namespace {
@@ -141,23 +141,9 @@ int64_t placeStatic(std::span<SharedArray> arrays) {
   return total;
 }
 
-/// Computes on the host a size that the kernel may have computed for itself.
-Value* beforeLaunch(Value* value, Op& launch) {
-  if (value->isLiteral() || !launch.region().defines(value)) return value;
-  const Op& op = *value->op();
-  Builder host(launch);
-  if (op.is(Opcode::BlockDim) || op.is(Opcode::GridDim)) {
-    unsigned first = op.is(Opcode::BlockDim) ? launch_operand::Block : launch_operand::Grid;
-    return host.resize(launch.operand(first + op.attributes.axis), Type::I32, true);
-  }
-  if (!op.isPure() || op.has(trait::DeviceOnly)) internalError("the size of a shared array is not known to the host");
-  Cloner cloner(launch.function());
-  for (Value* operand : op.operands()) cloner.map(operand, beforeLaunch(operand, launch));
-  return cloner.clone(op, host).result();
-}
-
 Value* placeDynamic(std::span<const SharedArray> arrays, int64_t staticBytes, Op& launch) {
   Builder host(launch);
+  rewrite::LaunchTest hoister(launch);
   Expr total(host, host.integer(Type::I64, staticBytes));
   Values sizes;
   for (const SharedArray& array : arrays) {
@@ -165,7 +151,9 @@ Value* placeDynamic(std::span<const SharedArray> arrays, int64_t staticBytes, Op
     Expr offset = sizes.empty() ? total.like(roundUp(staticBytes, alignment))
                                 : (total + total.like(alignment - 1)) & total.like(-alignment);
     array.op->addOperand(offset);
-    sizes.push_back(beforeLaunch(array.op->operand(0), launch));
+    Value* size = array.op->operand(0);
+    if (!hoister.invariants().contains(size)) internalError("the size of a shared array is not known to the host");
+    sizes.push_back(hoister.onHost(size));
     total = offset + total.with(sizes.back());
   }
   // A negative size must not hide in the sum.

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "analysis/control/Slice.h"
 #include "rewrite/guards/LaunchTest.h"
 
 namespace unweave::transform {
@@ -40,18 +41,13 @@ bool isArithmetic(const Op& op) {
 /// Its result may be small although its first operand is not.
 bool isReducing(const Op& op) { return isAnyOf(op, {SDiv, UDiv, SRem, URem, LShr, AShr, And, SToF, UToF}); }
 
-Op* pushOf(const Op& pop) {
-  auto found = std::ranges::find(pop.operand(0)->users(), Push, &Op::opcode);
-  return found == pop.operand(0)->users().end() ? nullptr : *found;
-}
-
 /// The operands through which a result of an `if`, a `loop` or a `pop` gets its value.
 std::vector<std::pair<Op*, size_t>> sourcesOf(const Value* merged) {
   Op& op = *merged->op();
   size_t index = merged->index();
   if (op.is(If)) return {{&op.region(0).yield(), index}, {&op.region(1).yield(), index}};
   if (op.is(Loop)) return {{&op, index + 1}, {&op.region().yield(), index + 1}};
-  if (Op* push = op.is(Pop) ? pushOf(op) : nullptr) return {{push, index + 1}};
+  if (Op* push = op.is(Pop) ? analysis::pushFor(op) : nullptr) return {{push, index + 1}};
   return {};
 }
 

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "analysis/memory/Effects.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Builder.h"
 #include "rewrite/build/Export.h"
@@ -15,12 +16,9 @@
 namespace unweave::transform {
 
 using namespace ir;
+using analysis::isFloatAddition;
 
 namespace {
-
-bool isFloatAddition(const Op& op) {
-  return op.is(Opcode::AtomicAdd) && isFullFloat(op.result()->type()) && op.result()->isUnused();
-}
 
 class Accumulator {
  public:

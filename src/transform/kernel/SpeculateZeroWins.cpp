@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "analysis/control/Moves.h"
+#include "analysis/control/Slice.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Builder.h"
 #include "transform/prepare/Contract.h"
@@ -41,11 +42,13 @@ class Suspects {
       for (const Value* operand : op.operands()) flows_[operand].push_back(op.result());
     });
     for (const Op* access : accesses) {
-      const Value* array = scratchOf(*access);
+      Value* array = scratchOf(*access);
       if (array && access->stores()) flows_[access->operand(1)].push_back(array);
       if (array && access->loads()) flows_[array].push_back(access->result());
     }
-    for (const Op* product : collect(kernel.body(), ZeroWinsMul)) spreadFrom(product->result());
+    Values products;
+    for (const Op* product : collect(kernel.body(), ZeroWinsMul)) products.push_back(product->result());
+    suspects_ = analysis::closureOf(products, [&](const Value* value) { return flows_[value]; });
   }
 
   bool contains(const Value* value) const { return isFloat(value->type()) && suspects_.contains(value); }
@@ -70,22 +73,14 @@ class Suspects {
     }
   }
 
-  const Value* scratchOf(const Op& access) const {
-    auto found = scratch_.find(pointsTo_.of(access.operand(0)).single());
-    return found != scratch_.end() && found->second ? found->first : nullptr;
-  }
-
-  void spreadFrom(const Value* product) {
-    for (std::vector pending = {product}; !pending.empty();) {
-      const Value* value = pending.back();
-      pending.pop_back();
-      if (suspects_.insert(value).second) std::ranges::copy(flows_[value], std::back_inserter(pending));
-    }
+  Value* scratchOf(const Op& access) const {
+    Value* array = pointsTo_.of(access.operand(0)).single();
+    return array && scratch_.contains(array) && scratch_.at(array) ? array : nullptr;
   }
 
   analysis::PointsTo pointsTo_;
   std::unordered_map<const Value*, std::optional<Type>> scratch_;
-  std::unordered_map<const Value*, std::vector<const Value*>> flows_;  ///< An array stands for its contents.
+  std::unordered_map<const Value*, Values> flows_;  ///< An array stands for its contents.
   std::unordered_set<const Value*> suspects_;
 };
 

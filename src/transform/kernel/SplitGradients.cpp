@@ -7,6 +7,7 @@
 #include "analysis/memory/Effects.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Clone.h"
+#include "rewrite/build/Export.h"
 
 namespace unweave::transform {
 
@@ -23,16 +24,16 @@ class Splitter {
     auto isMixed = [&](const Value* pointer) { return mayEnter(pointer) && !pointsTo_.of(pointer).single(); };
     for (Op* op : collect(kernel_.body(), [&](const Op& op) { return op.is(AtomicAdd) || op.is(Ne); })) {
       if (!isMixed(op->operand(0)) || (op->is(Ne) && mayEnter(op->operand(1)))) continue;
-      Parts parts = partsOf(op->operand(0));
+      auto part = [&](Part which) { return partOf(op->operand(0), which); };
       Builder at(*op);
       // So is a shadow told from a pointer that has none.
       if (op->is(Ne)) {
-        op->replaceWith({at.emit(Or, {parts[Enters], at.emit(Ne, {parts[Outside], op->operand(1)})})});
+        op->replaceWith({at.emit(Or, {part(Enters), at.emit(Ne, {part(Outside), op->operand(1)})})});
         continue;
       }
-      Op& branch = at.createIf(parts[Enters]);
-      for (Part part : {Inside, Outside})
-        Cloner(kernel_).clone(*op, Builder::atEnd(branch.region(part == Outside))).setOperand(0, parts[part]);
+      Op& branch = at.createIf(part(Enters));
+      for (Part side : {Inside, Outside})
+        Cloner(kernel_).clone(*op, Builder::atEnd(branch.region(side == Outside))).setOperand(0, part(side));
       op->erase();
     }
   }
@@ -40,63 +41,30 @@ class Splitter {
  private:
   /// A pointer is `Enters ? Inside : Outside`.
   enum Part : uint8_t { Enters, Inside, Outside };
-  using Parts = std::array<Value*, 3>;
 
   bool mayEnter(const Value* pointer) const { return pointsTo_.of(pointer).contains(gradient_); }
 
-  template <class Make>
-  static Parts each(Make make) {
-    return {make(Enters), make(Inside), make(Outside)};
-  }
-
   /// One that comes from memory or from a tape stays whole, as `Outside`.
-  Parts partsOf(Value* pointer) {
-    if (auto found = parts_.find(pointer); found != parts_.end()) return found->second;
-    Value* none = kernel_.undefined(Type::Ptr);
-    Parts parts = {kernel_.boolean(false), none, pointer};
-    if (!mayEnter(pointer)) return parts;
-    if (pointsTo_.of(pointer).single()) return {kernel_.boolean(true), pointer, none};
-    Op& op = *pointer->definer();
-    Builder at(op);
-    if (op.is(Loop)) {
-      carryParts({op, pointer->index()});
-      return parts_.at(pointer);
+  Value* partOf(Value* pointer, Part part) {
+    bool isInside = mayEnter(pointer) && pointsTo_.of(pointer).single();
+    if (mayEnter(pointer) && !isInside) {
+      if (Op* step = pointer->definedBy(PtrAdd)) {
+        Value* base = partOf(step->operand(0), part);
+        if (part == Enters) return base;
+        return Builder(*step).create(PtrAdd, {base, step->operand(1)}, {Type::Ptr}, step->attributes).result();
+      }
+      auto ofChoice = [&](const Builder&, Value* choice) { return partOf(choice, part); };
+      if (Value* chosen = parts_[part].ofChosen(pointer, part == Enters ? Type::Bool : Type::Ptr, ofChoice))
+        return chosen;
     }
-    if (op.is(PtrAdd)) {
-      parts = partsOf(op.operand(0));
-      for (Part part : {Inside, Outside})
-        parts[part] = at.create(PtrAdd, {parts[part], op.operand(1)}, {Type::Ptr}, op.attributes).result();
-    } else if (op.is(Select) || op.is(If)) {
-      auto arm = [&](size_t i) {
-        return op.is(If) ? op.region(i).yield().operand(pointer->index()) : op.operand(i + 1);
-      };
-      Parts first = partsOf(arm(0)), second = partsOf(arm(1));
-      parts = each([&](Part part) {
-        return op.is(If) ? addIfResult(op, first[part], second[part])
-                         : at.select(op.operand(0), first[part], second[part]);
-      });
-    }
-    return parts_[pointer] = parts;
-  }
-
-  /// The loop takes all the parts before any is asked for, because each may depend on itself.
-  void carryParts(Carried pointer) {
-    size_t first = pointer.loop.numResults();
-    for (Type type : {Type::Bool, Type::Ptr, Type::Ptr}) addCarried(pointer.loop, kernel_.undefined(type));
-    auto carried = [&](Part part) { return Carried{pointer.loop, first + part}; };
-    parts_[pointer.argument()] = each([&](Part part) { return carried(part).argument(); });
-    parts_[pointer.result()] = each([&](Part part) { return carried(part).result(); });
-    Parts initial = partsOf(pointer.initial()), next = partsOf(pointer.next());
-    for (Part part : {Enters, Inside, Outside}) {
-      carried(part).setInitial(initial[part]);
-      carried(part).setNext(next[part]);
-    }
+    if (part == Enters) return kernel_.boolean(isInside);
+    return isInside == (part == Inside) ? pointer : kernel_.undefined(Type::Ptr);
   }
 
   Function& kernel_;
   analysis::PointsTo pointsTo_;
   const Value* gradient_;
-  std::unordered_map<const Value*, Parts> parts_;
+  std::array<rewrite::Companions, 3> parts_;
 };
 
 }  // namespace
