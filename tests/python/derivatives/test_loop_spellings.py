@@ -70,3 +70,20 @@ def test_a_counter_that_wraps_runs_as_written():
 def test_a_loop_that_misses_its_end_is_stopped_at_the_array_s(header):
     with pytest.raises(uw.LaunchError, match="y"):
         kernel(f"for ({header}) y[j] = 1;", "cpu", shape=(1, 1))(**arguments(np.random.default_rng(0)))
+
+
+# The counter wraps, misses its end, or lends its test to the next loop in. `m` is 4.
+ODD_LOOPS = {
+    "wraps": "for (unsigned char j = 253; j != (unsigned char)m - 3; ++j) { double* p = x + i + (signed char)j + 3;",
+    "steps_over": "for (int j = 0; j != m; j += 3) { if (j > 7) break; double* p = x + 2 * i + j;",
+    "end_is_behind": "for (int j = 0; j != -m; ++j) { if (j > 5) break; double* p = x + 3 * i + j;",
+    "pointer_steps_over": "for (double *p = x + i, *end = p + m + 1; p != end; p += 2) { if (p > x + i + 8) break;",
+    "triangle": "for (double *q = x + i, *end = q + m; q != end; ++q) for (double* p = q + 1; p != end; ++p) {",
+}
+
+
+@pytest.mark.parametrize("name", ODD_LOOPS)
+def test_rows_that_overlap_keep_every_term(name):
+    body = f"""THREAD; if (i >= n) return; int m = n / 17; double h = 0;
+        {ODD_LOOPS[name]} h = sin(h + *p); }} y[i] = h;"""
+    assert_derivatives_agree(kernel(body, "cpu"), ["x"])
