@@ -25,7 +25,7 @@ std::vector<ir::Op*> testsOf(const ir::Op& loop);
 /// A loop goes round again only while the next value of `counter` is below `limit`, or above it if it counts down.
 struct LoopLimit {
   Induction counter;
-  ir::Value* limit;  ///< Defined outside the loop.
+  ir::Value* limit;  ///< An integer, defined outside the loop.
   bool countsDown;
   bool isInclusive;
   bool isSigned;

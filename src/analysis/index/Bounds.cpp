@@ -47,11 +47,6 @@ void keepEndsApart(Range& range) {
     conditions.insert({AtLeast, high, -kLargestExact});
 }
 
-std::optional<LoopLimit> integerLimitOf(Op& loop) {
-  std::optional<LoopLimit> limit = limitOf(loop);
-  return limit && isInteger(limit->limit->type()) ? limit : std::nullopt;
-}
-
 }  // namespace
 
 Range Bounds::of(Value* value, const Region& place) {
@@ -230,7 +225,7 @@ Bounds::MaybeRange Bounds::ofDivision(const Op& op, const Region& place) {
 Bounds::MaybeRange Bounds::ofArgument(Carried carried, const Region& place) {
   auto induction = inductionOf(carried);
   if (!induction) return either(of(carried.initial(), place), of(carried.next(), carried.loop.region()));
-  if (auto limit = integerLimitOf(carried.loop); limit && limit->counter.carried.index == carried.index)
+  if (auto limit = limitOf(carried.loop); limit && limit->counter.carried.index == carried.index)
     if (MaybeRange counter = ofCounter(*limit, place)) return counter;
 
   Type type = carried.argument()->type();
@@ -261,7 +256,7 @@ Bounds::MaybeRange Bounds::ofCounter(const LoopLimit& limit, const Region& place
 
 /// Not narrowed by guards on the counter itself, which say nothing of how many iterations came before.
 Bounds::MaybeRange Bounds::ofIterations(Op& loop, const Region& place) {
-  auto limit = integerLimitOf(loop);
+  auto limit = limitOf(loop);
   if (MaybeRange counter = limit ? ofCounter(*limit, place) : std::nullopt) {
     areQuasiAffine_ &= invariants_.contains(limit->counter.step);
     const Formula* span = formulas_.subtract(counter->high, counter->low);

@@ -5,6 +5,7 @@
 #include "analysis/control/Loops.h"
 #include "ir/Clone.h"
 #include "rewrite/build/Iterations.h"
+#include "rewrite/guards/Ownership.h"
 
 namespace unweave::autodiff {
 
@@ -48,14 +49,11 @@ Value* recompute(const Builder& at, Value* value, const Region& body, bool isFor
 }  // namespace
 
 std::vector<Op*> storesOfStates(const Op& launch, const analysis::PointsTo& pointsTo) {
-  std::vector<Op*> reads = collect(launch.region(), &Op::loads);
   std::vector<Op*> stores = collect(launch.region(), [&](const Op& op) {
     if (!op.is(Opcode::Store) || op.hasFlag(flag::Volatile) || !stateStoredBy(op)) return false;
     const Value* buffer = pointsTo.of(op.operand(0)).single();
-    auto readsBuffer = [&](const Op* read) {
-      return pointsTo.of(read->operand(0)).contains(buffer) || pointsTo.of(read->operand(0)).isUnknown;
-    };
-    return buffer && buffer->isArgument() && std::ranges::none_of(reads, readsBuffer) &&
+    return buffer && buffer->isArgument() &&
+           std::ranges::none_of(rewrite::accessesTo(buffer, launch.region(), pointsTo), &Op::loads) &&
            analysis::limitOf(*op.parentOp()) && followsFromCounters(op.operand(0), op.parent());
   });
   // One store of a state is enough.

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "analysis/control/Nesting.h"
 #include "analysis/memory/ProgramOrder.h"
 #include "ir/Idioms.h"
 #include "ir/Memory.h"
@@ -20,17 +21,13 @@ bool holdsAny(const Region& region, const std::vector<Op*>& ops) {
   return std::ranges::any_of(ops, [&](const Op* op) { return region.encloses(&op->parent()); });
 }
 
-bool isOrHoldsAny(const Op& op, const std::vector<Op*>& ops) {
-  return std::ranges::count(ops, &op) != 0 ||
-         std::ranges::any_of(op.regions(), [&](const auto& region) { return holdsAny(*region, ops); });
-}
-
 /// Otherwise one thread might undo a store while another, which made the same one, still reads it.
 bool followsBarrier(const Op& load, const std::vector<Op*>& stores) {
+  auto isStore = [&](const Op& op) { return std::ranges::count(stores, &op) != 0; };
   for (const Op* inner = &load; !inner->is(Opcode::Launch); inner = inner->parentOp()) {
     for (const Op* earlier = inner->previous(); earlier; earlier = earlier->previous()) {
       if (earlier->is(Opcode::Barrier)) return true;
-      if (isOrHoldsAny(*earlier, stores)) return false;
+      if (analysis::isOrHolds(*earlier, isStore)) return false;
     }
     if (inner->parentOp()->is(Opcode::Loop) && holdsAny(inner->parent(), stores)) return false;
   }

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "analysis/control/Loops.h"
+#include "analysis/control/Nesting.h"
 #include "ir/Memory.h"
 #include "rewrite/build/EmitIndex.h"
 
@@ -56,11 +57,7 @@ std::optional<IndexExpr> slopeOf(Value* value, const Op* loop, Indices& indices,
   return sum;
 }
 
-const Op* innermostLoop(const Op& op) {
-  const Op* outer = op.parentOp();
-  while (outer && !outer->is(Opcode::Loop)) outer = outer->parentOp();
-  return outer;
-}
+const Op* innermostLoop(const Op& op) { return analysis::loopAround(op, op); }
 
 /// The object of an address, and the first index that is added to it. Accesses that agree in both share cache lines.
 using Track = std::pair<const Value*, const Value*>;

@@ -1,7 +1,9 @@
 #include "cpu/plan/Sharing.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "analysis/control/Loops.h"
 #include "analysis/memory/Effects.h"
 #include "cpu/plan/Addressing.h"
 
@@ -44,12 +46,7 @@ bool commutes(const Op& atomic) {
 
 }  // namespace
 
-double frequencyOf(const Op& op) {
-  double frequency = 1;
-  for (const Op* outer = op.parentOp(); outer; outer = outer->parentOp())
-    if (outer->is(Opcode::Loop)) frequency *= kGuessedTripCount;
-  return frequency;
-}
+double frequencyOf(const Op& op) { return std::pow(kGuessedTripCount, analysis::loopDepth(op)); }
 
 Sharing analyseSharing(const Function& kernel, const analysis::PointsTo& pointsTo) {
   Sharing sharing;

@@ -12,6 +12,7 @@
 #include <bit>
 
 #include "analysis/control/Loops.h"
+#include "analysis/control/Nesting.h"
 #include "analysis/control/Uniformity.h"
 #include "cuda/lower/Warps.h"
 
@@ -24,11 +25,6 @@ namespace {
 
 bool isWarpCollective(const Op& op) { return op.has(trait::Convergent) && !op.is(Barrier) && !op.is(BarrierCount); }
 
-template <class Predicate>
-bool holds(const Op& op, Predicate&& wanted) {
-  return std::ranges::any_of(op.regions(), [&](const auto& region) { return !collect(*region, wanted).empty(); });
-}
-
 /// Whether the maximum steers a branch or a loop in which threads meet.
 bool keepsThreadsTogether(const Op& maximum) {
   auto meets = [](const Op& op) { return op.has(trait::Convergent) && !op.is(InStepMax); };
@@ -40,7 +36,7 @@ bool keepsThreadsTogether(const Op& maximum) {
     for (const Op* user : value->users()) {
       if (user->is(Yield)) user = user->parentOp();
       if (!seen.insert(user).second) continue;
-      if (meets(*user) || holds(*user, meets)) return true;
+      if (analysis::isOrHolds(*user, meets)) return true;
       if (user->is(Store) && user->operand(1) == value && !collect(maximum.function().body(), meets).empty())
         return true;
       std::ranges::copy_if(user->results(), std::back_inserter(pending), isInteger, &Value::type);
@@ -176,7 +172,7 @@ class Lowering {
     for (Op* op : region.ops()) {
       if (isWarpCollective(*op)) {
         lowerCollective(*op, present);
-      } else if (holds(*op, isWarpCollective)) {
+      } else if (analysis::isOrHolds(*op, isWarpCollective)) {
         op->is(If) ? lowerIf(*op, present) : lowerLoop(*op, present);
       }
     }

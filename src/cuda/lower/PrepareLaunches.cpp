@@ -17,12 +17,6 @@ namespace {
 
 constexpr int64_t kLittleSharedMemory = 8 * 1024, kMostStaticSharedMemory = 48 * 1024;
 
-Value* conjunction(const Builder& at, const Values& tests) {
-  Value* all = tests.front();
-  for (Value* test : std::span(tests).subspan(1)) all = at.emit(And, {all, test});
-  return all;
-}
-
 bool picksIndexWidth(const Op& test) {
   return std::ranges::any_of(test.result()->users(), [](const Op* user) { return user->hasFlag(flag::IndexWidth); });
 }
@@ -131,7 +125,9 @@ void mergeSpecializations(Function& host) {
     std::erase_if(flags, [](const Value* value) { return !value->definedBy(Specialize); });
     if (flags.empty() || !failedTestsOf(*launch).empty()) continue;
     Builder before(*launch), inside = Builder::atStart(launch->region());
-    Value* merged = before.emit(Specialize, {conjunction(before, flags)});
+    Value* together = flags.front();
+    for (Value* flag : std::span(flags).subspan(1)) together = before.emit(And, {together, flag});
+    Value* merged = before.emit(Specialize, {together});
     for (Value* flag : flags)
       replaceUsesIn(launch->region(), flag, flags.size() == 1 ? merged : inside.emit(Or, {merged, flag}));
   }
