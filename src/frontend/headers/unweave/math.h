@@ -20,29 +20,61 @@
   UNWEAVE_MATH Result UNWEAVE_SUFFIXED(name)         \
   parameters __VA_ARGS__
 
+namespace __uw {
+
+template <bool>
+struct Only {};
+template <>
+struct Only<true> {
+  using Type = int;
+};
+
+template <class... Types>
+using IfNumbers = typename Only<(... && (__is_arithmetic(Types) || __is_enum(Types)))>::Type;
+
+}  // namespace __uw
+
+// Each of these gives a function the template that promotes its arguments.
+#define UNWEAVE_ONE(name)                    \
+  template <class X, __uw::IfNumbers<X> = 0> \
+  UNWEAVE_MATH auto name(X x) {              \
+    return name(double(x));                  \
+  }
+#define UNWEAVE_TWO(name)                                \
+  template <class X, class Y, __uw::IfNumbers<X, Y> = 0> \
+  UNWEAVE_MATH auto name(X x, Y y) {                     \
+    return name(double(x), double(y));                   \
+  }
+
 #define __Real float
 #define UNWEAVE_SUFFIXED(name) name##f
 #define UNWEAVE_TYPED(mnemonic) __uw_##mnemonic##_f32
 #define UNWEAVE_IF_FLOAT(...) __VA_ARGS__
+#define UNWEAVE_IF_DOUBLE(...)
 #include "math/functions.h"
 #undef __Real
 #undef UNWEAVE_SUFFIXED
 #undef UNWEAVE_TYPED
 #undef UNWEAVE_IF_FLOAT
+#undef UNWEAVE_IF_DOUBLE
 
 #define __Real double
 #define UNWEAVE_SUFFIXED(name) name
 #define UNWEAVE_TYPED(mnemonic) __uw_##mnemonic##_f64
 #define UNWEAVE_IF_FLOAT(...)
+#define UNWEAVE_IF_DOUBLE(...) __VA_ARGS__
 #include "math/functions.h"
 #undef __Real
 #undef UNWEAVE_SUFFIXED
 #undef UNWEAVE_TYPED
 #undef UNWEAVE_IF_FLOAT
+#undef UNWEAVE_IF_DOUBLE
 
 #include "math/intrinsics.h"
 #include "math/overloads.h"
 
+#undef UNWEAVE_ONE
+#undef UNWEAVE_TWO
 #undef UNWEAVE_FUNCTION
 #undef UNWEAVE_PLAIN
 #undef UNWEAVE_OPERATION

@@ -1,11 +1,14 @@
 // The functions that exist for both float and double. This file is included once for each, as __Real.
 
-#define UNWEAVE_UNARY(name, mnemonic)                       \
-  UNWEAVE_OPERATION __Real UNWEAVE_TYPED(mnemonic)(__Real); \
-  UNWEAVE_FUNCTION(__Real, name, (__Real x), { return UNWEAVE_TYPED(mnemonic)(x); })
-#define UNWEAVE_BINARY(name, mnemonic)                              \
-  UNWEAVE_OPERATION __Real UNWEAVE_TYPED(mnemonic)(__Real, __Real); \
-  UNWEAVE_FUNCTION(__Real, name, (__Real x, __Real y), { return UNWEAVE_TYPED(mnemonic)(x, y); })
+// The function `name` is the operation that has this mnemonic in Ops.def.
+#define UNWEAVE_UNARY(name, mnemonic)                                                \
+  UNWEAVE_OPERATION __Real UNWEAVE_TYPED(mnemonic)(__Real);                          \
+  UNWEAVE_FUNCTION(__Real, name, (__Real x), { return UNWEAVE_TYPED(mnemonic)(x); }) \
+  UNWEAVE_IF_DOUBLE(UNWEAVE_ONE(name))
+#define UNWEAVE_BINARY(name, mnemonic)                                                            \
+  UNWEAVE_OPERATION __Real UNWEAVE_TYPED(mnemonic)(__Real, __Real);                               \
+  UNWEAVE_FUNCTION(__Real, name, (__Real x, __Real y), { return UNWEAVE_TYPED(mnemonic)(x, y); }) \
+  UNWEAVE_IF_DOUBLE(UNWEAVE_TWO(name))
 
 UNWEAVE_UNARY(fabs, fabs)
 UNWEAVE_UNARY(sqrt, sqrt)

@@ -1,31 +1,7 @@
 // Calls with integer or mixed arguments, which compute in double, and the names in std.
 #pragma once
 
-namespace __uw {
-
-template <bool>
-struct Only {};
-template <>
-struct Only<true> {
-  using Type = int;
-};
-
-template <class... Types>
-using IfNumbers = typename Only<(... && (__is_arithmetic(Types) || __is_enum(Types)))>::Type;
-
-}  // namespace __uw
-
-// Each of these gives a function the template that promotes its arguments.
-#define UNWEAVE_ONE(name)                    \
-  template <class X, __uw::IfNumbers<X> = 0> \
-  UNWEAVE_MATH auto name(X x) {              \
-    return name(double(x));                  \
-  }
-#define UNWEAVE_TWO(name)                                \
-  template <class X, class Y, __uw::IfNumbers<X, Y> = 0> \
-  UNWEAVE_MATH auto name(X x, Y y) {                     \
-    return name(double(x), double(y));                   \
-  }
+// These promote arguments as UNWEAVE_ONE does.
 #define UNWEAVE_THREE(name)                                          \
   template <class X, class Y, class Z, __uw::IfNumbers<X, Y, Z> = 0> \
   UNWEAVE_MATH double name(X x, Y y, Z z) {                          \
@@ -50,54 +26,12 @@ using IfNumbers = typename Only<(... && (__is_arithmetic(Types) || __is_enum(Typ
 #define UNWEAVE_PREDICATE(promote, name) promote(name) UNWEAVE_IN_STD(name)
 
 UNWEAVE_THREE(hypot)
-UNWEAVE_STANDARD(UNWEAVE_ONE, fabs)
-UNWEAVE_STANDARD(UNWEAVE_ONE, sqrt)
-UNWEAVE_STANDARD(UNWEAVE_ONE, floor)
-UNWEAVE_STANDARD(UNWEAVE_ONE, ceil)
-UNWEAVE_STANDARD(UNWEAVE_ONE, trunc)
-UNWEAVE_STANDARD(UNWEAVE_ONE, rint)
-UNWEAVE_STANDARD(UNWEAVE_ONE, nearbyint)
-UNWEAVE_STANDARD(UNWEAVE_ONE, round)
 UNWEAVE_STANDARD(UNWEAVE_ONE, lrint)
 UNWEAVE_STANDARD(UNWEAVE_ONE, llrint)
 UNWEAVE_STANDARD(UNWEAVE_ONE, lround)
 UNWEAVE_STANDARD(UNWEAVE_ONE, llround)
-UNWEAVE_STANDARD(UNWEAVE_ONE, exp)
-UNWEAVE_STANDARD(UNWEAVE_ONE, exp2)
-UNWEAVE_STANDARD(UNWEAVE_ONE, expm1)
-UNWEAVE_STANDARD(UNWEAVE_ONE, log)
-UNWEAVE_STANDARD(UNWEAVE_ONE, log2)
-UNWEAVE_STANDARD(UNWEAVE_ONE, log10)
-UNWEAVE_STANDARD(UNWEAVE_ONE, log1p)
-UNWEAVE_STANDARD(UNWEAVE_ONE, logb)
 UNWEAVE_STANDARD(UNWEAVE_ONE, ilogb)
-UNWEAVE_STANDARD(UNWEAVE_ONE, cbrt)
-UNWEAVE_STANDARD(UNWEAVE_ONE, sin)
-UNWEAVE_STANDARD(UNWEAVE_ONE, cos)
-UNWEAVE_STANDARD(UNWEAVE_ONE, tan)
-UNWEAVE_STANDARD(UNWEAVE_ONE, asin)
-UNWEAVE_STANDARD(UNWEAVE_ONE, acos)
-UNWEAVE_STANDARD(UNWEAVE_ONE, atan)
-UNWEAVE_STANDARD(UNWEAVE_ONE, sinh)
-UNWEAVE_STANDARD(UNWEAVE_ONE, cosh)
-UNWEAVE_STANDARD(UNWEAVE_ONE, tanh)
-UNWEAVE_STANDARD(UNWEAVE_ONE, asinh)
-UNWEAVE_STANDARD(UNWEAVE_ONE, acosh)
-UNWEAVE_STANDARD(UNWEAVE_ONE, atanh)
-UNWEAVE_STANDARD(UNWEAVE_ONE, erf)
-UNWEAVE_STANDARD(UNWEAVE_ONE, erfc)
-UNWEAVE_STANDARD(UNWEAVE_ONE, lgamma)
-UNWEAVE_STANDARD(UNWEAVE_ONE, tgamma)
-UNWEAVE_STANDARD(UNWEAVE_TWO, fmin)
-UNWEAVE_STANDARD(UNWEAVE_TWO, fmax)
 UNWEAVE_STANDARD(UNWEAVE_TWO, fdim)
-UNWEAVE_STANDARD(UNWEAVE_TWO, copysign)
-UNWEAVE_STANDARD(UNWEAVE_TWO, pow)
-UNWEAVE_STANDARD(UNWEAVE_TWO, atan2)
-UNWEAVE_STANDARD(UNWEAVE_TWO, hypot)
-UNWEAVE_STANDARD(UNWEAVE_TWO, fmod)
-UNWEAVE_STANDARD(UNWEAVE_TWO, remainder)
-UNWEAVE_STANDARD(UNWEAVE_TWO, nextafter)
 UNWEAVE_STANDARD(UNWEAVE_THREE, fma)
 UNWEAVE_STANDARD(UNWEAVE_FIRST, ldexp, int)
 UNWEAVE_STANDARD(UNWEAVE_FIRST, scalbn, int)
@@ -115,18 +49,6 @@ UNWEAVE_PREDICATE(UNWEAVE_TWO, isgreater)
 UNWEAVE_PREDICATE(UNWEAVE_TWO, isgreaterequal)
 UNWEAVE_PREDICATE(UNWEAVE_TWO, islessgreater)
 UNWEAVE_PREDICATE(UNWEAVE_TWO, isunordered)
-UNWEAVE_ONE(exp10)
-UNWEAVE_ONE(rsqrt)
-UNWEAVE_ONE(rcbrt)
-UNWEAVE_ONE(sinpi)
-UNWEAVE_ONE(cospi)
-UNWEAVE_ONE(erfcx)
-UNWEAVE_ONE(erfinv)
-UNWEAVE_ONE(erfcinv)
-UNWEAVE_ONE(normcdf)
-UNWEAVE_ONE(normcdfinv)
-UNWEAVE_ONE(cyl_bessel_i0)
-UNWEAVE_ONE(cyl_bessel_i1)
 UNWEAVE_ONE(j0)
 UNWEAVE_ONE(j1)
 UNWEAVE_ONE(y0)
@@ -134,8 +56,6 @@ UNWEAVE_ONE(y1)
 UNWEAVE_SECOND(jn)
 UNWEAVE_SECOND(yn)
 
-#undef UNWEAVE_ONE
-#undef UNWEAVE_TWO
 #undef UNWEAVE_THREE
 #undef UNWEAVE_FIRST
 #undef UNWEAVE_SECOND
@@ -168,4 +88,11 @@ UNWEAVE_MATH long long abs(long long x) { return llabs(x); }
 
 namespace std {
 using ::abs, ::labs, ::llabs, ::modf, ::modff, ::remquo, ::remquof, ::nan, ::nanf, ::float_t, ::double_t;
-}
+using ::fabs, ::fabsf, ::sqrt, ::sqrtf, ::floor, ::floorf, ::ceil, ::ceilf, ::trunc, ::truncf, ::rint, ::rintf,
+    ::nearbyint, ::nearbyintf, ::round, ::roundf, ::exp, ::expf, ::exp2, ::exp2f, ::expm1, ::expm1f, ::log, ::logf,
+    ::log2, ::log2f, ::log10, ::log10f, ::log1p, ::log1pf, ::logb, ::logbf, ::cbrt, ::cbrtf, ::sin, ::sinf, ::cos,
+    ::cosf, ::tan, ::tanf, ::asin, ::asinf, ::acos, ::acosf, ::atan, ::atanf, ::sinh, ::sinhf, ::cosh, ::coshf, ::tanh,
+    ::tanhf, ::asinh, ::asinhf, ::acosh, ::acoshf, ::atanh, ::atanhf, ::erf, ::erff, ::erfc, ::erfcf, ::lgamma,
+    ::lgammaf, ::tgamma, ::tgammaf, ::fmin, ::fminf, ::fmax, ::fmaxf, ::copysign, ::copysignf, ::pow, ::powf, ::atan2,
+    ::atan2f, ::hypot, ::hypotf, ::fmod, ::fmodf, ::remainder, ::remainderf, ::nextafter, ::nextafterf;
+}  // namespace std
