@@ -82,7 +82,9 @@ class Searcher {
     std::optional<std::pair<Part, Part>> first;
     for (unsigned side : sidesOf(access)) {
       std::optional<int64_t> middle = middleOf(part.box[side]);
-      if (!middle || (boxesTried_[access] += 2) > kBoxesPerAccess || evaluator_.isSpent()) continue;
+      if (!middle) continue;
+      boxesTried_[access] += 2;
+      if (boxesTried_[access] > kBoxesPerAccess || evaluator_.isSpent()) continue;
       std::pair halves(part, part);
       halves.first.box[side].high = *middle;
       halves.second.box[side].low = *middle + 1;

@@ -88,6 +88,7 @@ bool removeDeadCode(Function& function) {
     for (const MemoryEffect& effect : memoryEffectsOf(op)) {
       if (!effect.reads) continue;
       const analysis::PointsToSet& address = pointsTo.of(effect.pointer);
+      // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): it only fills a set
       for (auto& [object, unread] : writes)
         if (address.isUnknown || address.contains(object))
           for (const Op* write : std::exchange(unread, {})) live.add(*write);

@@ -22,6 +22,7 @@ std::vector<int64_t> visitsOf(const Function& host, int a, int b) {
   run.beforeOperation = [&](const Op&) { run.stepsLeft = run.accesses.size() < kMostVisits ? 100 : 0; };
   run.run();
   std::vector<int64_t> visits;
+  visits.reserve(run.accesses.size());
   for (const auto& access : run.accesses) visits.push_back(access.begin);
   return visits;
 }

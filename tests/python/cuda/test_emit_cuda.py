@@ -321,7 +321,7 @@ def test_the_command(tmp_path, capsys):
 
 def test_an_output_that_depends_on_no_input_gets_a_zero_tangent():
     x, stale = noise(32), np.full(32, 7, np.float32)
-    values = {"x": x, "d_x": x, "y": zeros(32), "z": zeros(32), "d_y": stale, "d_z": stale}
+    values = {"x": x, "d_x": x, "y": zeros(32), "z": zeros(32), "d_y": stale.copy(), "d_z": stale}
     values |= {"pairs": zeros(64), "d_pairs": np.full(64, 7, np.float32)}
     got = emulated()["constant_outputs_jvp"].run((1, 32, 0), values).buffers
     np.testing.assert_array_equal(got["d_y"], 2 * x)
