@@ -107,7 +107,7 @@ class Widener {
 
   void run() {
     std::vector<Op*> ops = collect(function_.body(), [](const Op&) { return true; });
-    for (Value* object : accumulators()) wide_.insert(object);
+    includeAccumulators();
     std::vector<std::pair<Value*, std::vector<Op*>>> summed;
     for (Value* parameter : function_.body().arguments()) {
       if (!wide_.contains(parameter) || !isOnlySummed(parameter)) continue;
@@ -127,9 +127,8 @@ class Widener {
 
  private:
   /// The objects whose halves are added to, or are stored and loaded again.
-  Values accumulators() const {
+  void includeAccumulators() {
     std::set<const Value*> loaded, stored;
-    Values found;
     bool isOneLaunch = collect(function_.body(), Launch).size() == 1;
     walk(function_.body(), [&](const Op& op) {
       if (!op.hasFlag(flag::Shadow) || op.is(AtomicExchange)) return;
@@ -139,10 +138,9 @@ class Widener {
         if (op.is(Load)) loaded.insert(target.object);
         if (op.is(Store) && !isLastWord) stored.insert(target.object);
         if (op.is(AtomicAdd) || (loaded.contains(target.object) && stored.contains(target.object)))
-          found.push_back(target.object);
+          wide_.insert(target.object);
       }
     });
-    return found;
   }
 
   bool isWide(const Value* pointer) const {

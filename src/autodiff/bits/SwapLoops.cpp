@@ -9,6 +9,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "analysis/control/Slice.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Builder.h"
 #include "ir/Evaluate.h"
@@ -41,13 +42,9 @@ void observe(const Value* value, ValueSet& observed) {
   if (!observed.insert(value).second) return;
   for (const Op* user : value->users()) {
     const Op* op = user->is(Yield) ? user->parentOp() : user;
-    if (op->regions().empty() || op->is(If)) {
-      for (const Value* result : op->results()) observe(result, observed);
-    } else if (op->is(Loop)) {
-      for (size_t i = 0; i < op->numResults(); ++i) {
-        observe(op->result(i), observed);
-        observe(op->region().argument(i), observed);
-      }
+    for (const Value* result : op->results()) {
+      observe(result, observed);
+      if (op->is(Loop)) observe(op->region().argument(result->index()), observed);
     }
   }
 }
@@ -277,8 +274,7 @@ void replace(const SwapLoop& loop, Opcode combine, Type type) {
   } else {
     at.emit(combine, {loop.address(), operand});
   }
-  Values seen = loop.root->operands();
-  for (const auto& region : loop.root->regions()) std::ranges::copy(freeValues(*region), std::back_inserter(seen));
+  Values seen = analysis::valuesUsedBy(*loop.root);
   loop.root->erase();
   // The first look at the memory goes too, even if it is volatile.
   while (!seen.empty()) {

@@ -13,27 +13,13 @@ using namespace ir;
 
 namespace {
 
-struct Search {
-  void visit(const std::vector<TapedLoop>& loops) {
-    for (const TapedLoop& taped : loops) {
-      for (const Rerun::Memory& memory : taped.rerun.logged)
-        if (memory.changesInLoop) test({taped.loop, memory.object});
-      visit(taped.inner);
-    }
+void addCandidates(const std::vector<TapedLoop>& loops, std::vector<InPlaceUpdate>& updates) {
+  for (const TapedLoop& taped : loops) {
+    for (const Rerun::Memory& memory : taped.rerun.logged)
+      if (memory.changesInLoop) updates.push_back({taped.loop, memory.object});
+    addCandidates(taped.inner, updates);
   }
-
-  void test(const InPlaceUpdate& update) {
-    Value* holds = rewrite::emitNeverReadBackTest(launch, *update.loop, update.buffer, pointsTo);
-    if (holds->is(0)) return;
-    found.push_back(update);
-    allHold = Builder(launch).emit(Opcode::And, {allHold, holds});
-  }
-
-  Op& launch;
-  const analysis::PointsTo& pointsTo;
-  Value* allHold;
-  std::vector<InPlaceUpdate> found;
-};
+}
 
 /// The replay need not write what neither the loop nor any later code reads.
 void dropUnreadWrites(const Op& launch, const std::vector<InPlaceUpdate>& updates, const analysis::PointsTo& pointsTo) {
@@ -55,16 +41,23 @@ void dropUnreadWrites(const Op& launch, const std::vector<InPlaceUpdate>& update
 
 Versions versionOnInPlaceUpdates(Op& launch) {
   analysis::PointsTo pointsTo(launch.function());
-  Search search{launch, pointsTo, launch.function().boolean(true)};
-  search.visit(findTapedLoops(launch, pointsTo).loops);
-  if (search.found.empty()) return {};
+  std::vector<InPlaceUpdate> candidates, updates;
+  addCandidates(findTapedLoops(launch, pointsTo).loops, candidates);
+  Value* allHold = launch.function().boolean(true);
+  for (const InPlaceUpdate& update : candidates) {
+    Value* holds = rewrite::emitNeverReadBackTest(launch, *update.loop, update.buffer, pointsTo);
+    if (holds->is(0)) continue;
+    updates.push_back(update);
+    allHold = Builder(launch).emit(Opcode::And, {allHold, holds});
+  }
+  if (updates.empty()) return {};
 
-  Op& branch = Builder(launch).createIf(search.allHold);
+  Op& branch = Builder(launch).createIf(allHold);
   branch.attributes.flags = flag::Versions;
   Op& fallback = Cloner(launch.function()).clone(launch, Builder::atEnd(branch.region(1)));
   launch.moveBefore(branch.region(0).yield());
-  dropUnreadWrites(launch, search.found, pointsTo);
-  return {std::move(search.found), &fallback};
+  dropUnreadWrites(launch, updates, pointsTo);
+  return {std::move(updates), &fallback};
 }
 
 }  // namespace unweave::autodiff::checkpoint

@@ -1,7 +1,6 @@
 #include "autodiff/host/ObjectOffsets.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "analysis/control/Moves.h"
 #include "analysis/memory/Distinct.h"

@@ -1,7 +1,5 @@
 #include "autodiff/host/PrimalProgram.h"
 
-#include <algorithm>
-
 #include "analysis/control/Loops.h"
 #include "ir/Memory.h"
 
@@ -38,11 +36,14 @@ std::set<const Op*> findUnrepeatableWrites(const Function& function) {
 }
 
 /// Of an operation of the host, with those of its kernel. A rerun prints nothing.
-std::vector<const Op*> accessesOf(const Op& op) {
-  auto touchesMemory = [](const Op& op) { return op.has(trait::Reads | trait::Writes) && !op.is(Opcode::Print); };
-  if (!op.is(Opcode::Launch)) return touchesMemory(op) ? std::vector{&op} : std::vector<const Op*>{};
-  std::vector<Op*> accesses = collect(op.region(), touchesMemory);
-  return {accesses.begin(), accesses.end()};
+std::vector<std::pair<const Op*, MemoryEffect>> effectsOf(const Op& op) {
+  std::vector<std::pair<const Op*, MemoryEffect>> effects;
+  auto add = [&](const Op& access) {
+    for (const MemoryEffect& effect : memoryEffectsOf(access))
+      if (!access.is(Opcode::Print)) effects.emplace_back(&access, effect);
+  };
+  op.is(Opcode::Launch) ? walk(op.region(), add) : add(op);
+  return effects;
 }
 
 }  // namespace
@@ -66,17 +67,15 @@ PrimalProgram::PrimalProgram(const Function& entry, const Request& request, bool
 
 Objects PrimalProgram::readBy(const Op& op) const {
   Objects read;
-  for (const Op* access : accessesOf(op))
-    for (const MemoryEffect& effect : memoryEffectsOf(*access))
-      if (effect.reads && !access->isAtomic()) read |= offsets.reachedBy(effect.pointer);
+  for (const auto& [access, effect] : effectsOf(op))
+    if (effect.reads && !access->isAtomic()) read |= offsets.reachedBy(effect.pointer);
   return read;
 }
 
 Objects PrimalProgram::writtenBy(const Op& op) const {
   Objects objects;
-  for (const Op* access : accessesOf(op))
-    for (const MemoryEffect& effect : memoryEffectsOf(*access))
-      if (effect.writes) objects |= offsets.reachedBy(effect.pointer);
+  for (const auto& [access, effect] : effectsOf(op))
+    if (effect.writes) objects |= offsets.reachedBy(effect.pointer);
   return objects;
 }
 
@@ -119,9 +118,8 @@ void PrimalProgram::findCotangentsInPlace() {
       for (const Value* pointer : op->is(Opcode::Launch) ? freeValues(op->region()) : op->operands())
         if (Objects reached = offsets.reachedBy(pointer); reached.contains(object) && reached.size() > 1)
           isSimple = isOnlyAddedTo = false;
-      for (const Op* access : accessesOf(*op))
-        for (const MemoryEffect& effect : memoryEffectsOf(*access))
-          isOnlyAddedTo &= access->is(Opcode::AtomicAdd) || !offsets.reachedBy(effect.pointer).contains(object);
+      for (const auto& [access, effect] : effectsOf(*op))
+        isOnlyAddedTo &= access->is(Opcode::AtomicAdd) || !offsets.reachedBy(effect.pointer).contains(object);
     }
     if (isOnlyAddedTo || (isSimple && actions == 1)) cotangentsInPlace.insert(object);
   }

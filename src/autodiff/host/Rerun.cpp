@@ -27,13 +27,10 @@ void Rerun::emit(const Builder& where, const Op& op, const Locations& locations,
   } else if (op.isPure() || op.is(Opcode::Load)) {
     if (op.result()->type() != Type::Ptr) emitWithAddresses(at, op, locations);
   } else {
-    emitAction(at, op, locations, wanted);
+    Locations moved = locations;
+    if (onAction) onAction(at, op, moved);
+    if (!(needs_.writtenBy(op) & wanted).empty()) emitWithAddresses(at, op, moved);
   }
-}
-
-void Rerun::emitAction(const Builder& at, const Op& action, Locations locations, const Objects& wanted) {
-  if (onAction) onAction(at, action, locations);
-  if (!(needs_.writtenBy(action) & wanted).empty()) emitWithAddresses(at, action, locations);
 }
 
 void Rerun::emitWithAddresses(const Builder& at, const Op& op, const Locations& locations) {

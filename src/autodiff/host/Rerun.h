@@ -29,7 +29,6 @@ class Rerun {
 
  private:
   void emitIf(const ir::Builder& at, const ir::Op& branch, const Locations& locations, const Objects& wanted);
-  void emitAction(const ir::Builder& at, const ir::Op& action, Locations locations, const Objects& wanted);
   void emitWithAddresses(const ir::Builder& at, const ir::Op& op, const Locations& locations);
 
   const ObjectOffsets& offsets_;

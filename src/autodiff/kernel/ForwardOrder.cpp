@@ -1,7 +1,5 @@
 #include "autodiff/kernel/ForwardOrder.h"
 
-#include <algorithm>
-
 #include "analysis/control/Loops.h"
 #include "analysis/index/IndexExpr.h"
 #include "ir/Memory.h"

@@ -58,16 +58,12 @@ bool MinCut::augment() {
   return true;
 }
 
-std::vector<bool> MinCut::solve() {
+void MinCut::solve() {
   while (measureDistances()) {
     tried_.assign(outgoing_.size(), 0);
     while (augment()) {
     }
   }
-  std::vector<bool> isReached;
-  isReached.reserve(distance_.size());
-  for (int distance : distance_) isReached.push_back(distance >= 0);
-  return isReached;
 }
 
 }  // namespace unweave::autodiff

@@ -15,8 +15,9 @@ class MinCut {
   unsigned addNode();
   void addEdge(unsigned from, unsigned to, int64_t cost);
 
-  /// For each node, whether it is on the source's side. That side is as small as it can be.
-  std::vector<bool> solve();
+  void solve();
+  /// Once it is solved. That side is as small as it can be.
+  bool isOnSourceSide(unsigned node) const { return distance_[node] >= 0; }
 
  private:
   struct Edge {

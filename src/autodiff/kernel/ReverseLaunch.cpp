@@ -89,10 +89,10 @@ class BackwardBuilder {
   }
 
  private:
-  template <class Predicate>
-  bool anyAccessTo(const Value* buffer, Predicate&& holds) const {
-    return std::ranges::any_of(
-        accesses_, [&](const Op* op) { return pointsTo_.of(op->operand(0)).contains(buffer) && holds(*op); });
+  std::vector<Op*> accessesTo(const Value* buffer) const {
+    std::vector<Op*> found = accesses_;
+    std::erase_if(found, [&](const Op* op) { return !pointsTo_.of(op->operand(0)).contains(buffer); });
+    return found;
   }
 
   /// The memory in which the sweep works on a buffer's adjoints.
@@ -108,8 +108,8 @@ class BackwardBuilder {
     if (std::ranges::count(request_.inputs, buffer->index()) != 0) return given;
 
     // A cotangent must stay as it is. The sweep can use it in place if it has nothing to add or to clear.
-    if (!anyAccessTo(buffer, [](const Op& op) { return !op.isAtomic(); })) return given;
-    if (!anyAccessTo(buffer, [](const Op& op) { return op.is(Opcode::Load); }) && !shadows_.holdsPointers(buffer)) {
+    if (std::ranges::all_of(accessesTo(buffer), &Op::isAtomic)) return given;
+    if (std::ranges::count(accessesTo(buffer), Opcode::Load, &Op::opcode) == 0 && !shadows_.holdsPointers(buffer)) {
       ownership.isTouchedOnce = isTouchedOnce;
       if (request_.sparesExtents && allocateMarks(buffer, isTouchedOnce)) return given;
     }
@@ -121,9 +121,7 @@ class BackwardBuilder {
 
   /// The loads of a buffer that the sweep reverses before all its other accesses, if they stand side by side.
   std::vector<Op*> lastLoadsOf(const Value* buffer) const {
-    std::vector<Op*> earlier, last;
-    for (Op* op : accesses_)
-      if (pointsTo_.of(op->operand(0)).contains(buffer)) earlier.push_back(op);
+    std::vector<Op*> earlier = accessesTo(buffer), last;
     for (; !earlier.empty() && (last.empty() || &earlier.back()->parent() == &last.back()->parent());
          earlier.pop_back()) {
       if (!earlier.back()->is(Opcode::Load) || !activity_.isActive(earlier.back()->result())) return {};
@@ -152,14 +150,13 @@ class BackwardBuilder {
   /// Unlike a copy of the cotangent, marks may be larger than the buffer, so a bound on the indices is enough for them.
   bool allocateMarks(Value* buffer, Value* areSpared) {
     std::set<Type> stored;
-    auto isUnsuitable = [&](const Op& op) {
-      if (op.is(Opcode::Store) && !activity_.touchesActive(op)) return false;
-      stored.insert(accessedType(op));
-      return !op.is(Opcode::Store) || stored.size() > 1 || byteSize(*stored.begin()) < 4 ||
-             op.attributes.align % 4 != 0;
-    };
-    std::optional<rewrite::Reach> reach =
-        anyAccessTo(buffer, isUnsuitable) ? std::nullopt : rewrite::emitReach(launch_, buffer, pointsTo_);
+    for (const Op* op : accessesTo(buffer)) {
+      if (!op->is(Opcode::Store)) return false;
+      if (!activity_.touchesActive(*op)) continue;
+      stored.insert(accessedType(*op));
+      if (stored.size() > 1 || byteSize(*stored.begin()) < 4 || op->attributes.align % 4 != 0) return false;
+    }
+    std::optional<rewrite::Reach> reach = rewrite::emitReach(launch_, buffer, pointsTo_);
     if (!reach) return false;
     Builder host(launch_);
     host.ifThen(host.emit(Opcode::Not, {host.emit(Opcode::Or, {areSpared, reach->isValid})}),
@@ -184,9 +181,7 @@ class BackwardBuilder {
     std::erase_if(inputs, [&](unsigned index) {
       Value* input = function_.parameter(index);
       if (!shadows_.isShadowed(input) || !hasFixedReads(launch_, input, pointsTo_)) return false;
-      for (const Op* load : accesses_)
-        if (pointsTo_.of(load->operand(0)).contains(input))
-          context_.storingLoads[load] = context_.touchedOnce.at(input);
+      for (const Op* load : accessesTo(input)) context_.storingLoads[load] = context_.touchedOnce.at(input);
       areAllStored = host.emit(Opcode::And, {areAllStored, context_.touchedOnce.at(input)});
       gradients.emplace_back(input, derivativeOf(input));
       return true;
@@ -196,9 +191,8 @@ class BackwardBuilder {
 
   /// Where a float overwrites a pointer, as in a union, the shadow pointer must not be taken for its adjoint.
   void clearStaleShadowPointers() const {
-    std::vector<const Op*> pointerStores;
-    for (const Op* op : accesses_)
-      if (op->is(Opcode::Store) && op->operand(1)->type() == Type::Ptr) pointerStores.push_back(op);
+    std::vector<Op*> pointerStores = accesses_;
+    std::erase_if(pointerStores, [](const Op* op) { return !op->is(Opcode::Store) || accessedType(*op) != Type::Ptr; });
     for (Op* op : accesses_) {
       if (!op->is(Opcode::Store) || op->operand(1)->type() == Type::Ptr || !activity_.touchesActive(*op)) continue;
       if (std::ranges::none_of(pointerStores, [&](const Op* other) { return pointsTo_.mayOverlap(*op, *other); }))

@@ -13,7 +13,6 @@
 #include "autodiff/kernel/Sweep.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "analysis/control/Loops.h"
 #include "autodiff/Chain.h"

@@ -98,12 +98,10 @@ class Tapes::Supply {
     return iteration_ && analysis::loopDepth(*unit_.parentOp()) > 0 ? cost * kNestedTapeFactor : cost;
   }
 
-  /// What recomputing `value` needs, and at what cost.
-  std::optional<std::pair<Values, int64_t>> ingredients(const Value* value) const {
-    if (value->isArgument())
-      return analysis::inductionOf(value) ? std::optional(std::pair{Values{}, int64_t{0}}) : std::nullopt;
-    auto cost = costToCompute(*value->op());
-    return cost ? std::optional(std::pair{analysis::valuesUsedBy(*value->op()), *cost}) : std::nullopt;
+  /// Nothing if it cannot be recomputed.
+  std::optional<int64_t> costToCompute(const Value* value) const {
+    if (value->op()) return costToCompute(*value->op());
+    return analysis::inductionOf(value) ? std::optional<int64_t>(0) : std::nullopt;
   }
 
   void choose(const Values& wanted) {
@@ -130,19 +128,19 @@ class Tapes::Supply {
       if (isNew) recipe->second = graph.addNode();
       graph.addEdge(available[value], recipe->second, costToKeep(value));
       if (!isNew) continue;
-      auto made = ingredients(value);
-      needsTape |= !made;
-      graph.addEdge(recipe->second, MinCut::kSink, made ? made->second : MinCut::kUncuttable);
-      for (Value* input : made ? made->first : Values{})
+      std::optional<int64_t> cost = costToCompute(value);
+      needsTape |= !cost;
+      graph.addEdge(recipe->second, MinCut::kSink, cost.value_or(MinCut::kUncuttable));
+      for (Value* input : cost && value->op() ? analysis::valuesUsedBy(*value->op()) : Values{})
         if (belongsToUnit(input)) graph.addEdge(recipe->second, nodeOf(input), MinCut::kUncuttable);
     }
 
     bool recomputesAll = iteration_ && !needsTape;
-    std::vector<bool> isChosen = graph.solve();
+    graph.solve();
     // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): it only fills sets
     for (const auto& [value, node] : available) {
-      if (!recomputesAll && !isChosen[node]) continue;
-      (recomputesAll || isChosen[recipes[recipeKey(value)]] ? recomputed_ : kept_).insert(value);
+      if (!recomputesAll && !graph.isOnSourceSide(node)) continue;
+      (recomputesAll || graph.isOnSourceSide(recipes[recipeKey(value)]) ? recomputed_ : kept_).insert(value);
     }
   }
 
@@ -152,13 +150,10 @@ class Tapes::Supply {
   }
 
   void listKept(const Region& region, Values& kept) const {
-    auto note = [&](const Values& values) {
-      for (Value* value : values)
-        if (kept_.contains(value)) kept.push_back(value);
-    };
-    note(region.arguments());
+    auto isKept = [&](const Value* value) { return kept_.contains(value); };
+    std::ranges::copy_if(region.arguments(), std::back_inserter(kept), isKept);
     for (const Op& op : region) {
-      note(op.results());
+      std::ranges::copy_if(op.results(), std::back_inserter(kept), isKept);
       for (size_t side = 0; side < 2 && op.is(Opcode::If); ++side) listKept(op.region(side), kept);
     }
   }

@@ -39,10 +39,7 @@ unsigned costOf(const Region& region) {
   analysis::Slice live(region);
   for (const Op* write : collect(region, &Op::stores)) live.add(*write);
   unsigned cost = 0;
-  for (const Op* op : live.ops()) {
-    bool isExclusive = ir::isExclusive(*op);
-    cost += isExclusive ? kCostOfExclusiveAtomic : op->info().cost;
-  }
+  for (const Op* op : live.ops()) cost += isExclusive(*op) ? kCostOfExclusiveAtomic : op->info().cost;
   return cost;
 }
 

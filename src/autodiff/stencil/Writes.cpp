@@ -187,8 +187,7 @@ Values planHandovers(Stencil& stencil, const Survey& survey, const PointsTo& poi
   Values gathered;
   std::ranges::copy_if(survey.scattered, std::back_inserter(gathered), [&](Value* b) { return planner.gather(b); });
   if (gathered.empty()) return {};
-  auto isWrite = &Op::stores;
-  for (const Value* buffer : buffersOf(collect(stencil.interior, isWrite), pointsTo))
+  for (const Value* buffer : buffersOf(collect(stencil.interior, &Op::stores), pointsTo))
     if (std::ranges::count(gathered, buffer) + std::ranges::count(survey.read, buffer) == 0) planner.bringAlong(buffer);
   return gathered;
 }
