@@ -4,7 +4,6 @@
 
 #include "analysis/index/IndexExpr.h"
 #include "analysis/memory/PointsTo.h"
-#include "ir/Builder.h"
 
 namespace unweave::rewrite {
 

@@ -4,7 +4,6 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ir/Builder.h"
 #include "rewrite/simplify/CountLoops.h"
 #include "rewrite/simplify/DeadCode.h"
 #include "rewrite/simplify/Fold.h"

@@ -161,13 +161,6 @@ Value* placeDynamic(std::span<const SharedArray> arrays, int64_t staticBytes, Op
   return total;
 }
 
-void place(const std::vector<SharedArray>& arrays, Op& launch) {
-  std::vector<SharedArray> fixed, dynamic;
-  for (const SharedArray& array : arrays) (array.isDynamic() ? dynamic : fixed).push_back(array);
-  int64_t staticBytes = placeStatic(fixed);
-  launch.setOperand(launch_operand::SharedBytes, placeDynamic(dynamic, staticBytes, launch));
-}
-
 }  // namespace
 
 void mergeSharedMemory(Function& host) {
@@ -177,8 +170,12 @@ void mergeSharedMemory(Function& host) {
   }
   analysis::PointsTo pointsTo(host);
   analysis::Uniformity uniformity(host);
-  for (Op* launch : collect(host.body(), Opcode::Launch))
-    place(arraysOf(*launch, pointsTo, Timeline(*launch, uniformity)), *launch);
+  for (Op* launch : collect(host.body(), Opcode::Launch)) {
+    std::vector<SharedArray> fixed, dynamic;
+    for (const SharedArray& array : arraysOf(*launch, pointsTo, Timeline(*launch, uniformity)))
+      (array.isDynamic() ? dynamic : fixed).push_back(array);
+    launch->setOperand(launch_operand::SharedBytes, placeDynamic(dynamic, placeStatic(fixed), *launch));
+  }
 }
 
 }  // namespace unweave::transform

@@ -70,10 +70,9 @@ class Accumulator {
     if (op.isPure()) return false;
     bool orders = (deepTraits(op) & trait::Orders) != 0;
     return std::ranges::any_of(others_, [&](const Op* other) {
-      bool isInside = other == &op || std::ranges::any_of(op.regions(), [&](const auto& region) {
-                        return region->encloses(&other->parent());
-                      });
-      return (orders || isInside) && pointsTo_.mayOverlap(*other, addition);
+      auto holdsIt = [&](const auto& region) { return region->encloses(&other->parent()); };
+      return (orders || other == &op || std::ranges::any_of(op.regions(), holdsIt)) &&
+             pointsTo_.mayOverlap(*other, addition);
     });
   }
 

@@ -25,48 +25,35 @@ namespace {
 
 bool awaits(const Op& op) { return op.hasFlag(flag::Awaits); }
 
-class PairFinder {
- public:
-  explicit PairFinder(const Function& kernel) : uniformity_(kernel, analysis::Uniformity::Group::InStep) {}
+/// Up to the first barrier.
+std::optional<bool> findsCollectiveFrom(const Op* op) {
+  for (; op; op = op->next())
+    if (isBlockBarrier(*op) || analysis::isOrHolds(*op, awaits)) return !isBlockBarrier(*op);
+  return std::nullopt;
+}
 
-  /// Whether lanes that pass a collective by can come to another, with no barrier between.
-  bool mayMeetAnother(const Op& collective) const {
-    const Op* mask = collective.operand(0)->definedBy(ActiveMask);
-    for (const Op* inner = &collective; inner->parentOp(); inner = inner->parentOp()) {
-      if (mask && &mask->parent() == &inner->parent()) return false;
-      const Op& control = *inner->parentOp();
-      if (keepsWarpTogether(control)) continue;
-      auto isOtherArm = [&](const auto& arm) {
-        return arm.get() != &inner->parent() && !collect(*arm, awaits).empty();
-      };
-      if (std::ranges::any_of(control.regions(), isOtherArm) || leadsToCollective(control)) return true;
-    }
-    return false;
+bool leadsToCollective(const Op& control) {
+  for (const Op* op = &control; op; op = op->parentOp()) {
+    if (std::optional<bool> found = findsCollectiveFrom(op->next())) return *found;
+    bool isRepeated = op->parentOp() && op->parentOp()->is(Loop);
+    if (isRepeated && findsCollectiveFrom(&op->parent().front()).value_or(false)) return true;
   }
+  return false;
+}
 
- private:
-  bool keepsWarpTogether(const Op& control) const {
-    return uniformity_.hasUniformCondition(control) || analysis::isOrHolds(control, isBlockBarrier);
+/// Whether lanes that pass a collective by can come to another, with no barrier between.
+bool mayMeetAnother(const Op& collective, const analysis::Uniformity& uniformity) {
+  const Op* mask = collective.operand(0)->definedBy(ActiveMask);
+  for (const Op* inner = &collective; inner->parentOp(); inner = inner->parentOp()) {
+    if (mask && &mask->parent() == &inner->parent()) return false;
+    const Op& control = *inner->parentOp();
+    bool keepsWarpTogether = uniformity.hasUniformCondition(control) || analysis::isOrHolds(control, isBlockBarrier);
+    if (keepsWarpTogether) continue;
+    auto isOtherArm = [&](const auto& arm) { return arm.get() != &inner->parent() && !collect(*arm, awaits).empty(); };
+    if (std::ranges::any_of(control.regions(), isOtherArm) || leadsToCollective(control)) return true;
   }
-
-  /// Up to the first barrier.
-  static std::optional<bool> findsCollectiveFrom(const Op* op) {
-    for (; op; op = op->next())
-      if (isBlockBarrier(*op) || analysis::isOrHolds(*op, awaits)) return !isBlockBarrier(*op);
-    return std::nullopt;
-  }
-
-  static bool leadsToCollective(const Op& control) {
-    for (const Op* op = &control; op; op = op->parentOp()) {
-      if (std::optional<bool> found = findsCollectiveFrom(op->next())) return *found;
-      bool isRepeated = op->parentOp() && op->parentOp()->is(Loop);
-      if (isRepeated && findsCollectiveFrom(&op->parent().front()).value_or(false)) return true;
-    }
-    return false;
-  }
-
-  analysis::Uniformity uniformity_;
-};
+  return false;
+}
 
 void failIf(const Builder& at, Expr lanes) {
   at.ifThen(lanes.apply(Ne, 0), [](const Builder& failing) {
@@ -104,8 +91,8 @@ void compareNotes(const Builder& at, Value* missed) {
 void guardCollectives(Function& kernel) {
   std::vector<Op*> collectives = collect(kernel.body(), awaits);
   if (collectives.empty()) return;
-  PairFinder finder(kernel);
-  auto first = std::ranges::find_if(collectives, [&](const Op* op) { return finder.mayMeetAnother(*op); });
+  analysis::Uniformity uniformity(kernel, analysis::Uniformity::Group::InStep);
+  auto first = std::ranges::find_if(collectives, [&](const Op* op) { return mayMeetAnother(*op, uniformity); });
   if (first == collectives.end()) return;
 
   Location location = (*first)->location;

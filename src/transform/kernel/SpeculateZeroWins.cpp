@@ -7,7 +7,6 @@
 //                                if b is NaN { fail }
 #include "transform/kernel/SpeculateZeroWins.h"
 
-#include <algorithm>
 #include <map>
 #include <unordered_set>
 #include <utility>
