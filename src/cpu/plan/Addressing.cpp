@@ -151,11 +151,10 @@ unsigned elementSizeOf(const Value* local, const std::vector<Op*>& accesses, con
 }
 
 bool isPrinted(const Function& kernel, const Value* local, const analysis::PointsTo& pointsTo) {
-  return std::ranges::any_of(collect(kernel.body(), Opcode::Print), [&](const Op* print) {
-    return std::ranges::any_of(print->operands(), [&](const Value* operand) {
-      return pointsTo.of(operand).contains(local) || pointsTo.of(operand).isUnknown;
-    });
-  });
+  for (const Op* print : collect(kernel.body(), Opcode::Print))
+    for (const Value* operand : print->operands())
+      if (pointsTo.of(operand).contains(local) || pointsTo.of(operand).isUnknown) return true;
+  return false;
 }
 
 void moveFirst(Op& op) {

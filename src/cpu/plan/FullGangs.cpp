@@ -42,40 +42,30 @@ bool isEdge(const Value* condition, const LanePatterns& patterns, unsigned depth
   return op->info().shape == Shape::IntCompare && std::ranges::all_of(op->operands(), isRegular);
 }
 
-class Planner {
- public:
-  explicit Planner(const LanePatterns& patterns) : patterns_(patterns) {}
-
-  void plan(const Region& region, unsigned depth) {
-    for (const Op& op : region) {
-      bool isChosen = depth < kDeepestNest && !op.regions().empty() && choose(op);
-      for (const auto& nested : op.regions()) plan(*nested, depth + isChosen);
-    }
-  }
-
-  FullGangs chosen;
-
- private:
-  bool choose(const Op& control) {
+/// `repeated` counts the operations of what has been chosen.
+void choose(const Region& region, unsigned depth, const LanePatterns& patterns, FullGangs& chosen, size_t& repeated) {
+  auto admits = [&](const Op& control) {
     const Value* condition = (control.is(Opcode::Loop) ? control.region().yield() : control).operand(0);
-    if (patterns_.staysTogether(control) || !isEdge(condition, patterns_)) return false;
+    if (patterns.staysTogether(control) || !isEdge(condition, patterns)) return false;
     Tally tally;
-    tally.add(control, patterns_);
-    if (!tally.isWorthRepeating() || repeated_ + tally.ops > kMostRepeatedOps) return false;
-    repeated_ += tally.ops;
+    tally.add(control, patterns);
+    if (!tally.isWorthRepeating() || repeated + tally.ops > kMostRepeatedOps) return false;
+    repeated += tally.ops;
     return chosen.insert(&control).second;
+  };
+  for (const Op& op : region) {
+    bool isChosen = depth < kDeepestNest && !op.regions().empty() && admits(op);
+    for (const auto& nested : op.regions()) choose(*nested, depth + isChosen, patterns, chosen, repeated);
   }
-
-  const LanePatterns& patterns_;
-  size_t repeated_ = 0;
-};
+}
 
 }  // namespace
 
 FullGangs planFullGangs(const Function& kernel, const LanePatterns& patterns) {
-  Planner planner(patterns);
-  planner.plan(kernel.body(), 0);
-  return std::move(planner.chosen);
+  FullGangs chosen;
+  size_t repeated = 0;
+  choose(kernel.body(), 0, patterns, chosen, repeated);
+  return chosen;
 }
 
 size_t usualSide(const Op& branch) {

@@ -1,6 +1,5 @@
 #include "cpu/plan/LongSums.h"
 
-#include <cstring>
 #include <unordered_set>
 
 #include "analysis/control/Moves.h"

@@ -4,7 +4,6 @@
 
 #include "analysis/launch/Overruns.h"
 #include "cpu/plan/BoundsChecks.h"
-#include "cpu/plan/LongSums.h"
 #include "ir/Clone.h"
 #include "ir/Pass.h"
 

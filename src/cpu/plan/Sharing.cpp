@@ -17,9 +17,7 @@ constexpr double kGuessedTripCount = 32;
 constexpr double kGuessedShareOfBorder = 1.0 / 128;
 
 bool staysInBlock(const analysis::PointsToSet& address) {
-  return !address.isUnknown && std::ranges::none_of(address.targets, [](const analysis::Target& target) {
-    return analysis::isGlobal(target.object);
-  });
+  return !address.isUnknown && std::ranges::none_of(address.targets, analysis::isGlobal, &analysis::Target::object);
 }
 
 /// Whether `op` could tell a copy of the parameter's buffer from the original, or hand it to another worker.

@@ -1,5 +1,7 @@
 #include "cpu/plan/SplitAtBarriers.h"
 
+#include <algorithm>
+
 #include "analysis/control/Slice.h"
 
 namespace unweave::cpu {
@@ -17,10 +19,8 @@ bool isRecomputable(const Value* value, int& budget) {
   if (!op) return value->isLiteral() || !value->region()->parentOp();
   if (op->has(trait::Allocates) || op->is(Opcode::BarrierCount)) return true;
   budget -= static_cast<int>(std::max<size_t>(op->info().cost, !op->operands().empty()));
-  if (!op->isPure() || budget < 0) return false;
-  for (const Value* operand : op->operands())
-    if (!isRecomputable(operand, budget)) return false;
-  return true;
+  return op->isPure() && budget >= 0 &&
+         std::ranges::all_of(op->operands(), [&](const Value* operand) { return isRecomputable(operand, budget); });
 }
 
 class Splitter {
@@ -54,8 +54,7 @@ class Splitter {
   void keepInputsOf(const Phase& phase) {
     std::unordered_set<const Op*> own(phase.ops.begin(), phase.ops.end());
     Values used = phase.end->operands();
-    for (const Op* op : phase.ops)
-      for (Value* value : analysis::valuesUsedBy(*op)) used.push_back(value);
+    for (const Op* op : phase.ops) std::ranges::copy(analysis::valuesUsedBy(*op), std::back_inserter(used));
     for (const Value* value : used)
       if (!own.contains(value->op())) provide(value);
   }
