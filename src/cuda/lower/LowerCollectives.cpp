@@ -9,7 +9,6 @@
 #include "cuda/lower/LowerCollectives.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "analysis/control/Loops.h"
 #include "analysis/control/Nesting.h"

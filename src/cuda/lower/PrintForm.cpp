@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "analysis/memory/PointsTo.h"
-#include "ir/Clone.h"
 #include "ir/Evaluate.h"
 #include "ir/Expr.h"
 #include "rewrite/build/LoopGuard.h"

@@ -106,7 +106,8 @@ class KernelWriter {
       out_.line("__trap();");
     } else if (op.is(Opcode::Local) || op.is(Opcode::Shared)) {
       CType type = expressions_.typing().ofPointer(op.result(), nullptr);
-      if (type.pointee->fields.empty() || hasMixedAccesses(op.result(), type)) type.pointee = Element::byte();
+      auto differs = [&](const Op* access) { return accessedType(*access) != type.pointee->fields[0].type.type; };
+      if (type.pointee->fields.empty() || std::ranges::any_of(accessesTo(op), differs)) type.pointee = Element::byte();
       type.isConst = false;
       offsetOf(op) ? declareInDynamicMemory(op, type) : declareArray(op, type);
     } else {
@@ -115,20 +116,18 @@ class KernelWriter {
     return true;
   }
 
-  bool hasMixedAccesses(const Value* array, const CType& type) const {
-    return !collect(kernel_.body(), [&](const Op& op) {
-              return op.isAccess() && expressions_.pointsTo().of(op.operand(0)).contains(array) &&
-                     accessedType(op) != type.pointee->fields[0].type.type;
-            }).empty();
+  std::vector<Op*> accessesTo(const Op& array) const {
+    return collect(kernel_.body(), [&](const Op& op) {
+      return op.isAccess() && expressions_.pointsTo().of(op.operand(0)).contains(array.result());
+    });
   }
 
   int64_t alignmentOf(const Op& array) const {
     int64_t alignment = array.attributes.align;
-    walk(kernel_.body(), [&](const Op& op) {
-      if (!op.isAccess() || !expressions_.pointsTo().of(op.operand(0)).contains(array.result())) return;
-      size_t lanes = op.is(Opcode::Store) ? op.operands().size() - 1 : op.numResults();
-      alignment = std::max<int64_t>(alignment, lanes * byteSize(accessedType(op)));
-    });
+    for (const Op* op : accessesTo(array)) {
+      size_t lanes = op->is(Opcode::Store) ? op->operands().size() - 1 : op->numResults();
+      alignment = std::max<int64_t>(alignment, lanes * byteSize(accessedType(*op)));
+    }
     return alignment;
   }
 

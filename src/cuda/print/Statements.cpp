@@ -20,20 +20,16 @@ std::string_view wishFor(const Value* value) {
 }  // namespace
 
 void Statements::writeBody(const Function& function) {
-  const Region* region = &function.body();
-  while (region) {
-    const Op* last = region->yield().previous();
-    bool returnsEarly =
-        function.kind == Function::Kind::Kernel && last && last->is(Opcode::If) && last->numResults() == 0 &&
-        last->region(1).isEmpty() && region == &function.body() &&
-        std::ranges::count_if(last->region().ops(), [&](const Op* op) { return !variables_.isInlined(op); }) > 2;
-    for (const Op* op : region->ops()) returnsEarly&& op == last ? writeEarlyReturn(*op) : write(*op);
-    region = returnsEarly ? &last->region() : nullptr;
-  }
-}
-
-void Statements::writeEarlyReturn(const Op& op) {
-  out_.line(fmt::format("if ({}) return;", expressions_.negationOf(op.operand(0)).text), op.location);
+  const Op* last = function.body().yield().previous();
+  auto isStatement = [&](const Op* op) { return !variables_.isInlined(op); };
+  bool returnsEarly = function.kind == Function::Kind::Kernel && last && last->is(Opcode::If) &&
+                      last->numResults() == 0 && last->region(1).isEmpty() &&
+                      std::ranges::count_if(last->region().ops(), isStatement) > 2;
+  for (const Op* op : function.body().ops())
+    if (!returnsEarly || op != last) write(*op);
+  if (!returnsEarly) return;
+  out_.line(fmt::format("if ({}) return;", expressions_.negationOf(last->operand(0)).text), last->location);
+  for (const Op* op : last->region().ops()) write(*op);
 }
 
 void Statements::write(const Op& op) {

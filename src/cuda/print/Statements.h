@@ -35,7 +35,6 @@ class Statements {
   void writeDefinition(const ir::Op& op);
   void writeVectorLoad(const ir::Op& op);
   void writeIf(const ir::Op& op);
-  void writeEarlyReturn(const ir::Op& op);
   void writeLoop(const ir::Op& op);
   void writeBlock(const ir::Region& region, const Copies& copies);
   void writeCopies(Copies copies);

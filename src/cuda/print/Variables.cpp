@@ -11,7 +11,6 @@
 
 #include "analysis/control/Moves.h"
 #include "analysis/memory/ProgramOrder.h"
-#include "ir/Builder.h"
 
 namespace unweave::cuda {
 
@@ -119,8 +118,7 @@ bool Variables::mayMoveTo(const Op& op, const Op& site) const {
   if (op.is(Load)) return from.writes == to.writes;
   // A collective or an atomic must run exactly once, and in its turn.
   const Op* user = op.result()->users()[0];
-  for (; user != &site && !isLazy(*user); user = user->result()->users()[0]) {
-  }
+  while (user != &site && !isLazy(*user)) user = user->result()->users()[0];
   return !isLazy(*user) && from.effects + 1 == to.effects;
 }
 

@@ -18,51 +18,42 @@ namespace {
 /// How far to look for the other lanes, in operations.
 constexpr unsigned kFurthest = 256;
 
-class Fuser {
- public:
-  explicit Fuser(const Function& kernel) : pointsTo_(kernel) {}
+std::optional<size_t> laneOf(const Op& op, const Op& leader, size_t count) {
+  if (!op.is(leader.opcode()) || op.hasFlag(flag::Volatile)) return std::nullopt;
+  Displaced place = splitAddress(op), start = splitAddress(leader);
+  Type type = accessedType(leader);
+  uint64_t distance = static_cast<uint64_t>(place.offset) - start.offset;
+  if (place.base != start.base || accessedType(op) != type) return std::nullopt;
+  if (distance % byteSize(type) != 0 || distance / byteSize(type) >= count) return std::nullopt;
+  return distance / byteSize(type);
+}
 
-  /// The accesses of the vector that starts with `leader`, in the order in which they stand. Empty if there is none.
-  std::vector<Op*> find(Op& leader, size_t count) const {
-    Op* from = &leader;
-    for (unsigned i = 0; i < kFurthest && from->previous() && !isInTheWay(*from->previous(), leader, count); ++i)
-      from = from->previous();
-    std::vector<Op*> found;
-    unsigned lanes = 0;
-    for (unsigned i = 0; from && i < 2 * kFurthest && !isInTheWay(*from, leader, count); ++i, from = from->next()) {
-      std::optional<size_t> lane = laneOf(*from, leader, count);
-      if (!lane) continue;
-      if (lanes >> *lane & 1) break;
-      lanes |= 1U << *lane;
-      found.push_back(from);
-      if (found.size() == count) return std::ranges::count(found, &leader) ? found : std::vector<Op*>{};
-    }
-    return {};
-  }
-
-  static std::optional<size_t> laneOf(const Op& op, const Op& leader, size_t count) {
-    if (!op.is(leader.opcode()) || !op.isAccess() || op.isAtomic() || op.hasFlag(flag::Volatile)) return std::nullopt;
-    Displaced place = splitAddress(op), start = splitAddress(leader);
-    Type type = accessedType(leader);
-    uint64_t distance = static_cast<uint64_t>(place.offset) - start.offset;
-    if (place.base != start.base || accessedType(op) != type) return std::nullopt;
-    if (distance % byteSize(type) != 0 || distance / byteSize(type) >= count) return std::nullopt;
-    return distance / byteSize(type);
-  }
-
- private:
-  bool isInTheWay(const Op& op, const Op& leader, size_t count) const {
+/// The accesses of the vector that starts with `leader`, in the order in which they stand. Empty if there is none.
+std::vector<Op*> findLanes(Op& leader, size_t count, const analysis::PointsTo& pointsTo) {
+  auto isInTheWay = [&](const Op& op) {
     trait::Set harmful = trait::Writes | (leader.is(Opcode::Store) ? trait::Reads : 0), traits = deepTraits(op);
     if (traits & (trait::Orders | trait::Acts)) return true;
     if (!(traits & harmful) || laneOf(op, leader, count)) return false;
     if (!op.regions().empty()) return true;
-    const Value *a = pointsTo_.of(op.operand(0)).single(), *b = pointsTo_.of(leader.operand(0)).single();
+    const Value *a = pointsTo.of(op.operand(0)).single(), *b = pointsTo.of(leader.operand(0)).single();
     auto mayAlias = [&](const Value* v) { return v->isArgument() && !op.function().buffer(v->index()).noAlias; };
     return !a || !b || a == b || (mayAlias(a) && mayAlias(b));
+  };
+  Op* from = &leader;
+  for (unsigned i = 0; i < kFurthest && from->previous() && !isInTheWay(*from->previous()); ++i)
+    from = from->previous();
+  std::vector<Op*> found;
+  unsigned lanes = 0;
+  for (unsigned i = 0; from && i < 2 * kFurthest && !isInTheWay(*from); ++i, from = from->next()) {
+    std::optional<size_t> lane = laneOf(*from, leader, count);
+    if (!lane) continue;
+    if (lanes >> *lane & 1) break;
+    lanes |= 1U << *lane;
+    found.push_back(from);
+    if (found.size() == count) return std::ranges::count(found, &leader) ? found : std::vector<Op*>{};
   }
-
-  analysis::PointsTo pointsTo_;
-};
+  return {};
+}
 
 /// The leader's address, computed at `access`.
 Value* addressAt(Op& access, const Op& leader) {
@@ -92,7 +83,7 @@ void fuse(std::vector<Op*> lanes, Op& leader) {
 }  // namespace
 
 void fuseVectorAccesses(Function& kernel) {
-  Fuser fuser(kernel);
+  analysis::PointsTo pointsTo(kernel);
   for (size_t count : {4, 2}) {
     auto mayLead = [&](const Op& op) {
       if (!op.is(Opcode::Load) && !op.is(Opcode::Store)) return false;
@@ -101,7 +92,7 @@ void fuseVectorAccesses(Function& kernel) {
     };
     std::vector<Op*> leaders = collect(kernel.body(), mayLead);
     for (Op*& leader : leaders) {
-      std::vector<Op*> lanes = leader ? fuser.find(*leader, count) : std::vector<Op*>{};
+      std::vector<Op*> lanes = leader ? findLanes(*leader, count, pointsTo) : std::vector<Op*>{};
       if (lanes.empty()) continue;
       fuse(lanes, *leader);
       for (Op* lane : lanes) std::ranges::replace(leaders, lane, nullptr);
