@@ -12,6 +12,7 @@ namespace unweave::check {
 namespace {
 
 using enum ir::Opcode;
+using Cause = TaintSources::Cause;
 
 /// A loop whose accesses are skipped may never find what it is looking for.
 constexpr uint64_t kMostFaults = 1 << 24;
@@ -162,10 +163,10 @@ class Checker final : public Observer {
   void isUnnamed(const Arrival& arrival) override { report_.unnamedLane(arrival); }
   void strays(const Arrival& waiting, const Arrival& instead) override { report_.strayLane(waiting, instead); }
 
-  Taint isUndefined(const ir::Op& contract, Thread thread) override { return taints_.aboutContract(contract, thread); }
+  Taint isUndefined(const ir::Op& op, Thread thread) override { return taints_.about({Cause::Contract, &op, thread}); }
 
   Taint missesLane(const ir::Op& shuffle, Thread reader, unsigned lane) override {
-    return taints_.aboutLane(shuffle, reader, lane);
+    return taints_.about({Cause::AbsentLane, &shuffle, reader, lane});
   }
 
   Taint computes(const ir::Op& op, Thread thread, std::span<const Cell> operands, const Cell& result) override {
@@ -205,7 +206,8 @@ class Checker final : public Observer {
     if (!memory) return 0;
     bool readsUnwritten = access.op.loads() && memory->firstUnwritten(access.address, access.size);
     if (access.op.stores()) memory->setWritten(access.address, access.size, true);
-    return readsUnwritten ? taints_.aboutUnwritten(access) : 0;
+    if (!readsUnwritten) return 0;
+    return taints_.about({Cause::Unwritten, &access.op, access.thread, access.address, access.array});
   }
 
   Inspection& inspection_;

@@ -5,18 +5,6 @@
 
 namespace unweave::check {
 
-Taint TaintSources::aboutUnwritten(const Access& read) {
-  return about({Cause::Unwritten, &read.op, read.thread, read.address, read.array});
-}
-
-Taint TaintSources::aboutLane(const ir::Op& shuffle, Thread reader, unsigned lane) {
-  return about({Cause::AbsentLane, &shuffle, reader, lane});
-}
-
-Taint TaintSources::aboutContract(const ir::Op& contract, Thread thread) {
-  return about({Cause::Contract, &contract, thread});
-}
-
 Taint TaintSources::aboutNumber(const ir::Op& op, Thread thread, std::span<const Cell> operands, const Cell& result) {
   ir::Type type = op.result()->type();
   double value = ir::isFloat(type) ? ir::asDouble(result.bits, type) : 0;

@@ -9,21 +9,6 @@ namespace unweave::check {
 /// The reasons why values of one block are tainted. Each becomes a finding only when something depends on the value.
 class TaintSources {
  public:
-  explicit TaintSources(Report& report) : report_(report) {}
-
-  Taint aboutUnwritten(const Access& read);
-  Taint aboutLane(const ir::Op& shuffle, Thread reader, unsigned lane);
-  Taint aboutContract(const ir::Op& contract, Thread thread);
-  /// The taint of the result of an operation on floats, when NaNs and infinities are tainted as well. One that is
-  /// made from finite numbers starts a taint, and a finite result or a comparison ends it.
-  Taint aboutNumber(const ir::Op& op, Thread thread, std::span<const Cell> operands, const Cell& result);
-
-  bool isAboutUnwritten(Taint taint) const { return suspects_[taint - 1].cause == Cause::Unwritten; }
-  bool isAboutNumber(Taint taint) const { return taint && suspects_[taint - 1].cause == Cause::NotFinite; }
-  void blame(Taint taint, const ir::Op& user);
-  void clear();
-
- private:
   enum class Cause : uint8_t { Unwritten, AbsentLane, Contract, NotFinite };
 
   struct Suspect {
@@ -35,8 +20,19 @@ class TaintSources {
     auto operator<=>(const Suspect&) const = default;
   };
 
-  Taint about(const Suspect& suspect);
+  explicit TaintSources(Report& report) : report_(report) {}
 
+  Taint about(const Suspect& suspect);
+  /// The taint of the result of an operation on floats, when NaNs and infinities are tainted as well. One that is
+  /// made from finite numbers starts a taint, and a finite result or a comparison ends it.
+  Taint aboutNumber(const ir::Op& op, Thread thread, std::span<const Cell> operands, const Cell& result);
+
+  bool isAboutUnwritten(Taint taint) const { return suspects_[taint - 1].cause == Cause::Unwritten; }
+  bool isAboutNumber(Taint taint) const { return taint && suspects_[taint - 1].cause == Cause::NotFinite; }
+  void blame(Taint taint, const ir::Op& user);
+  void clear();
+
+ private:
   Report& report_;
   std::vector<Suspect> suspects_;  ///< A taint is 1 + an index into these.
   std::map<Suspect, Taint> taints_;

@@ -136,8 +136,7 @@ class Auditor {
 void audit(const Backward& backward, const FlatFunction& entry, Trial& trial, const GradcheckOptions& options,
            GradcheckReport& report) {
   if (options.check) report.findings = Auditor(backward, entry, trial, options).check(options.showsProgress);
-  if (!report.findings.empty()) return;
-  Auditor(backward, entry, trial, options).compare(report);
+  if (report.findings.empty()) Auditor(backward, entry, trial, options).compare(report);
 }
 
 }  // namespace unweave::tools::gradcheck
