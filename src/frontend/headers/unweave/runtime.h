@@ -60,41 +60,37 @@ UNWEAVE_API(cudaLaunchCooperativeKernel,
             cudaLaunchKernel(kernel, grid, block, arguments, sharedBytes))
 UNWEAVE_API(cudaLaunchHostFunc, (cudaStream_t, void (*function)(void*), void* data), function(data))
 
-    // Memory is one address space.
-    template <class T>
-    UNWEAVE_API(cudaMalloc, (T * *pointer, size_t bytes), *pointer = static_cast<T*>(malloc(bytes)))
-    template <class T>
-    UNWEAVE_API(cudaMallocAsync, (T * *pointer, size_t bytes, cudaStream_t), cudaMalloc(pointer, bytes))
-    template <class T>
-    UNWEAVE_API(cudaMallocManaged, (T * *pointer, size_t bytes, unsigned), cudaMalloc(pointer, bytes))
-    template <class T>
-    UNWEAVE_API(cudaMallocHost, (T * *pointer, size_t bytes, unsigned), cudaMalloc(pointer, bytes))
-    template <class T>
-    UNWEAVE_API(cudaHostAlloc, (T * *pointer, size_t bytes, unsigned), cudaMalloc(pointer, bytes))
-    template <class T>
-    UNWEAVE_API(cudaMallocPitch, (T * *pointer, size_t* pitch, size_t width, size_t height),
-                *pitch = (width + 511) / 512 * 512, cudaMalloc(pointer, (*pitch) * height))
-    template <class T>
-    UNWEAVE_API(cudaHostGetDevicePointer, (T * *onDevice, void* onHost, unsigned), *onDevice = static_cast<T*>(onHost))
-    UNWEAVE_API(cudaFree, (void* pointer), free(pointer))
-        UNWEAVE_API(cudaFreeAsync, (void* pointer, cudaStream_t), free(pointer))
-            UNWEAVE_API(cudaFreeHost, (void* pointer), free(pointer))
-                UNWEAVE_API(cudaHostRegister, (void*, size_t, unsigned)) UNWEAVE_API(cudaHostUnregister, (void*))
-                    UNWEAVE_API(cudaMemPrefetchAsync, (const void*, size_t, int, cudaStream_t))
+// Memory is one address space.
+template <class T>
+UNWEAVE_API(cudaMalloc, (T * *pointer, size_t bytes), *pointer = static_cast<T*>(malloc(bytes)))
+template <class T>
+UNWEAVE_API(cudaMallocAsync, (T * *pointer, size_t bytes, cudaStream_t), cudaMalloc(pointer, bytes))
+template <class T>
+UNWEAVE_API(cudaMallocManaged, (T * *pointer, size_t bytes, unsigned), cudaMalloc(pointer, bytes))
+template <class T>
+UNWEAVE_API(cudaMallocHost, (T * *pointer, size_t bytes, unsigned), cudaMalloc(pointer, bytes))
+template <class T>
+UNWEAVE_API(cudaHostAlloc, (T * *pointer, size_t bytes, unsigned), cudaMalloc(pointer, bytes))
+template <class T>
+UNWEAVE_API(cudaMallocPitch, (T * *pointer, size_t* pitch, size_t width, size_t height),
+            *pitch = (width + 511) / 512 * 512, cudaMalloc(pointer, (*pitch) * height))
+template <class T>
+UNWEAVE_API(cudaHostGetDevicePointer, (T * *onDevice, void* onHost, unsigned), *onDevice = static_cast<T*>(onHost))
+UNWEAVE_API(cudaFree, (void* pointer), free(pointer))
+UNWEAVE_API(cudaFreeAsync, (void* pointer, cudaStream_t), free(pointer))
+UNWEAVE_API(cudaFreeHost, (void* pointer), free(pointer))
+UNWEAVE_API(cudaHostRegister, (void*, size_t, unsigned))
+UNWEAVE_API(cudaHostUnregister, (void*))
+UNWEAVE_API(cudaMemPrefetchAsync, (const void*, size_t, int, cudaStream_t))
 
-                        UNWEAVE_API(cudaMemcpy, (void* to, const void* from, size_t bytes, cudaMemcpyKind),
-                                    __builtin_memcpy(to, from, bytes))
-                            UNWEAVE_API(cudaMemcpyAsync,
-                                        (void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t),
-                                        cudaMemcpy(to, from, bytes, kind))
-                                UNWEAVE_API(cudaMemset, (void* to, int byte, size_t bytes),
-                                            __builtin_memset(to, byte, bytes))
-                                    UNWEAVE_API(cudaMemsetAsync, (void* to, int byte, size_t bytes, cudaStream_t),
-                                                cudaMemset(to, byte, bytes))
+UNWEAVE_API(cudaMemcpy, (void* to, const void* from, size_t bytes, cudaMemcpyKind), __builtin_memcpy(to, from, bytes))
+UNWEAVE_API(cudaMemcpyAsync, (void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t),
+            cudaMemcpy(to, from, bytes, kind))
+UNWEAVE_API(cudaMemset, (void* to, int byte, size_t bytes), __builtin_memset(to, byte, bytes))
+UNWEAVE_API(cudaMemsetAsync, (void* to, int byte, size_t bytes, cudaStream_t), cudaMemset(to, byte, bytes))
 
-                                        UNWEAVE_HOST cudaError_t
-    cudaMemcpy2D(void* to, size_t toPitch, const void* from, size_t fromPitch, size_t width, size_t height,
-                 cudaMemcpyKind kind) {
+UNWEAVE_HOST cudaError_t cudaMemcpy2D(void* to, size_t toPitch, const void* from, size_t fromPitch, size_t width,
+                                      size_t height, cudaMemcpyKind kind) {
   for (size_t row = 0; row < height; ++row)
     cudaMemcpy(static_cast<char*>(to) + row * toPitch, static_cast<const char*>(from) + row * fromPitch, width, kind);
   return cudaSuccess;
@@ -131,10 +127,9 @@ UNWEAVE_API(cudaMemcpyFromSymbolAsync,
             cudaMemcpyFromSymbol(to, symbol, bytes, offset))
 
 // Errors.
-UNWEAVE_API(cudaGetLastError, ()) UNWEAVE_API(cudaPeekAtLastError, ()) UNWEAVE_HOST const
-    char* cudaGetErrorString(cudaError_t error) {
-  return error ? "CUDA error" : "no error";
-}
+UNWEAVE_API(cudaGetLastError, ())
+UNWEAVE_API(cudaPeekAtLastError, ())
+UNWEAVE_HOST const char* cudaGetErrorString(cudaError_t error) { return error ? "CUDA error" : "no error"; }
 UNWEAVE_HOST const char* cudaGetErrorName(cudaError_t error) { return error ? "cudaError" : "cudaSuccess"; }
 
 // Streams and events.
@@ -225,8 +220,8 @@ template <class Kernel>
 UNWEAVE_API(cudaOccupancyMaxActiveBlocksPerMultiprocessor, (int* blocks, Kernel, int blockSize, size_t sharedBytes),
             *blocks = __uw::blocksPerMultiprocessor(blockSize, sharedBytes))
 template <class Kernel>
-UNWEAVE_HOST cudaError_t
-    cudaOccupancyMaxPotentialBlockSize(int* gridSize, int* blockSize, Kernel kernel, size_t sharedBytes, int limit) {
+UNWEAVE_HOST cudaError_t cudaOccupancyMaxPotentialBlockSize(int* gridSize, int* blockSize, Kernel kernel,
+                                                            size_t sharedBytes, int limit) {
   *blockSize = min(limit > 0 ? min(limit, 256) : 256, __uw_most_threads((const void*)kernel));
   *gridSize =
       __uw::blocksPerMultiprocessor(*blockSize, sharedBytes) * __uw_device_attribute(cudaDevAttrMultiProcessorCount);
