@@ -24,7 +24,7 @@ struct Arrival {
 /// Lanes would meet from different branches, as valid code may. What was found until then may be our own doing.
 class MeetingAcrossBranches : public ir::Error {
  public:
-  explicit MeetingAcrossBranches(ir::Diagnostic diagnostic) : Error(ir::ErrorKind::Launch, std::move(diagnostic)) {}
+  explicit MeetingAcrossBranches(const ir::Diagnostic& diagnostic) : Error(ir::ErrorKind::Launch, diagnostic) {}
 };
 
 class Meetings {
