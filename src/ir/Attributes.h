@@ -7,7 +7,7 @@ namespace unweave::ir {
 
 /// Flags.def says what each means.
 namespace flag {
-using Set = uint32_t;
+using Set = uint64_t;
 
 enum class Bit : uint8_t {
 #define FLAG(name, ...) name,

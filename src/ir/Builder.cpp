@@ -10,6 +10,7 @@ Type resultType(Opcode opcode, const Values& operands) {
     case Shape::FloatCompare: return Type::Bool;
     case Shape::Atomic:
     case Shape::Shuffle: return operands[1]->type();
+    case Shape::Group: return operands[2]->type();
     default: break;
   }
   switch (opcode) {

@@ -212,6 +212,7 @@ struct Role {
     DerivativeOf,  ///< Its tangent, cotangent or gradient, or the address of that if it is a scalar.
     ResultOf,      ///< A buffer that is empty, or gets what the primal function would leave in that one.
     ExtentOf,      ///< The size of that buffer in bytes, as an i64.
+    Residual,      ///< What the forward function leaves for the backward one. `of` numbers them.
     Log,           ///< What a second run might not find again.
     Budget,        ///< An i64: the most bytes for the checkpoints of host loops, or 0 for a share of free memory.
   };

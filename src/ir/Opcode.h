@@ -25,6 +25,7 @@ enum class Shape : uint8_t {
   Cast,
   Atomic,
   Shuffle,
+  Group,   ///< A reduction or a scan.
   Fixed,   ///< The table gives the types.
   Special  ///< The verifier has a case for it.
 };

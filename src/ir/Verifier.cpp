@@ -126,6 +126,11 @@ bool isWellTyped(const Op& op) {
     case Shape::Shuffle:
       return (op.hasFlag(flag::Transposed) ? isFullFloat(second) : isStorable(second)) &&
              types.is({I32, second, I32, I32}, {second});
+    case Shape::Group: {
+      Type item = types.operand(2);
+      Types operands = op.is(Opcode::ScanAffine) ? Types{I32, I32, item, item} : Types{I32, I32, item};
+      return isFullFloat(item) && types.is(operands, {item});
+    }
     case Shape::Fixed: return hasTypesOfRow(op.info(), types);
     case Shape::Special: return isWellTypedSpecial(op, types);
   }

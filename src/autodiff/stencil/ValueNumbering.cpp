@@ -56,7 +56,8 @@ ValueNumbering::Key ValueNumbering::keyOf(const Op& op, Values operands) {
   return {.type = op.result()->type(),
           .opcode = op.opcode(),
           .operands = std::move(operands),
-          .attributes = {known.flags & ~(flag::Recomputed | flag::Reassociate), known.axis, known.scale, known.bound}};
+          .attributes = {static_cast<int64_t>(known.flags & ~(flag::Recomputed | flag::Reassociate)), known.axis,
+                         known.scale, known.bound}};
 }
 
 Value* ValueNumbering::share(Op& op, const std::optional<Indices::Form>& form) {

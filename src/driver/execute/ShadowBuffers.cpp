@@ -51,6 +51,7 @@ std::vector<Argument> argumentsFor(const HostProgram& program, std::span<const A
         if (!others.results.empty()) argument = others.results[role.of];
         break;
       case ir::Role::ExtentOf: argument.bits = primals[role.of].buffer.bytes; break;
+      case ir::Role::Residual:
       case ir::Role::Log: argument = pointerTo(others.log); break;
       case ir::Role::Budget: argument.bits = others.budget; break;
     }
