@@ -201,7 +201,7 @@ std::optional<PackedSource> PackedFloats::sourceOf(Value* integer, PackedFloat l
   return found;
 }
 
-bool PackedFloats::isStepwise(Value* integer) const {
+bool PackedFloats::isStepwise(BitRow row) const {
   auto isAboveFraction = [&](Bit bit) {
     auto covers = [&](PackedFloat lane) { return lane.first <= bit.index && bit.index <= lane.sign(); };
     auto inFraction = [&](PackedFloat lane) {
@@ -209,7 +209,6 @@ bool PackedFloats::isStepwise(Value* integer) const {
     };
     return std::ranges::any_of(of(bit.root), covers) && std::ranges::none_of(of(bit.root), inFraction);
   };
-  BitRow row = provenance_.of(integer);
   std::erase_if(row, std::mem_fn(&Bit::isConstant));
   return !row.empty() && std::ranges::all_of(row, isAboveFraction);
 }

@@ -39,8 +39,8 @@ class PackedFloats {
   std::optional<PackedSource> sourceOf(ir::Value* integer, PackedFloat lane) const;
   /// Whether it holds no float, or one that fills it and has only been moved, which Activity follows by itself.
   bool isPlain(const ir::Value* integer) const { return !intricate_.contains(integer); }
-  /// Whether it is made of the signs and exponents of floats and of nothing else, and so changes only in steps.
-  bool isStepwise(ir::Value* integer) const;
+  /// Whether these are signs and exponents of floats and nothing else, and so change only in steps.
+  bool isStepwise(BitRow row) const;
   /// The floats that a loaded integer is made of. None, if that is not certain.
   std::vector<PackedFloat> loadedBy(const ir::Op& load) const;
   /// The floats that a store of an integer is taken to write. None, if that is not certain.

@@ -34,8 +34,10 @@ Bit combined(Opcode opcode, Bit a, Bit b, Bit unknown) {
 BitRow sumOf(BitRow a, BitRow b, BitRow unknown) {
   if (lengthOf(a) < lengthOf(b)) std::swap(a, b);
   int width = static_cast<int>(a.size()), shorter = lengthOf(b), longer = lengthOf(a);
+  // A float fills its word, though its sign may have been cleared.
+  bool mayBeFloat = longer >= width - 1;
   for (int i = shorter; i < width; ++i)
-    if (i > longer || (longer == width && !a[i].isConstant())) unknown[i] = a[i];
+    if (i > longer || (mayBeFloat && !a[i].isConstant())) unknown[i] = a[i];
   return unknown;
 }
 

@@ -70,7 +70,8 @@ class Unpacker {
       if (Value* twin = twinAs(op, op.operand(0), op.result()->type())) derivatives_.emplace_back(&op, twin);
     } else if (op.is(AtomicSMax) || op.is(AtomicSMin) || op.is(AtomicUMax) || op.is(AtomicUMin)) {
       offerAsFloat(op);
-    } else if (op.isPure() && isInteger(op.result()->type()) && lanes_.isStepwise(op.result())) {
+    } else if (op.isPure() && isInteger(op.result()->type()) &&
+               lanes_.isStepwise(lanes_.provenance().of(op.result()))) {
       derivatives_.emplace_back(&op, function_.integer(op.result()->type(), 0));
     }
   }
@@ -134,6 +135,8 @@ class Unpacker {
       for (size_t i = 0; i < bits.size(); ++i) constant |= Bits(bits[i].index) << i;
       return function_.constant(type, constant);
     }
+    if (lanes_.isStepwise({bits.begin(), bits.end()}))
+      return at.emit(Surrogate, {extract(at, integer, first, type), at.zero(type)});
     auto breaksRun = [](Bit a, Bit b) { return b != Bit{a.root, a.index + 1}; };
     if (std::ranges::adjacent_find(bits, breaksRun) != bits.end()) return extract(at, integer, first, type);
     return extract(at, bits[0].root, bits[0].index, type);

@@ -63,6 +63,11 @@ KEPT = {
     "power_in_memory": ("w[i] = cell + 127 << 23; SYNC; y[i] = x[j] * ((float*)w)[j];", 2**CELL),
     "sign_of_a_quadrant": ("y[i] = FLOAT(BITS(v) ^ cell << 31);", (-1) ** CELL),
     "rounded_float_that_moves": ("w[i] = BITS(floorf(4 * v)); SYNC; y[i] = x[j] * FLOAT(w[j] ^ 1 << 31);", -CELL),
+    "rounded_magnitude": ("y[i] = FLOAT((BITS(-v) & 0x7fffffff) + 0x8000 & 0xffff0000);", ONE),
+    "exponent_beside_a_float": (
+        "long pair = (long)BITS(v) << 32 | BITS(v) & 0x7f800000; y[i] = FLOAT(i % 2 ? pair : pair >> 32);",
+        1 - np.arange(N) % 2,
+    ),
     "index_in_a_float": ("f[i] = FLOAT(cell); SYNC; y[i] = x[j] * BITS(f[j]);", CELL),
     "noise": ("unsigned h = cell * 0x9e3779b1u; h ^= h >> 16; y[i] = v * FLOAT(0x3f800000 | h >> 9);", None),
     "xorshift": ("unsigned h = cell; h ^= h << 13; h ^= h >> 17; y[i] = v * FLOAT(0x3f800000 | h >> 9);", None),
