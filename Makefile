@@ -26,7 +26,8 @@ LINT_PACKAGES := clang-format-22 clang-tidy-22
 # A folder is listed too, so that removing a file counts as a change.
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include python src -name __pycache__ -prune -o -print)
 CXX_FILES = $(shell find include python src tests/cpp -name '*.cpp' -o -name '*.h')
-WORKLOADS := diffusion gelu layer_norm nbody ray_march recurrence scatter softmax
+WORKLOADS := diffusion gelu group_norm layer_norm nbody online_cross_entropy ray_march recurrence scatter softmax \
+             tiled_filter tree_softmax
 # Of AVX2 and AVX-512, the width that this processor does not use.
 OTHER_VECTOR_BITS = $(shell grep -qw avx512f /proc/cpuinfo && echo 256 || echo 512)
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist loadfile

@@ -2,7 +2,7 @@
 
 The method and the workloads are those of compare.py, and the last three contenders are written in peers/. Every result
 and gradient is checked against float64 at the size that is timed. A peer that is wrong, that fails or that takes too
-long to compile is not timed, and a note says why.
+long to compile is not timed, and a note says why. One that has no version of a workload is shown as absent.
 """
 
 import argparse
@@ -26,9 +26,16 @@ COMPILE_LIMIT_S = 180
 BUDGET_S = 8
 
 
-def peer_calls(module, *problem):
+class Absent(Exception):
+    """A peer has no version of the workload."""
+
+
+def peer_calls(module, workload, *problem):
     """Calls each once, so that what is checked is a repeated call, like those that are timed."""
-    calls = importlib.import_module(f"peers.{module}").calls(*problem)
+    peer = importlib.import_module(f"peers.{module}")
+    if hasattr(peer, "VERSIONS") and workload.ENTRY not in peer.VERSIONS:
+        raise Absent
+    calls = peer.calls(workload, *problem)
     for call in calls:
         call()
     return calls
@@ -45,6 +52,8 @@ def judge(name, prepared, reference):
     try:
         results = prepared.result()
     except compare.Failure as failure:
+        if str(failure).startswith(f"{name}: {Absent.__name__}:"):  # only its text leaves the contender's process
+            return {"verdict": "absent"}
         return {"verdict": "failed", "reason": str(failure).splitlines()[0]}
     try:
         return {"error": compare.check(name, results, reference, compare.TOLERANCE)}

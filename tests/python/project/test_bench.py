@@ -1,6 +1,9 @@
 """What the benchmark makes of its contenders' results. Nothing here is timed."""
 
 import importlib
+import sys
+from concurrent.futures import Future
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -30,3 +33,13 @@ def test_a_peer_that_is_wrong_or_fails_is_shown_so_and_has_no_ratio(contest):
     assert lines[-2:] == ["- a<b, warp: gradient of x is off by 0.5", "- a<b, drjit: no LLVM"]
     labels = set(ElementTree.fromstring(contest.report.chart(results)).itertext())
     assert {"a<b", "3.00 PyTorch", "wrong Warp", "failed Dr.Jit"} <= labels
+
+
+def test_a_peer_without_a_version_is_absent(contest, monkeypatch):
+    monkeypatch.setitem(sys.modules, "peers.with_warp", SimpleNamespace(VERSIONS={"gelu": None}))
+    with pytest.raises(contest.Absent):
+        contest.peer_calls("with_warp", SimpleNamespace(ENTRY="group_norm"))
+
+    prepared = Future()
+    prepared.set_exception(contest.compare.Failure("warp: Absent: "))
+    assert contest.judge("warp", prepared, {}) == {"verdict": "absent"}
