@@ -3,27 +3,35 @@
 import argparse
 import multiprocessing
 import os
+import random
 import sys
 from collections import Counter
 from dataclasses import replace
 
-from kernel_properties import Violation
+from kernel_properties import Violation, copied
 from random_generators import GENERATORS, generator_of
-from reference import load, require_no_findings, verify
+from random_program import together
+from reference import Reference, require_no_findings, verify
 
 import unweave as uw
 
 TIME_LIMIT_S = 60
-BATCH = 100
+BATCH = 200  # programs in one run of g++, which takes a second however few they are
 PASSES = ("matched", "refused")
 
 
-def report(programs, built, options, pipe):
+def backend_of(program, options):
+    """A draw from the seed, since its remainders already choose the generator and the inputs."""
+    return options.backend if random.Random(f"backend {program.seed}").random() < options.share else "interpreter"
+
+
+def report(programs, modules, reference, options, pipe):
     for program in programs:
         try:
-            outcome = verify(program, *built)
+            module = modules[backend_of(program, options)]
+            outcome = verify(program, module, reference)
             if options.check and outcome == "matched":
-                require_no_findings(program, built[0])
+                require_no_findings(program, module)
             pipe.send((outcome, ""))
         except Violation as violation:
             pipe.send(violation.args)
@@ -33,11 +41,16 @@ def report(programs, built, options, pipe):
 
 def outcomes(programs, options):
     """The kind and the details of each. They run in a child process, and in a new one if that crashes or hangs."""
-    built, done = load(programs, options.backend), 0
+    backends = {backend_of(program, options) for program in programs}
+    modules = {
+        backend: uw.compile(together([p for p in programs if backend_of(p, options) == backend]), backend=backend)
+        for backend in backends
+    }
+    reference, done = Reference(programs), 0
     while done < len(programs):
         reader, writer = multiprocessing.Pipe(duplex=False)
         child = multiprocessing.get_context("fork").Process(
-            target=report, args=(programs[done:], built, options, writer)
+            target=report, args=(programs[done:], modules, reference, options, writer)
         )
         child.start()
         writer.close()
@@ -68,10 +81,16 @@ def shorter_versions(lines, start):
         yield lines[:start] + lines[start + 1 : end] + lines[end + 1 :]
 
 
+def is_valid(program):
+    """Dropping a line may leave a race, or a read of unwritten memory, which would fail for another reason."""
+    entry = uw.compile(together([program]))[program.name]
+    return not any(uw.check(launch.of(entry), copied(launch.arguments)) for launch in program.launches)
+
+
 def fails_with(kind, program, options):
     try:
-        return next(outcomes([program], options))[0] == kind
-    except (AssertionError, uw.CompileError):  # it is no longer C++
+        return is_valid(program) and next(outcomes([program], options))[0] == kind
+    except (AssertionError, uw.CompileError, uw.LaunchError):  # it is no longer C++, or does not run
         return False
 
 
@@ -91,7 +110,7 @@ def campaign(name, seeds, options):
         for program, (kind, details) in zip(programs, outcomes(programs, options), strict=True):
             counts[kind if kind in PASSES else "failed"] += 1
             if kind not in PASSES:
-                print(f"{name} {program.seed}: {kind}: {details}", flush=True)
+                print(f"{name} {program.seed} on {backend_of(program, options)}: {kind}: {details}", flush=True)
             if options.show and kind not in PASSES:
                 print((reduced(program, kind, options) if options.reduce else program).source, flush=True)
     return counts
@@ -102,6 +121,7 @@ def main():
     parser.add_argument("--seeds", default="0:5000", metavar="FIRST:END", help="END is left out")
     parser.add_argument("--only", choices=GENERATORS, help="give every seed to this generator")
     parser.add_argument("--backend", default="cpu", help="interpreter is much quicker, and tests only the derivatives")
+    parser.add_argument("--share", type=float, default=1, help="of the programs for that backend; the rest are interpreted")
     parser.add_argument("--check", action="store_true", help="also require that `check` finds nothing")
     parser.add_argument("--show", action="store_true", help="print each program that fails")
     parser.add_argument("--reduce", action="store_true", help="print a short form of it")

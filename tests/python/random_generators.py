@@ -7,6 +7,7 @@ import bits_generator
 import flat_generator
 import kernel_generator
 import program_generator
+import reduction_generator
 import stencil_generator
 import tiled_generator
 
@@ -23,6 +24,7 @@ GENERATORS = {
     "stencils": Generator(4, lambda seed: stencil_generator.generate(seed).program()),
     "kernels": Generator(7, lambda seed: kernel_generator.generate(seed).program()),
     "host": Generator(2, lambda seed: program_generator.generate(seed).program()),
+    "reductions": Generator(5, reduction_generator.generate),
 }
 TURNS = [name for name, generator in GENERATORS.items() for _ in range(generator.share)]
 

@@ -11,6 +11,7 @@ class Launch:
     grid: tuple = ()
     block: tuple = ()
     shared: int = 0
+    tied: tuple = ()  # the arguments whose equal elements must move together
 
     def of(self, entry):
         return entry[self.grid, self.block, self.shared] if self.grid else entry
@@ -28,6 +29,8 @@ class Program:
     may_be_refused: bool = False
     grain: float | None = None  # if the inputs must stay multiples of this
     memory_budget: int | None = None
+    is_single: bool = False  # unweave computes it in floats, and the reference in doubles
+    without_cotangent: tuple = ()  # the outputs that the first call of the pullback leaves out
 
     @property
     def name(self):

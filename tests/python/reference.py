@@ -3,8 +3,10 @@
 The emulator in tests/conformance/oracle runs that build. Central differences of it are the reference for both modes.
 """
 
+import contextlib
 import ctypes
 import runpy
+from functools import cache
 
 import numpy as np
 from emitted import EMULATOR, ORACLE, SANITIZER, compiled
@@ -23,18 +25,35 @@ void run_{0.seed}(oracle::Span* arguments, const unsigned* shape) {{
 }}
 """
 SINGLE_PRECISION = 1e-4
+FLOATS_AGAINST_DOUBLES = 1e-3
+
+
+@cache
+def precompiled_emulator():
+    """The path of a header that includes the emulator. g++ finds the precompiled form beside it."""
+    made, _ = compiled((*LIBRARY, "-c", "-xc++-header"), "#include <exported.h>\n", ".h")
+    with contextlib.suppress(FileExistsError):
+        made.with_name("source.h.gch").symlink_to(made.name)
+    return made.with_name("source.h")
+
+
+def widened(value):
+    return value.astype(np.float64) if getattr(value, "dtype", None) == np.float32 else value
 
 
 class Reference:
     def __init__(self, programs):
-        source = "#include <exported.h>\n" + to_cpp(together(programs)) + "".join(map(EXPORT.format, programs))
+        source = f'#include "{precompiled_emulator()}"\n' + to_cpp(together(programs)) + "".join(map(EXPORT.format, programs))
         self.library = ctypes.CDLL(str(compiled(LIBRARY, source, ".cpp")[0]))
 
     def outputs(self, program, launch, shifts):
         """The final contents of the outputs, side by side, after a launch whose arguments were shifted."""
+        arguments = launch.arguments
+        if program.is_single:
+            arguments = {name: widened(value) for name, value in arguments.items()}
         arrays = {
             name: np.array(value + shifts.get(name, 0), getattr(value, "dtype", np.float64))
-            for name, value in launch.arguments.items()
+            for name, value in arguments.items()
         }
         spans = np.array([(array.ctypes.data, array.nbytes) for array in arrays.values()], np.uintp)
         shape = np.array([*(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], launch.shared], np.uintc)
@@ -49,6 +68,8 @@ class Comparison:
         self.program, self.launch, self.reference, self.rng = program, launch, reference, rng
         self.run = launch.of(entry)
         self.direction = {name: self.noise(name, program.grain) for name in wrt}
+        for name in self.direction.keys() & launch.tied:
+            self.direction[name] = self.direction[name][np.unique(launch.arguments[name], return_inverse=True)[1]]
         self.values = reference.outputs(program, launch, {})
         self.slopes = {}
         self.written = program.outputs
@@ -65,13 +86,16 @@ class Comparison:
             self.slopes[step] = (ahead - behind) / (2 * step)
         return self.slopes[step]
 
+    def tolerance(self, for_doubles):
+        return FLOATS_AGAINST_DOUBLES if self.program.is_single else SINGLE_PRECISION if self.program.grain else for_doubles
+
     def require_values(self, what, arguments):
         error = distance(flattened(arguments, self.program.outputs), self.values)
-        require(f"the value {what} equals the reference", error, SINGLE_PRECISION if self.program.grain else SAME)
+        require(f"the value {what} equals the reference", error, self.tolerance(SAME))
 
     def require_slope(self, mode, error_against):
         grain, errors = self.program.grain, []
-        tolerance = SINGLE_PRECISION if grain else DIFFERENCES
+        tolerance = self.tolerance(DIFFERENCES)
         for step in [grain] if grain else STEPS:
             errors.append(error_against(self.slope(step)))
             if errors[-1] <= tolerance:
@@ -94,10 +118,15 @@ class Comparison:
 
     def reverse(self):
         arguments, wrt = copied(self.launch.arguments), list(self.direction)
-        pullback = uw.vjp(self.run, arguments, wrt, memory_budget=self.program.memory_budget)
+        pullback = uw.vjp(self.run, arguments, wrt, copy=self.program.seed % 4 < 2, memory_budget=self.program.memory_budget)
         self.require_values("in reverse mode", arguments)
-        cotangents = {name: self.noise(name) * (name in self.written) for name in self.program.outputs}
-        gradients = pullback({name: cotangents[name] for name in self.written})
+        if self.program.without_cotangent:
+            self.pull_back(pullback, [name for name in self.written if name not in self.program.without_cotangent])
+        self.pull_back(pullback, self.written)
+
+    def pull_back(self, pullback, outputs):
+        cotangents = {name: self.noise(name) * (name in outputs) for name in self.program.outputs}
+        gradients, wrt = pullback({name: cotangents[name] for name in outputs}), list(self.direction)
         along = flattened(gradients, wrt).astype(np.float64) * flattened(self.direction, wrt)
 
         def error_against(slope):
