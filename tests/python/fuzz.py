@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import random
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from kernel_properties import Violation, copied
@@ -25,10 +25,20 @@ def backend_of(program, options):
     return options.backend if random.Random(f"backend {program.seed}").random() < options.share else "interpreter"
 
 
+def modules_of(programs, options):
+    """By seed. Programs with the same backend and the same headers share one."""
+    groups, modules = defaultdict(list), {}
+    for program in programs:
+        groups[backend_of(program, options), program.prelude].append(program)
+    for (backend, _), group in groups.items():
+        modules |= dict.fromkeys((program.seed for program in group), uw.compile(together(group), backend=backend))
+    return modules
+
+
 def report(programs, modules, reference, options, pipe):
     for program in programs:
         try:
-            module = modules[backend_of(program, options)]
+            module = modules[program.seed]
             outcome = verify(program, module, reference)
             if options.check and outcome == "matched":
                 require_no_findings(program, module)
@@ -41,12 +51,7 @@ def report(programs, modules, reference, options, pipe):
 
 def outcomes(programs, options):
     """The kind and the details of each. They run in a child process, and in a new one if that crashes or hangs."""
-    backends = {backend_of(program, options) for program in programs}
-    modules = {
-        backend: uw.compile(together([p for p in programs if backend_of(p, options) == backend]), backend=backend)
-        for backend in backends
-    }
-    reference, done = Reference(programs), 0
+    modules, reference, done = modules_of(programs, options), Reference(programs), 0
     while done < len(programs):
         reader, writer = multiprocessing.Pipe(duplex=False)
         child = multiprocessing.get_context("fork").Process(
@@ -121,7 +126,9 @@ def main():
     parser.add_argument("--seeds", default="0:5000", metavar="FIRST:END", help="END is left out")
     parser.add_argument("--only", choices=GENERATORS, help="give every seed to this generator")
     parser.add_argument("--backend", default="cpu", help="interpreter is much quicker, and tests only the derivatives")
-    parser.add_argument("--share", type=float, default=1, help="of the programs for that backend; the rest are interpreted")
+    parser.add_argument(
+        "--share", type=float, default=1, help="of the programs for that backend; the rest are interpreted"
+    )
     parser.add_argument("--check", action="store_true", help="also require that `check` finds nothing")
     parser.add_argument("--show", action="store_true", help="print each program that fails")
     parser.add_argument("--reduce", action="store_true", help="print a short form of it")

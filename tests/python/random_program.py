@@ -25,7 +25,7 @@ class Program:
     inputs: list
     outputs: list
     entry: str = "kernel"
-    prelude: str = ""  # which all the programs of a generator share
+    prelude: str = ""  # which a generator's programs share, though some may need only its beginning
     may_be_refused: bool = False
     grain: float | None = None  # if the inputs must stay multiples of this
     memory_budget: int | None = None
@@ -39,4 +39,5 @@ class Program:
 
 def together(programs):
     """One source for many programs of one generator, since most of the time of parsing goes to the headers."""
-    return programs[0].prelude + "".join(f"namespace seed_{p.seed} {{\n{p.source}}}\n" for p in programs)
+    prelude = max((program.prelude for program in programs), key=len)
+    return prelude + "".join(f"namespace seed_{p.seed} {{\n{p.source}}}\n" for p in programs)

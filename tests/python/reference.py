@@ -43,7 +43,11 @@ def widened(value):
 
 class Reference:
     def __init__(self, programs):
-        source = f'#include "{precompiled_emulator()}"\n' + to_cpp(together(programs)) + "".join(map(EXPORT.format, programs))
+        source = (
+            f'#include "{precompiled_emulator()}"\n'
+            + to_cpp(together(programs))
+            + "".join(map(EXPORT.format, programs))
+        )
         self.library = ctypes.CDLL(str(compiled(LIBRARY, source, ".cpp")[0]))
 
     def outputs(self, program, launch, shifts):
@@ -87,7 +91,13 @@ class Comparison:
         return self.slopes[step]
 
     def tolerance(self, for_doubles):
-        return FLOATS_AGAINST_DOUBLES if self.program.is_single else SINGLE_PRECISION if self.program.grain else for_doubles
+        return (
+            FLOATS_AGAINST_DOUBLES
+            if self.program.is_single
+            else SINGLE_PRECISION
+            if self.program.grain
+            else for_doubles
+        )
 
     def require_values(self, what, arguments):
         error = distance(flattened(arguments, self.program.outputs), self.values)
@@ -118,7 +128,9 @@ class Comparison:
 
     def reverse(self):
         arguments, wrt = copied(self.launch.arguments), list(self.direction)
-        pullback = uw.vjp(self.run, arguments, wrt, copy=self.program.seed % 4 < 2, memory_budget=self.program.memory_budget)
+        pullback = uw.vjp(
+            self.run, arguments, wrt, copy=self.program.seed % 4 < 2, memory_budget=self.program.memory_budget
+        )
         self.require_values("in reverse mode", arguments)
         if self.program.without_cotangent:
             self.pull_back(pullback, [name for name in self.written if name not in self.program.without_cotangent])

@@ -11,7 +11,7 @@ from reference import Reference, load, verify
 
 import unweave as uw
 
-COUNTS = {"flat": 12, "tiled": 12, "stencils": 6, "kernels": 6, "host": 3}
+COUNTS = {"flat": 12, "tiled": 12, "stencils": 6, "kernels": 6, "host": 3, "reductions": 10}
 
 
 @cache

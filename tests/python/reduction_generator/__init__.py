@@ -11,7 +11,7 @@ import numpy as np
 from random_program import Launch, Program
 
 from .data import arrays, tie_rule
-from .prelude import PRELUDE
+from .prelude import LIBRARIES, PRELUDE
 from .rows import RowKernel
 from .stages import write_stages
 from .tiles import TileKernel, write_tiles
@@ -27,7 +27,9 @@ OUTPUTS = ["y", "stats", "extra"]
 
 
 def written(seed, miss=None):
-    kind, write = (TileKernel, write_tiles) if random.Random(f"kind {seed}").random() < 0.25 else (RowKernel, write_stages)
+    kind, write = (
+        (TileKernel, write_tiles) if random.Random(f"kind {seed}").random() < 0.25 else (RowKernel, write_stages)
+    )
     code = kind(seed, miss)
     write(code)
     return code
@@ -81,7 +83,7 @@ def generate(seed):
         [name for name in INPUTS if code.mentions(name)],
         outputs,
         entry="host" if has_host else "kernel",
-        prelude=PRELUDE,
+        prelude=PRELUDE + LIBRARIES * (code.mentions("cub") or code.mentions("cg")),
         is_single=code.is_single,
         without_cotangent=(code.pick(*outputs),) if len(outputs) > 1 and code.chance(0.4) else (),
     )

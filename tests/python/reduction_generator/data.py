@@ -4,8 +4,8 @@ import numpy as np
 
 
 def tie_rule(code):
-    """None for no ties. "free" if every maximum cancels, so that the program is smooth at any tie. "pairs" if the only other
-    one gives each of two tied values half. "kept" if the direction must keep tied values tied."""
+    """None for no ties. "free" if every maximum cancels, so that the program is smooth at any tie. "pairs" if the only
+    other one gives each of two tied values half. "kept" if the direction must keep tied values tied."""
     demands = code.demands
     if code.chance(0.25):
         return None
@@ -42,9 +42,12 @@ def arrays(code, rows, length, ties, rng):
     is_plain = not code.missed and code.launches == 1
     if demands.may_spread and is_plain and code.chance(0.3):
         far = 110 if code.is_single else 800
-        rows_of(logits)[:] += far * (rng.integers(-1, 2, (rows, 1)) - (np.arange(length) < rng.integers(length, size=(rows, 1))))
+        rows_of(logits)[:] += far * (
+            rng.integers(-1, 2, (rows, 1)) - (np.arange(length) < rng.integers(length, size=(rows, 1)))
+        )
     has_masks = not (demands.no_masks or demands.full_rows or "stray" in (code.missed or "")) and code.chance(0.8)
-    has_zeros = any("1.0f + 0.125f" in line or "0.875f" in line for line in code.lines) and code.chance(0.5)
+    has_kinks = demands.maxima or "clamp" in (code.missed or "")  # which a zero would put at a tie
+    has_zeros = demands.may_have_zeros and not has_kinks and code.chance(0.6)
     for row in range(rows):
         if ties:
             tie(rows_of(x)[row], ties, rng)

@@ -1,14 +1,21 @@
-"""What stands before the programs. The emulator has no CUB and no scans of groups, so here they are, done naively."""
+"""What stands before the programs."""
 
 PRELUDE = """#include <float.h>
-#include <cooperative_groups.h>
+#ifdef __CUDACC__
+using single = float;
+#else
+using single = double;
+#endif
+"""
+
+# Only for those that need them, since they slow the front end down. The emulator has no CUB and no scans of groups, so
+# it gets naive ones here.
+LIBRARIES = """#include <cooperative_groups.h>
 #ifdef __CUDACC__
 #include <cooperative_groups/reduce.h>
 #include <cooperative_groups/scan.h>
 #include <cub/cub.cuh>
-using single = float;
 #else
-using single = double;
 namespace cooperative_groups {
 template <class Tile, class T> T inclusive_scan(const Tile& tile, T v) {
   T sum = 0;

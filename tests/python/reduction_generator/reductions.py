@@ -1,5 +1,5 @@
-"""Spellings of a reduction. Each leaves its result in the variables that held the leaves: in every thread of the group if
-`everywhere` is set, and otherwise at least in the first."""
+"""Spellings of a reduction. Each leaves its result in the variables that held the leaves: in every thread of the group
+if `everywhere` is set, and otherwise at least in the first."""
 
 from .section import OFFSETS, SOURCE, Section, is_power_of_two
 
@@ -210,7 +210,7 @@ def load_partials(code, monoid, values, at, count):
     code.demands.full_rows |= bool(miss) and monoid.needs_leaves
     code.demands.halves &= not miss
     if miss == "a warp used twice":
-        return code.assign(values, at(code.pick(f"min(t % 32, {count} - 1)", f"t % 32 % ({count})")))
+        return code.assign(values, at(f"min(t % 32, {count} - 1)"))
     test = f"t % 32 < {count}" + " - 1" * bool(miss)
     code.assign(values, [f"{test} ? {part} : {e}" for part, e in zip(at("t % 32"), monoid.identity, strict=True)])
 
@@ -249,7 +249,11 @@ def block_reduce(code, monoid, values, everywhere):
     code.demands.full_rows |= bool(valid) and monoid.needs_leaves
     code.demands.halves &= not monoid.selects
     count = f", {code.pick('G - 1', 'min(n / 2 + 1, G)')}" if valid else ""
-    call = f"Sum({values[0]}{count})" if monoid.library == "Sum" else f"Reduce({values[0]}, cub::{monoid.library}(){count})"
+    call = (
+        f"Sum({values[0]}{count})"
+        if monoid.library == "Sum"
+        else f"Reduce({values[0]}, cub::{monoid.library}(){count})"
+    )
     with code.fenced():
         code.assign(values, [f"{code.cub('BlockReduce')}.{call}"])
     if everywhere:

@@ -26,7 +26,7 @@ LAYOUTS = [
     ("pairs", ["for (int j = 2 * t; j < n; j += 2 * G)", "for (int i = j + {first} - t; i < min(j + 2, {end}); ++i)"]),
 ]
 SHORT_LAYOUTS = [("strided", ["if (t < n)", "int i = t;"])] * 3 + [("falling", ["if (t < n)", "int i = n - 1 - t;"])]
-UPDATES = ["{y} = {v};"] * 4 + ["{y} += {v};", "{y} = 0.5f * {y} + {v};", "{y} *= cos({v});"]
+UPDATES = ["{y} = {v};"] * 4 + ["{y} += {v};", "{y} = 0.5f * {y} + {v};", "{y} *= atan({v});"]
 
 
 class RowKernel(Writer):
@@ -59,8 +59,15 @@ class RowKernel(Writer):
         rows = blocks * self.groups + self.groups * self.has_row_loop - self.exits
         if self.demands.full_rows:
             return (blocks,), rows, self.size * (1 if self.is_short else self.pick(2, 3))
-        shorter, longer = self.random.randint(3, max(3, self.size)), self.random.randint(self.size + 1, 3 * self.size + 2)
-        return (blocks,), rows, self.pick(*[shorter, self.size] if self.is_short else [shorter, longer, longer, 2 * self.size])
+        shorter, longer = (
+            self.random.randint(3, max(3, self.size)),
+            self.random.randint(self.size + 1, 3 * self.size + 2),
+        )
+        return (
+            (blocks,),
+            rows,
+            self.pick(*[shorter, self.size] if self.is_short else [shorter, longer, longer, 2 * self.size]),
+        )
 
     def cell(self, rank):
         cells = {"block": "{}", "runs": "group * G + {}", "columns": f"({{}}) * {self.groups} + group"}

@@ -1,5 +1,5 @@
-"""Spellings of a scan. Each leaves the inclusive result in the variables that held the leaves, and returns the exclusive
-one if it has that too."""
+"""Spellings of a scan. Each leaves the inclusive result in the variables that held the leaves, and returns the
+exclusive one if it has that too."""
 
 from .section import OFFSETS, Section, is_power_of_two
 

@@ -18,7 +18,9 @@ class Section:
     def __init__(self, code, monoid, size, *misses, is_padded=False):
         """Where some leaves are the identity, only the first thread's result is sure to hold a real one."""
         self.code, self.monoid, self.size = code, monoid, size
-        self.miss = code.miss(*(miss for miss in (*IN_MERGES, *misses) if not is_padded or miss not in (PARTIAL, SOURCE)))
+        self.miss = code.miss(
+            *(miss for miss in (*IN_MERGES, *misses) if not is_padded or miss not in (PARTIAL, SOURCE))
+        )
         self.selects_identity = monoid.merges_identities and code.chance(0.3)
         if not self.miss:
             return

@@ -22,7 +22,9 @@ class Softmax:
         self.score = self.form.format(code.at(self.array))
         self.exp, self.log = code.pick(*[("exp", "log")] * 3, ("exp2", "log2"))
         self.lowest = code.pick(*monoids.LOWEST, *["-FLT_MAX"] * 2 * self.is_online)
-        self.result = code.pick("probabilities", "probabilities", "probabilities", "logarithms", "total", "loss", "loss")
+        self.result = code.pick(
+            "probabilities", "probabilities", "probabilities", "logarithms", "total", "loss", "loss"
+        )
         self.everywhere = self.result in ("probabilities", "logarithms") or code.chance(0.3)
         self.weights = ["", f" * {code.at('z')}"][: code.pick(1, 1, 1, 2)]  # the second sum is attention's
         self.miss = code.miss(*IN_RESULTS, *IN_TERMS, *(STALE, RATE, SOMETIMES) * self.is_online)
@@ -51,6 +53,7 @@ class Softmax:
             code.store_statistic(f"{whole} - {label}" if label else whole, self.everywhere)
         if self.result in ("probabilities", "logarithms"):
             self.store_row(top, total, whole)
+        code.demands.maxima += self.is_cached and bool(code.missed)  # a term may have been left undivided
 
     def store_row(self, top, total, whole):
         code, shifted = self.code, f"{self.score} - {top}"
@@ -129,7 +132,9 @@ class Softmax:
         wrong = {STALE: "1", RATE: f"{self.exp}(0.5f * ({top} - {shift}))", SOMETIMES: f"(i / G == 1 ? 1 : {right})"}
         factors = [right] * (len(sums) - 1) + [wrong.get(self.miss, right)]
         terms = zip(sums, factors, self.weights, strict=True)
-        code.assign(sums, [f"{total} * {factor} + {self.term(score, shift)}{weight}" for total, factor, weight in terms])
+        code.assign(
+            sums, [f"{total} * {factor} + {self.term(score, shift)}{weight}" for total, factor, weight in terms]
+        )
         code.assign([top], [new])
 
     def step_by_branch(self, style, score, top, sums):

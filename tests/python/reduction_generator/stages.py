@@ -6,9 +6,28 @@ from .scans import exclusive, scan
 from .softmax import recurrence, softmax
 
 GUARDS = ["if (n > 2)", "if (blockIdx.x != 1)", "if (s > 0)", "if (pick[blockIdx.x] % 4 != 0)"]
-REPEATS = ["for (int turn = 0; turn < 2; ++turn)", "for (int turn = 0; turn <= min(n / 3, 1 + (int)blockIdx.x % 2); ++turn)"]
-TERMS = ["{v}", "{v}", "{v} * {v}", "{v} * w[i]", "{v} * {z}", "s * {v} + {z}", "tanh({v})", "{v} * {stray}", "{v} * {mirror}"]
-USES = ["({v} - {a}) * {b}", "({v} - {a}) * {b} * w[i] + {z}", "{v} * {b} + {a}", "sin({v} * {a}) + {b}", "{a} * {mirror}"]
+REPEATS = [
+    "for (int turn = 0; turn < 2; ++turn)",
+    "for (int turn = 0; turn <= min(n / 3, 1 + (int)blockIdx.x % 2); ++turn)",
+]
+TERMS = [
+    "{v}",
+    "{v}",
+    "{v} * {v}",
+    "{v} * w[i]",
+    "{v} * {z}",
+    "s * {v} + {z}",
+    "tanh({v})",
+    "{v} * {stray}",
+    "{v} * {mirror}",
+]
+USES = [
+    "({v} - {a}) * {b}",
+    "({v} - {a}) * {b} * w[i] + {z}",
+    "{v} * {b} + {a}",
+    "sin({v} * {a}) + {b}",
+    "{a} * {mirror}",
+]
 # Each is exactly zero where z is -8.
 FACTOR, GATE = "1.0f + 0.125f * {z}", "0.875f + 0.109375f * {z}"
 
@@ -23,6 +42,7 @@ class Operands:
     def fill(self, form, **values):
         """Called ahead of the pass, since a stray load of y needs barriers."""
         code = self.code
+        code.demands.may_have_zeros |= form in (FACTOR, GATE)
         if "{stray}" in form:
             values["stray"] = code.stray(self.array)
         if "{mirror}" in form:
@@ -31,6 +51,10 @@ class Operands:
             code.may_overrun = False
         z = "z[row * (n - 1) + i]" if "{z}" in form and code.miss("rows that overlap") else code.at("z")
         return form.format(v=code.at(self.array), z=z, **values)
+
+    def bounded(self, value):
+        """Where results come back as inputs, and could otherwise grow with each turn."""
+        return f"atan({value})" if self.is_in_place or self.code.launches > 1 else value
 
     def term(self):
         return self.fill(self.code.pick(*TERMS))
@@ -107,7 +131,7 @@ def summary(code):
         stray = f" - {code.stray(row.array)}" if code.chance(0.3) else ""
         code.store_statistic(" + ".join(numbers) + stray, everywhere)
     if everywhere:
-        a, b = code.let(numbers)
+        a, b = code.let([row.bounded(number) for number in numbers])
         value = row.fill(code.pick(*USES), a=a, b=b)
         with code.each_element(True):
             code.store(value)
@@ -155,7 +179,7 @@ def prefixes(code):
         if carries == "after":
             monoid.merge(result, carry)
         with code.braces("if (base + t < n)"):
-            last = f"atan({result[-1]})" if kind == "product" else f"0.25f * {result[-1]}"
+            last = f"atan({result[-1]})" if kind == "product" else row.bounded(f"0.25f * {result[-1]}")
             code.store(f"{last} + {result[0]} * w[i]" if kind == "affine" and code.chance(0.4) else last)
         if carries:
             broadcast(code, values, "G - 2" if code.miss("a carry from the wrong thread") else "G - 1")
@@ -169,7 +193,9 @@ def prefixes(code):
 def write_stages(code):
     count = code.pick(1, 1, 1, 2)
     with code.each_row():
-        for stage in code.random.choices([summary, softmax, prefixes, passes, recurrence], [7, 9, 4, 1.5, 1.5], k=count):
+        for stage in code.random.choices(
+            [summary, softmax, prefixes, passes, recurrence], [7, 9, 4, 1.5, 1.5], k=count
+        ):
             head = code.pick(*GUARDS, *REPEATS, *REPEATS) if code.chance(0.2) else ""
             if head in REPEATS:
                 code.owner, code.demands.halves = "any", False

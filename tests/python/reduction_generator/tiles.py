@@ -1,7 +1,7 @@
 """A kernel that loads a tile of an image with its halo, takes it through a few steps in shared memory, and stores it.
 
-A step makes each element `(r, c)` of a tile from elements of the one before. Given the shape that it must make, it returns
-the shape that it needs, and a function that writes the element from a function that reads one.
+A step makes each element `(r, c)` of a tile from elements of the one before. Given the shape that it must make, it
+returns the shape that it needs, and a function that writes the element from a function that reads one.
 """
 
 import math
@@ -12,7 +12,22 @@ from . import monoids
 from .reductions import reduce
 from .writer import Writer
 
-BLOCKS = [(8, 8), (8, 8), (16, 4), (8, 4), (32, 2), (16, 8), (4, 4), (5, 3), (6, 6), (12, 3), (32,), (64,), (20,), (48,)]
+BLOCKS = [
+    (8, 8),
+    (8, 8),
+    (16, 4),
+    (8, 4),
+    (32, 2),
+    (16, 8),
+    (4, 4),
+    (5, 3),
+    (6, 6),
+    (12, 3),
+    (32,),
+    (64,),
+    (20,),
+    (48,),
+]
 MOST_ELEMENTS = 600
 BORDERS = ["min(max({p}, 0), {n} - 1)", "({p} % {n} + {n}) % {n}", "min(abs({p}), {n} - 1)"]
 # What a near miss makes of the column `c` in a tile of width `w`.
@@ -112,7 +127,11 @@ def box(code, shape):
         centre = read(f"r + {rise // 2}", "c + 1")
         (total,), j, k = code.let([centre]), code.fresh("j"), code.fresh("j")
         value = read(f"r + {j}", f"c + {k}")
-        forms = [f"0.25f * w[3 * {j} + {k}] * {value}", f"0.125f * sin({value} - {centre})", f"0.125f * {value} * {value}"]
+        forms = [
+            f"0.25f * w[3 * {j} + {k}] * {value}",
+            f"0.125f * sin({value} - {centre})",
+            f"0.125f * {value} * {value}",
+        ]
         update = code.pick(*(f"{total} += {form};" for form in forms), f"{total} = fmax({total}, {value});")
         code.demands.maxima += 2 * ("fmax" in update)
         with code.nested([f"for (int {j} = 0; {j} <= {rise}; ++{j})", f"for (int {k} = 0; {k} < 3; ++{k})"]):
@@ -135,7 +154,10 @@ def flip(code, shape):
 def resample(code, shape):
     if code.chance(0.5):
         return (shape[0], (shape[1] + 1) // 2), lambda read: f"w[c % 2] * {read('r', 'c / 2')}"
-    return (shape[0], 2 * shape[1] + 1), lambda read: f"{read('r', '2 * c')} - s * {read('r', f'2 * c + {code.pick(1, 2)}')}"
+    return (
+        shape[0],
+        2 * shape[1] + 1,
+    ), lambda read: f"{read('r', '2 * c')} - s * {read('r', f'2 * c + {code.pick(1, 2)}')}"
 
 
 def diffuse(code, shape):
@@ -170,7 +192,9 @@ STEPS = [line_filter] * 7 + [box, transpose, diffuse] * 2 + [flip, resample, mat
 def element(code, tile, write):
     miss, width = code.miss(*code.random.sample(list(COLUMNS), 4), "a stray read of the tile"), tile.shape[1]
     value = write(lambda r, c: tile.at(r, COLUMNS.get(miss, "{c}").format(c=c, w=width)))
-    return f"{value} + {tile.at(0, code.pick(0, f'pick[0] % {width}'))}" if miss == "a stray read of the tile" else value
+    return (
+        f"{value} + {tile.at(0, code.pick(0, f'pick[0] % {width}'))}" if miss == "a stray read of the tile" else value
+    )
 
 
 def load(code, shape):
@@ -180,7 +204,9 @@ def load(code, shape):
         halo = [(extent - own) // 2 for extent, own in zip(shape, code.shape, strict=True)]
         code.emit(f"int row = top + r - {max(halo[0], 0)}, column = left + c - {max(halo[1], 0)};")
         if border:
-            value = value.format(f"plane + ({border.format(p='row', n='rows')}) * n + {border.format(p='column', n='n')}")
+            value = value.format(
+                f"plane + ({border.format(p='row', n='rows')}) * n + {border.format(p='column', n='n')}"
+            )
         else:
             inside = "row >= 0 && row < rows && column >= 0 && column < n"
             value = f"{inside} ? {value.format('plane + row * n + column')} : 0.0f"
@@ -207,7 +233,9 @@ def apply(code, tile, shape, write):
             code.assign([made.at("r", "c")], [element(code, tile, write)])
         code.barrier()
         return made
-    with code.braces(code.pick("", "for (int turn = 0; turn < 3; ++turn)", "for (int turn = 0; turn <= n % 3; ++turn)")):
+    with code.braces(
+        code.pick("", "for (int turn = 0; turn < 3; ++turn)", "for (int turn = 0; turn <= n % 3; ++turn)")
+    ):
         code.emit(f"int r = tid / {shape[1]}, c = tid % {shape[1]};")
         new = code.let(["0.0f"])
         with code.braces(f"if (r < {shape[0]})"):
@@ -222,7 +250,7 @@ def store(code, tile, write, total):
     with code.each_element(code.shape), code.braces("if (top + r < rows && left + c < n)"):
         (value,) = code.let([element(code, tile, write)])
         place = f"y[plane + (top + r) * n + {code.pick('left + c', 'left + c', 'n - 1 - left - c')}]"
-        code.emit(code.pick(*[f"{place} = {value};"] * 3, f"{place} += {value};", f"{place} *= cos({value});"))
+        code.emit(code.pick(*[f"{place} = {value};"] * 3, f"{place} += {value};", f"{place} *= atan({value});"))
         if total:
             code.emit(f"{total[0]} += {value} * {value};")
 

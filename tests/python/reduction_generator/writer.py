@@ -14,6 +14,7 @@ class Demands:
     full_rows: bool = False  # every thread has as many elements as the others, and none is masked
     no_masks: bool = False  # no logit is -infinity
     may_spread: bool = False  # logits may lie further apart than exp can span
+    may_have_zeros: bool = False  # among the factors of a product
     maxima: int = 0  # that do not cancel
     halves: bool = True  # each of two tied values gets half of the slope, as it does from central differences
 
@@ -99,7 +100,9 @@ class Writer:
 
     @property
     def mask(self):
-        return "0xffffffffu" if self.threads % 32 == 0 else f"0xffffffffu >> max(0, tid / 32 * 32 + 32 - {self.threads})"
+        return (
+            "0xffffffffu" if self.threads % 32 == 0 else f"0xffffffffu >> max(0, tid / 32 * 32 + 32 - {self.threads})"
+        )
 
     def barrier(self):
         self.emit(f"__syncwarp({self.mask});" if self.syncs_warps else "__syncthreads();")
@@ -139,7 +142,9 @@ class Writer:
         with self.fenced(reuses and "scratch" in self.shared):
             if reuses or self.chance(0.3):
                 name = self.array(count * self.threads, "scratch" if reuses else None)
-                index = self.pick(f"({{0}}) * {count} + {{1}}", f"{{0}} + {{1}} * {self.threads}") if count > 1 else "{}"
+                index = (
+                    self.pick(f"({{0}}) * {count} + {{1}}", f"{{0}} + {{1}} * {self.threads}") if count > 1 else "{}"
+                )
                 yield lambda rank: [f"{name}[{index.format(self.cell(rank), k)}]" for k in range(count)]
             else:
                 names = [self.array(self.threads) for _ in range(count)]
