@@ -22,7 +22,7 @@ POINTERS = [
     *(f"real* {{0}}{name}" for name in ("y", "stats", "extra")),
 ]
 PARAMETERS = ", ".join([*POINTERS, "real s", "int rows", "int length"])
-INPUTS = ["logits", "x", "z", "w", "y", "s"]
+INPUTS = ["logits", "x", "y", "z", "w", "s"]
 OUTPUTS = ["y", "stats", "extra"]
 
 
@@ -75,7 +75,7 @@ def generate(seed):
         lines += host_function(code, launch)
         launch = Launch(arguments | {"threads": code.block[0]}, tied=launch.tied)
 
-    outputs = [name for name in OUTPUTS if code.mentions(name)]
+    outputs = [name for name in OUTPUTS if code.writes(name)]
     return Program(
         seed,
         "\n".join(lines) + "\n",

@@ -60,7 +60,10 @@ class Writer:
         self.lines += ["  " * self.indent + line for line in lines]
 
     def mentions(self, name):
-        return any(re.search(rf"\b{name}\b", line) for line in self.lines)
+        return any(re.search(rf"(?<![\w.]){name}\b", line) for line in self.lines)
+
+    def writes(self, array):
+        return any(re.match(rf" *(if \(.*\) )?(atomicAdd\(&?)?{array}\b", line) for line in self.lines)
 
     @contextmanager
     def braces(self, head):
