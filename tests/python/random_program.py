@@ -11,6 +11,7 @@ class Launch:
     grid: tuple = ()
     block: tuple = ()
     shared: int = 0
+    tied: tuple = ()  # the arguments whose equal elements must move together
 
     def of(self, entry):
         return entry[self.grid, self.block, self.shared] if self.grid else entry
@@ -24,10 +25,12 @@ class Program:
     inputs: list
     outputs: list
     entry: str = "kernel"
-    prelude: str = ""  # which all the programs of a generator share
+    prelude: str = ""  # which a generator's programs share, though some may need only its beginning
     may_be_refused: bool = False
     grain: float | None = None  # if the inputs must stay multiples of this
     memory_budget: int | None = None
+    is_single: bool = False  # unweave computes it in floats, and the reference in doubles
+    without_cotangent: tuple = ()  # the outputs that the first call of the pullback leaves out
 
     @property
     def name(self):
@@ -36,4 +39,5 @@ class Program:
 
 def together(programs):
     """One source for many programs of one generator, since most of the time of parsing goes to the headers."""
-    return programs[0].prelude + "".join(f"namespace seed_{p.seed} {{\n{p.source}}}\n" for p in programs)
+    prelude = max((program.prelude for program in programs), key=len)
+    return prelude + "".join(f"namespace seed_{p.seed} {{\n{p.source}}}\n" for p in programs)
