@@ -22,7 +22,10 @@ FrameNeeds generate(LlvmBuilder& code, const LoweredKernel& kernel, bool polls) 
 /// What sets the versions of a kernel apart.
 struct Variant {
   Variant(SafeguardPlanner& planner, const runtime::LaunchRecord& record)
-      : safeguards(planner.plan(record)), width(indexWidthFor(record, safeguards.longSums)) {}
+      : safeguards(planner.plan(record)), width(indexWidthFor(record)) {}
+
+  /// `kernel` has the safeguards.
+  LoweredKernel lower(const ir::Function& kernel) const { return {kernel, width, std::nullopt, safeguards.longSums}; }
 
   Safeguards safeguards;
   IndexWidth width;
@@ -34,10 +37,10 @@ struct Variant {
 class Version {
  public:
   /// `kernel` has the variant's safeguards.
-  Version(const ir::Function& kernel, const Variant& variant)
-      : kernel_(kernel, variant.width), longSums_(variant.safeguards.longSums) {
+  Version(const ir::Function& kernel, const Variant& variant) : kernel_(variant.lower(kernel)) {
     bool polls = variant.safeguards.polls;
-    std::string key = ir::pack(std::string_view("machine code"), hostTarget(), variant.width, polls, kernel);
+    std::string key =
+        ir::pack(std::string_view("machine code"), hostTarget(), variant.width, polls, kernel_.longSums, kernel);
     std::string packed = runtime::cached(key, [&] {
       LlvmBuilder code;
       FrameNeeds needs = generate(code, kernel_, polls);
@@ -49,12 +52,11 @@ class Version {
   }
 
   void launch(const runtime::LaunchRecord& record) const {
-    launchBlocks(kernel_, reinterpret_cast<BlockFunction>(machineCode_.get()), needs_, record, longSums_);
+    launchBlocks(kernel_, reinterpret_cast<BlockFunction>(machineCode_.get()), needs_, record);
   }
 
  private:
   LoweredKernel kernel_;
-  std::vector<unsigned> longSums_;
   FrameNeeds needs_;
   std::shared_ptr<void> machineCode_;
 };
@@ -103,7 +105,7 @@ std::unique_ptr<runtime::Executable> compile(std::unique_ptr<ir::Function> kerne
 Plan plan(const ir::Function& kernel, const runtime::LaunchRecord& record) {
   SafeguardPlanner planner(kernel);
   Variant variant(planner, record);
-  LoweredKernel lowered(*safeguarded(kernel, variant.safeguards), variant.width);
+  LoweredKernel lowered = variant.lower(*safeguarded(kernel, variant.safeguards));
   Schedule schedule = scheduleFor(lowered, record);
   Plan result{lowered.lanes};
   auto originals = collect(kernel.body(), ir::Opcode::AtomicAdd);
@@ -117,7 +119,7 @@ std::string listing(const ir::Function& kernel, const runtime::LaunchRecord& rec
   SafeguardPlanner planner(kernel);
   Variant variant(planner, record);
   LlvmBuilder code;
-  generate(code, LoweredKernel(*safeguarded(kernel, variant.safeguards), variant.width), variant.safeguards.polls);
+  generate(code, variant.lower(*safeguarded(kernel, variant.safeguards)), variant.safeguards.polls);
   return kind == Listing::Llvm ? llvmText(code.module()) : assemblyText(code.module());
 }
 

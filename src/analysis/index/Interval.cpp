@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "analysis/index/FloatInterval.h"
 #include "ir/Evaluate.h"
 
 namespace unweave::analysis {
@@ -210,6 +211,7 @@ Interval Interval::of(Type type) {
 }
 
 Interval Interval::of(Bits bits, Type type) {
+  if (isFloat(type)) return exactly(rankOf(bits, type));
   return exactly(type == Type::Bool ? static_cast<int64_t>(bits & 1) : asSigned(bits, type));
 }
 
@@ -223,13 +225,13 @@ Interval wrapped(Wide low, Wide high, Type type) {
 
 Interval resultOf(const Op& op, std::span<const Interval> operands) {
   Type type = op.result()->type(), from = op.operand(0)->type();
+  if (isFloat(from) || isFloat(type)) return resultWithFloats(op, operands);
   if (std::ranges::all_of(operands, &Interval::isExact)) {
     std::array<Bits, 3> bits = {};
     for (size_t i = 0; i < operands.size(); ++i) bits[i] = truncated(operands[i].low, op.operand(i)->type());
     return Interval::of(evaluate(op, std::span(bits).first(operands.size())), type);
   }
   if (from == Type::Bool) return logic(op, operands.front(), operands.back());
-  if (isFloat(from) || isFloat(type)) return Interval::of(type);
   Span a = viewOf(op, 0, operands.front()), b = viewOf(op, operands.size() - 1, operands.back());
   if (op.info().shape == Shape::IntCompare) return comparison(op.opcode(), a, b);
   std::optional<Span> result = arithmetic(op, a, b);
@@ -250,6 +252,7 @@ Interval resultUnlessWrapped(const Op& op, Interval a, Interval b) {
 void narrowOperands(const Op& op, Interval result, std::span<Interval> operands) {
   Type type = op.result()->type(), from = op.operand(0)->type();
   if (from == Type::Bool) return narrowLogic(op, result, operands.front(), operands.back());
+  if (isFloat(from)) return narrowFloats(op, result, operands);
   if (!isInteger(from) || !isInteger(type)) return;
   Span a = viewOf(op, 0, operands.front()), b = viewOf(op, operands.size() - 1, operands.back());
   std::pair allowed(a, b);

@@ -18,16 +18,30 @@ using Kind = IndexSlice::Node::Kind;
 namespace {
 
 constexpr std::array kCoordinates = {ThreadIdx, BlockIdx, BlockDim, GridDim};
+constexpr unsigned kDeepestBound = 4;
 
-/// Pointers stand for offsets here, so they cannot be compared or cast. A test of floats is left open, since it would
-/// make each new rate or threshold a new launch.
-bool isComputable(const Op& op) {
-  if (!isEvaluable(op) || op.has(trait::Library) || op.info().shape == Shape::FloatCompare) return false;
+using ValueSet = std::unordered_set<const Value*>;
+
+/// Whether a bound on a float is one on some of these, as a bound on `fminf(x, y)` is on x.
+bool boundsAny(const Value* value, const ValueSet& values, unsigned depth = kDeepestBound) {
+  if (value->isLiteral()) return false;
+  if (values.contains(value)) return true;
+  const Op* op = value->op();
+  if (depth == 0 || !op || !(op->is(FMin) || op->is(FMax) || op->is(FAbs))) return false;
+  return std::ranges::any_of(op->operands(), [&](const Value* part) { return boundsAny(part, values, depth - 1); });
+}
+
+/// Pointers stand for offsets here, so they cannot be compared or cast. A test of floats is left open unless it bounds
+/// one that is `converted` to an index, since it would make each new rate or threshold a new launch.
+bool isComputable(const Op& op, const ValueSet& converted) {
+  if (!isEvaluable(op) || op.has(trait::Library)) return false;
+  if (op.info().shape == Shape::FloatCompare)
+    return boundsAny(op.operand(0), converted) || boundsAny(op.operand(1), converted);
   return op.is(Select) || op.is(PtrAdd) || (op.operand(0)->type() != Type::Ptr && op.result()->type() != Type::Ptr);
 }
 
 /// What a value follows from. Nothing if it may be anything.
-std::optional<Values> inputsOf(const Value* value) {
+std::optional<Values> inputsOf(const Value* value, const ValueSet& converted) {
   Op* op = value->definer();
   if (!op || isCoordinate(*op) || op->has(trait::Allocates)) return Values{};
   size_t index = value->index();
@@ -44,7 +58,7 @@ std::optional<Values> inputsOf(const Value* value) {
     }
     case Pop: return pushFor(*op) ? std::optional(sourcesOf(value)) : std::nullopt;
     case InStepMax: return op->operands();
-    default: return isComputable(*op) ? std::optional(op->operands()) : std::nullopt;
+    default: return isComputable(*op, converted) ? std::optional(op->operands()) : std::nullopt;
   }
 }
 
@@ -74,9 +88,10 @@ class IndexSlice::Slicer {
       pending.push_back(op.region().yield().operand(0));
       if (auto limit = limitOf(op)) pending.push_back(limit->counter.carried.argument());
     });
+    converted_ = closureOf(pending, [](Value* value) { return inputsOf(value, {}).value_or(Values{}); });
     std::unordered_map<const Value*, Values> users;
     needed_ = closureOf(pending, [&](Value* value) {
-      std::optional<Values> inputs = inputsOf(value);
+      std::optional<Values> inputs = inputsOf(value, converted_);
       if (!inputs) data.push_back(value);
       for (Value* input : inputs.value_or(Values{})) users[input].push_back(value);
       return inputs.value_or(Values{});
@@ -133,7 +148,7 @@ class IndexSlice::Slicer {
     if (isCoordinate(op)) {
       size_t which = std::ranges::find(kCoordinates, op.opcode()) - kCoordinates.begin();
       slice_.nodeOf[op.result()] = 3 * which + op.attributes.axis;
-    } else if (isComputable(op)) {
+    } else if (isComputable(op, converted_)) {
       Node computed{op.result()->type(), op.is(Select) ? Kind::Select : Kind::Computed, &op, {}, zeroBitsOf(op)};
       for (const Value* operand : op.operands()) computed.operands.push_back(node(operand));
       slice_.nodeOf[op.result()] = add(std::move(computed));
@@ -231,7 +246,8 @@ class IndexSlice::Slicer {
 
   IndexSlice& slice_;
   PointsTo pointsTo_;
-  std::unordered_set<const Value*> needed_, data_;
+  ValueSet needed_, data_;
+  ValueSet converted_;  ///< What is needed while no test of floats is.
   std::vector<unsigned> around_;
   std::unordered_map<const Op*, std::vector<Move>> pops_;
 };

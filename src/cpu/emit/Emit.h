@@ -29,6 +29,15 @@ Term holdsInEveryLane(const Gang& gang, const ir::Value* condition, bool truth);
 void emitAccess(Gang& gang, const ir::Op& op);
 void emitPrefetch(Gang& gang, const ir::Op& address, int64_t bytes);
 
+/// The adjacent floats that a group of additions has just added to: from `base` on, or else from each lane's offset.
+struct Added {
+  const ir::Op* addition;
+  unsigned floats;
+  Term base, offsets;
+};
+/// Now and then drains those that belong to a long sum. All must have offsets, or none.
+void emitDrains(Gang& gang, std::vector<Added> additions);
+
 /// The last step of a reduction over the warp. Null for any other operation.
 Term emitButterfly(const Gang& gang, const ir::Op& op);
 Term emitShuffle(Gang& gang, const ir::Op& op);

@@ -126,16 +126,21 @@ class AccessEmitter {
     Term unshared = isUnshared();
     auto onOne = [&](Term address, const std::vector<Term>& own) { return update(address, own, unshared); };
     auto anyhow = [&] {
-      return byLane(op_.is(Opcode::AtomicCas) ? std::vector{values(), gang_[op_.operand(2)]} : std::vector{values()},
-                    needsResult, onOne);
+      Term old =
+          byLane(op_.is(Opcode::AtomicCas) ? std::vector{values(), gang_[op_.operand(2)]} : std::vector{values()},
+                 needsResult, onOne);
+      emitDrains(gang_, {added()});
+      return old;
     };
     auto summed = [&](Term address) {
       onOne(address, {sums()});
+      emitDrains(gang_, {{&op_, fields_, address}});
       return Term{};
     };
     auto densely = [&](Term first) {
       Term old = code_.maskedLoad(type_, first, spreadMask(fields_));
       storeDensely(first, op_.is(Opcode::AtomicAdd) ? old + values() : values());
+      emitDrains(gang_, {{&op_, fields_ * gang_.lanes, first}});
       return needsResult ? old : Term{};
     };
     bool hasVectorForm = (op_.is(Opcode::AtomicAdd) || op_.is(Opcode::AtomicExchange)) && canMask();
@@ -156,6 +161,8 @@ class AccessEmitter {
               update(addresses_.base + offsets[lane].resize(Type::I64, true), {terms[lane]}, unshared);
             }};
   }
+
+  Added added() const { return {&op_, fields_, addresses_.base, addresses_.offsets}; }
 
  private:
   Term always() const { return code_.constant(Type::Bool, true); }
@@ -320,6 +327,9 @@ void emitScatters(Gang& gang, const std::vector<const Op*>& leaders) {
     });
   };
   gang.code.ifElse(areUnshared, [&] { addAll(true); }, [&] { addAll(false); }, Odds::Likely);
+  std::vector<Added> additions(emitters.size());
+  std::ranges::transform(emitters, additions.begin(), &AccessEmitter::added);
+  emitDrains(gang, std::move(additions));
 }
 
 }  // namespace

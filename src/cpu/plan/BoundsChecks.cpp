@@ -1,9 +1,11 @@
 // A check takes the address as the source computed it, since a narrowed one may have wrapped back into its array. Most
-// addresses are one 32-bit index that differs between lanes, and terms that do not. Those are moved to the other side,
-// so that the lanes need one comparison:
+// need one comparison, of their subscript. Those whose subscripts lie a uniform distance apart share it, even in
+// different arrays, and only a gang that fails it runs their exact checks:
 //
-//   %p = ptr_add (ptr_add %x, %row scale=4), %i scale=4     =>     lowest = -row;  count = size of x / 4
-//   check_bounds %p                                                if count <= unsigned(i - lowest) { fail }
+//   check_bounds x[i]                   if i is outside max(0, -n) ... min(size of x, size of y - n) - 1 {
+//   check_bounds y[i + n]      =>         if x[i] is outside x { fail }
+//                                         if y[i + n] is outside y { fail }
+//                                       }
 //
 // A pointer that may lead to several arrays gets the number of its own beside it, through selects, branches and loops.
 #include "cpu/plan/BoundsChecks.h"
@@ -11,14 +13,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
+#include <map>
 #include <unordered_set>
-#include <utility>
 
 #include "analysis/launch/Overruns.h"
 #include "cpu/plan/Addressing.h"
-#include "ir/Expr.h"
+#include "cpu/plan/Neighbours.h"
+#include "cpu/plan/Subscript.h"
 #include "ir/Memory.h"
+#include "rewrite/build/EmitIndex.h"
 #include "rewrite/build/Export.h"
 
 namespace unweave::cpu {
@@ -29,6 +32,8 @@ namespace {
 
 /// The number of a pointer that came from memory or from an integer. It may reach any array that it points into.
 constexpr int64_t kAnyArray = -1;
+/// How far apart, in operations, the checks that share a test may stand.
+constexpr unsigned kWindow = 512;
 
 Op* checkOf(const Op& access) {
   Op* op = access.previous();
@@ -42,9 +47,22 @@ const Op& accessAfter(const Op& check) {
   return *op;
 }
 
-Expr floorDivide(Expr number, int64_t positive) {
-  if (std::has_single_bit(Bits(positive))) return number.apply(Opcode::AShr, std::countr_zero(Bits(positive)));
-  return (number - select(number < 0, number.like(double(positive - 1)), number.like(0))) / double(positive);
+/// Moves the arithmetic of a check's address ahead of an earlier check. Returns false if the check cannot be made
+/// there.
+bool hoistAddress(const Op& check, Op& earlier) {
+  std::unordered_set<const Value*> needed = {check.operand(0)};
+  std::vector<Op*> arithmetic;
+  unsigned distance = 0;
+  for (Op* op = check.previous(); op != &earlier; op = op->previous()) {
+    if (!op || ++distance > kWindow) return false;
+    bool isNeeded = std::ranges::any_of(op->results(), [&](const Value* result) { return needed.contains(result); });
+    if (!op->isPure() && (isNeeded || !(op->isAccess() || op->is(Opcode::CheckBounds)))) return false;
+    if (!isNeeded) continue;
+    needed.insert(op->operands().begin(), op->operands().end());
+    arithmetic.push_back(op);
+  }
+  for (; !arithmetic.empty(); arithmetic.pop_back()) arithmetic.back()->moveBefore(earlier);
+  return true;
 }
 
 }  // namespace
@@ -68,15 +86,40 @@ class BoundsChecks::Lowering {
     }
   }
 
-  /// The check is of the field with this index.
-  void lower(Op& check, const std::vector<const Op*>& fields, size_t index) {
+  /// The check is of the field with this index. Checks must come in the order of walk.
+  void add(Op& op, const std::vector<const Op*>& fields, size_t index) {
     int64_t size = byteSize(accessedType(*fields[0]));
-    Range range{check.operand(0), -size * static_cast<int64_t>(index), size * std::ssize(fields)};
-    Builder at(check);
-    Value* array = onlyArrayOf(range.pointer);
-    Op& branch = at.createIf(array ? leavesArray(at, range, array) : leavesAll(at, range));
-    Builder failing = Builder::atEnd(branch.region(0)).at(check.location);
-    result_.fields_[&failing.create(Opcode::Fail, report(failing, range))] = fields;
+    Range range{op.operand(0), -size * static_cast<int64_t>(index), size * std::ssize(fields)};
+    Check check{&op, fields, range, onlyArrayOf(range.pointer)};
+    if (check.array) check.subscript = Subscript::of(range.pointer, check.array, patterns_);
+    if (!check.subscript) return families_.push_back({check});
+    check.index = check.subscript->polynomial(indices_);
+    auto [latest, isNew] = latestFamily_.try_emplace(check.index - uniformPartOf(check.index, indices_, patterns_));
+    if (isNew || !hoistAddress(op, *families_[latest->second].front().op)) {
+      latest->second = families_.size();
+      families_.emplace_back();
+    }
+    families_[latest->second].push_back(check);
+  }
+
+  void finish() {
+    for (const Family& family : families_) {
+      const Check& first = family.front();
+      Builder at(*first.op);
+      if (!first.subscript) {
+        failIf(at, leaves(at, first), first);
+        continue;
+      }
+      Expr isOut = isOutside(first.subscript->index(at), limitsOf(at, family)), isSuspect = isOut;
+      for (const Check& check : family)
+        if (Value* mayWrap = check.subscript->mayWrap(at)) isSuspect = isSuspect | isSuspect.with(mayWrap);
+      if (family.size() == 1 && isSuspect.value() == isOut.value()) {
+        failIf(at, isOut, first);
+        continue;
+      }
+      Builder suspect = Builder::atEnd(at.createIf(isSuspect).region(0));
+      for (const Check& check : family) failIf(suspect, leaves(suspect, check), check);
+    }
   }
 
  private:
@@ -85,6 +128,16 @@ class BoundsChecks::Lowering {
     Value* pointer;
     int64_t displacement, bytes;
   };
+  struct Check {
+    Op* op;
+    std::vector<const Op*> fields;
+    Range range;
+    Value* array;  ///< Null if there may be several.
+    std::optional<Subscript> subscript;
+    analysis::IndexExpr index;
+  };
+  /// Checks that are made in the place of the first.
+  using Family = std::vector<Check>;
   /// An array has `bytes`, of which `start` lie below its pointer.
   struct Extent {
     Value *start, *bytes;
@@ -109,35 +162,33 @@ class BoundsChecks::Lowering {
   /// How many offsets the range could have in so many bytes.
   static Expr placesIn(Expr bytes, Range range) { return (bytes - double(range.bytes - 1)).apply(Opcode::SMax, 0); }
 
-  Value* leavesArray(const Builder& at, Range range, Value* array) const {
-    Expr places = placesIn({at, extents_.at(array).bytes}, range);
-    Expr common = Expr(at, extents_.at(array).start) + double(range.displacement);
-    const Op* varying = nullptr;
-    Value* root = range.pointer;
-    for (; root->definedBy(Opcode::PtrAdd) && !patterns_.of(root).isUniform(); root = root->op()->operand(0)) {
-      const Op& step = *root->op();
-      if (patterns_.of(step.operand(1)).isUniform()) {
-        Expr index(at, at.resize(step.operand(1), Type::I64, true));
-        common = common + index * index.with(at.integer(Type::I64, step.attributes.scale));
-      } else if (std::exchange(varying, &step)) {
-        break;
+  /// The first check's indices for which the others' lie within their limits too.
+  Subscript::Limits limitsOf(const Builder& at, const Family& family) const {
+    std::optional<Subscript::Limits> common;
+    for (const Check& check : family) {
+      const Extent& extent = extents_.at(check.array);
+      Subscript::Limits own = check.subscript->limits(at, Expr(at, extent.start) + double(check.range.displacement),
+                                                      placesIn({at, extent.bytes}, check.range));
+      if (common) {
+        analysis::IndexExpr difference = (check.index - family.front().index).modulo(Type::I32);
+        Expr distance = Expr(at, rewrite::emitIndex(at, difference, indices_, Type::I32)).cast(Opcode::SExt, Type::I64);
+        own = {common->lowest.apply(Opcode::SMax, own.lowest - distance),
+               common->highest.apply(Opcode::SMin, own.highest - distance)};
       }
+      common = own;
     }
-    Value* index = varying ? varying->operand(1) : nullptr;
-    bool isSigned = !index || !index->definedBy(Opcode::ZExt);
-    if (index && (index->definedBy(Opcode::ZExt) || index->definedBy(Opcode::SExt))) index = index->op()->operand(0);
-    bool isSimple = index && index->type() == Type::I32 && varying->attributes.scale > 0 &&
-                    varying->attributes.scale <= INT32_MAX && (root == array || patterns_.of(root).isUniform());
-    if (!isSimple) return places.apply(Opcode::ULe, offsetIn(at, range, array));
+    return *common;
+  }
 
-    if (root != array) common = common + (addressOf(at, root) - addressOf(at, array));
-    double least = isSigned ? INT32_MIN : 0, most = least + UINT32_MAX;
-    auto clamped = [&](Expr end) { return end.apply(Opcode::SMax, least - 1).apply(Opcode::SMin, most + 1); };
-    Expr lowest = clamped(floorDivide(-common - 1, varying->attributes.scale) + 1).apply(Opcode::SMax, least);
-    Expr highest = clamped(floorDivide(places - 1 - common, varying->attributes.scale)).apply(Opcode::SMin, most);
-    Expr count = (highest - lowest + 1).apply(Opcode::SMax, 0).apply(Opcode::SMin, double(UINT32_MAX));
-    return count.cast(Opcode::Trunc, Type::I32)
-        .apply(Opcode::ULe, count.with(index) - lowest.cast(Opcode::Trunc, Type::I32));
+  Value* leaves(const Builder& at, const Check& check) {
+    if (!check.array) return leavesAll(at, check.range);
+    Expr places = placesIn({at, extents_.at(check.array).bytes}, check.range);
+    return places.apply(Opcode::ULe, offsetIn(at, check.range, check.array));
+  }
+
+  void failIf(const Builder& at, Value* condition, const Check& check) {
+    Builder failing = Builder::atEnd(at.createIf(condition).region(0)).at(check.op->location);
+    result_.fields_[&failing.create(Opcode::Fail, report(failing, check.range))] = check.fields;
   }
 
   Values candidatesFor(const Value* pointer) const {
@@ -204,6 +255,9 @@ class BoundsChecks::Lowering {
   std::unordered_map<const Value*, Extent> extents_;
   rewrite::Companions numbers_;
   Value *table_, *tableSize_;
+  analysis::Indices indices_{{.wrapping = analysis::Indices::Wrapping::Listed}};
+  std::vector<Family> families_;
+  std::map<analysis::IndexExpr, size_t> latestFamily_;  ///< By the part of the index that differs between lanes.
 };
 
 void insertBoundsChecks(Function& kernel, const std::vector<bool>& isChosen) {
@@ -213,6 +267,13 @@ void insertBoundsChecks(Function& kernel, const std::vector<bool>& isChosen) {
 }
 
 bool isChecked(const Op& access) { return checkOf(access) != nullptr; }
+
+bool holdsExactChecks(const Op& op) {
+  // Elsewhere, a check is followed by its access.
+  const Op* last = op.region(0).yield().previous();
+  const Op* fail = last && last->is(Opcode::If) ? last->region(0).yield().previous() : nullptr;
+  return fail && fail->is(Opcode::Fail) && fail->operands().size() == BoundsChecks::kOperands;
+}
 
 BoundsChecks::BoundsChecks(Function& kernel, const analysis::PointsTo& pointsTo, const LanePatterns& patterns,
                            AccessGroups& groups) {
@@ -226,8 +287,9 @@ BoundsChecks::BoundsChecks(Function& kernel, const analysis::PointsTo& pointsTo,
     std::vector<const Op*> fields = groups.at(access).fields;
     if (!std::ranges::all_of(fields, [](const Op* field) { return isChecked(*field); })) fields = {access};
     covered.insert(fields.begin(), fields.end());
-    lowering.lower(*check, fields, std::ranges::find(fields, access) - fields.begin());
+    lowering.add(*check, fields, std::ranges::find(fields, access) - fields.begin());
   }
+  lowering.finish();
   for (Op* check : checks) check->erase();
   for (const Op* load : collect(kernel.body(), Opcode::Load)) groups.try_emplace(load, AccessGroup{{load}});
 }

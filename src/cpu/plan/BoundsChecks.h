@@ -12,7 +12,7 @@ class BoundsChecks {
   static constexpr size_t kOperands = 3;
 
   BoundsChecks() = default;
-  /// Turns each `check_bounds` into a test, one for a whole group where it can. If there are any, the kernel gets more
+  /// Turns each `check_bounds` into a test, one for several where it can. If there are any, the kernel gets more
   /// parameters. `pointsTo` may be from before the addresses were narrowed.
   BoundsChecks(ir::Function& kernel, const analysis::PointsTo& pointsTo, const LanePatterns& patterns,
                AccessGroups& groups);
@@ -40,5 +40,8 @@ void insertBoundsChecks(ir::Function& kernel, const std::vector<bool>& isChosen)
 
 /// Whether a `check_bounds` stands between an access and the one before it.
 bool isChecked(const ir::Op& access);
+
+/// Whether `op` is the `if` of a test that several checks share, and so is seldom taken.
+bool holdsExactChecks(const ir::Op& op);
 
 }  // namespace unweave::cpu

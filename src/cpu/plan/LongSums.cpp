@@ -15,7 +15,7 @@ namespace {
 
 /// So many terms leave a float within 1e-6 of their sum.
 constexpr double kShortSum = 64;
-/// With fewer additions than this for each element, clearing and rounding the doubles would take most of the time.
+/// With fewer additions than this for each element, a pass over all the elements would take most of the time.
 constexpr double kLeastDensity = 1.0 / 16;
 /// The same for a register, which is emptied after this many. A power of two.
 constexpr int kShortLoop = 128;
@@ -102,26 +102,25 @@ Op& addFoldingBranch(Op& loop) {
   return end.createIf(counted.apply(Opcode::And, kShortLoop - 1).equals(0));
 }
 
+/// What `sum` lacks of a + b, exactly: Knuth's TwoSum. Zero if the sum is not finite.
+Expr roundingErrorOf(Expr sum, Expr a, Expr b) {
+  Expr fromB = sum - a, error = (a - (sum - fromB)) + (b - fromB);
+  return select(error.equals(error), error, error.like(0));
+}
+
 /// The register holds only the latest terms. Whatever reads the sum on its way adds the earlier ones.
 void foldSum(Carried part, const Sum& sum, Op& isDue) {
-  Builder before(part.loop), folding = Builder::atEnd(isDue.region(0));
-  Value* zero = before.zero(Type::F32);
-  Carried wide = addCarried(part.loop, before.cast(Opcode::FloatCast, part.initial(), Type::F64));
+  Builder folding = Builder::atEnd(isDue.region(0));
   Carried earlier = addCarried(part.loop, part.initial());
-  for (Value* partial : sum.partials)
-    replaceUses(partial, sum.links,
-                [&](const Builder& at) { return at.emit(Opcode::FAdd, {earlier.argument(), partial}); });
-  auto join = [](const Builder& at, Value* wide, Value* part) {
-    return Expr(at, wide) + Expr(at, part).cast(Opcode::FloatCast, Type::F64);
+  auto whole = [](Value* earlier, Value* latest) {
+    return [=](const Builder& at) { return at.emit(Opcode::FAdd, {earlier, latest}); };
   };
-  Expr folded = join(folding, wide.argument(), part.next());
-  wide.setNext(addIfResult(isDue, folded, wide.argument()));
-  earlier.setNext(addIfResult(isDue, folded.cast(Opcode::FloatCast, Type::F32), earlier.argument()));
-  part.setInitial(zero);
-  part.setNext(addIfResult(isDue, zero, part.next()));
-  replaceUses(part.result(), {}, [&](const Builder& at) {
-    return join(at, wide.result(), part.result()).cast(Opcode::FloatCast, Type::F32).value();
-  });
+  for (Value* partial : sum.partials) replaceUses(partial, sum.links, whole(earlier.argument(), partial));
+  replaceUses(part.result(), {}, whole(earlier.result(), part.result()));
+  Expr before(folding, earlier.argument()), latest(folding, part.next()), folded = before + latest;
+  earlier.setNext(addIfResult(isDue, folded, before));
+  part.setInitial(folding.zero(Type::F32));
+  part.setNext(addIfResult(isDue, roundingErrorOf(folded, before, latest), latest));
 }
 
 /// The arguments of the loops that may hold such sums, outermost first.
@@ -133,22 +132,24 @@ Values carriedNearTerms(const Function& kernel) {
   return arguments;
 }
 
-bool canWiden(const Function& kernel, const Value* parameter, const analysis::PointsTo& pointsTo) {
+/// The kernel's own atomics stay as they are written.
+bool canDrain(const Function& kernel, const Value* parameter, const Sharing& sharing,
+              const analysis::PointsTo& pointsTo) {
   auto isInTheWay = [&](const Op& op) {
-    if (!op.is(Opcode::PtrAdd) && !op.isAtomic()) return false;
-    const analysis::PointsToSet& address = pointsTo.of(op.operand(0));
-    return address.contains(parameter) && (!address.single() || (op.isAtomic() && !op.hasFlag(flag::Gradient)));
+    return op.isAtomic() && pointsTo.of(op.operand(0)).contains(parameter) &&
+           (!op.hasFlag(flag::Gradient) || !sharing.summedInto.contains(&op));
   };
   return collect(kernel.body(), isInTheWay).empty();
 }
 
 }  // namespace
 
-std::vector<unsigned> widenableSums(const Function& kernel) {
+std::vector<unsigned> summedGradients(const Function& kernel) {
   analysis::PointsTo pointsTo(kernel);
   std::vector<unsigned> parameters;
-  for (const SummedBuffer& buffer : analyseSharing(kernel, pointsTo).summed)
-    if (buffer.type == Type::F32 && canWiden(kernel, kernel.parameter(buffer.parameter), pointsTo))
+  Sharing sharing = analyseSharing(kernel, pointsTo);
+  for (const SummedBuffer& buffer : sharing.summed)
+    if (buffer.type == Type::F32 && canDrain(kernel, kernel.parameter(buffer.parameter), sharing, pointsTo))
       parameters.push_back(buffer.parameter);
   return parameters;
 }
@@ -169,27 +170,6 @@ bool isLongSum(unsigned parameter, const analysis::Evaluator& launch) {
     if (additions > kShortSum * (isSpread ? std::max(range, 1.0) : 1)) crowded += additions;
   }
   return crowded > kLeastDensity * elements;
-}
-
-void widenSums(Function& kernel, const std::vector<unsigned>& parameters) {
-  analysis::PointsTo pointsTo(kernel);
-  auto isWidened = [&](const Op& op) {
-    const Value* object = op.is(Opcode::PtrAdd) || op.isAtomic() ? pointsTo.of(op.operand(0)).single() : nullptr;
-    return object && object->isArgument() && std::ranges::count(parameters, object->index()) != 0;
-  };
-  for (Op* op : collect(kernel.body(), isWidened)) {
-    if (op->is(Opcode::PtrAdd)) {
-      op->attributes.scale = static_cast<int64_t>(2 * Bits(op->attributes.scale));
-      continue;
-    }
-    Builder at(*op);
-    Values operands = op->operands();
-    operands[1] = at.cast(Opcode::FloatCast, operands[1], Type::F64);
-    at.create(Opcode::AtomicAdd, operands, {Type::F64}, {.flags = op->attributes.flags});
-    op->erase();
-  }
-  for (unsigned parameter : parameters)
-    kernel.buffer(parameter).layout = {2 * kernel.buffer(parameter).layout.size, {}};
 }
 
 std::vector<SummingLoops> loopSums(const Function& kernel) {
@@ -223,25 +203,6 @@ void foldLoopSums(Function& kernel) {
     if (!branches.contains(&loop)) branches[&loop] = &addFoldingBranch(loop);
     foldSum({loop, argument->index()}, *sum, *branches[&loop]);
   }
-}
-
-WideSum::WideSum(runtime::Argument& argument)
-    : original_(argument.buffer), memory_(runtime::allocate(2 * original_.bytes)) {
-  runtime::fillMemory(memory_.get(), 0, 2 * original_.bytes);
-  argument = {reinterpret_cast<uintptr_t>(memory_.get()) + 2 * argument.offset(),
-              {memory_.get(), 2 * original_.bytes, original_.name, 2 * original_.elementSize}};
-}
-
-/// Where nothing was added, the original keeps its bits: they may belong to a field of another type.
-void WideSum::addToOriginal() const {
-  runtime::inSlices(original_.bytes, [&](size_t begin, size_t bytes) {
-    auto* __restrict sums = reinterpret_cast<uint32_t*>(original_.data + begin);
-    const auto* __restrict terms = reinterpret_cast<const double*>(memory_.get() + 2 * begin);
-    for (size_t i = 0; i < bytes / sizeof(float); ++i) {
-      auto sum = static_cast<float>(std::bit_cast<float>(sums[i]) + terms[i]);
-      sums[i] = terms[i] != 0 ? std::bit_cast<uint32_t>(sum) : sums[i];
-    }
-  });
 }
 
 }  // namespace unweave::cpu

@@ -1,22 +1,18 @@
-// A float that is added to n times is off by up to n / 2^25 of itself, and stops growing after 2^24 equal terms. So a
-// gradient that many threads add to is summed in doubles, and rounded once when the launch is over.
+// Finds the gradients that get so many terms that a plain float would lose its digits. Those in memory are drained into
+// doubles as the launch runs (run/LongSum.h), and those in registers are folded here.
 #pragma once
 
 #include <set>
 
 #include "analysis/launch/Evaluator.h"
-#include "runtime/MemoryPool.h"
 
 namespace unweave::cpu {
 
 /// The parameters that are gradients of floats, which the kernel only adds to.
-std::vector<unsigned> widenableSums(const ir::Function& kernel);
+std::vector<unsigned> summedGradients(const ir::Function& kernel);
 
 /// Whether an element of one of those may get many terms in this launch.
 bool isLongSum(unsigned parameter, const analysis::Evaluator& launch);
-
-/// Has the kernel add to arrays of doubles in their place.
-void widenSums(ir::Function& kernel, const std::vector<unsigned>& parameters);
 
 /// For each gradient that a thread sums in a register, the loops that carry it.
 using SummingLoops = std::set<const ir::Op*>;
@@ -25,20 +21,7 @@ std::vector<SummingLoops> loopSums(const ir::Function& kernel);
 /// Whether one of those may get many terms in this launch.
 bool isLongSum(const SummingLoops& sum, const analysis::Evaluator& launch);
 
-/// Has each loop move such sums into doubles every so many iterations.
+/// Has each loop move such sums into a second float every so many iterations, keeping what that rounds away.
 void foldLoopSums(ir::Function& kernel);
-
-/// The array of doubles for one launch.
-class WideSum {
- public:
-  /// Points the argument at it.
-  explicit WideSum(runtime::Argument& argument);
-
-  void addToOriginal() const;
-
- private:
-  runtime::Buffer original_;
-  runtime::Allocation memory_;
-};
 
 }  // namespace unweave::cpu

@@ -103,27 +103,28 @@ bool isReported(const Op& op) {
 
 }  // namespace
 
-IndexWidth indexWidthFor(const runtime::LaunchRecord& record, const std::vector<unsigned>& longSums) {
+IndexWidth indexWidthFor(const runtime::LaunchRecord& record) {
   auto isSmall = [](const runtime::Buffer& buffer) { return buffer.bytes < kNarrowObjectBytes; };
   bool isNarrow = std::ranges::all_of(record.arguments, isSmall, &runtime::Argument::buffer) &&
                   record.grid[0] <= kNarrowGridThreads / record.block[0];
-  for (unsigned parameter : longSums) isNarrow &= record.arguments[parameter].buffer.bytes < kNarrowObjectBytes / 2;
   return isNarrow ? IndexWidth::Narrow : IndexWidth::Wide;
 }
 
 bool isRareBranch(const Op& op) {
   if (!op.is(Opcode::If)) return false;
   const Op *test = op.operand(0)->definedBy(Opcode::FNe), *last = op.region(0).yield().previous();
-  return (test && test->operand(0) == test->operand(1)) || (last && last->is(Opcode::Fail));
+  return (test && test->operand(0) == test->operand(1)) || (last && last->is(Opcode::Fail)) || holdsExactChecks(op);
 }
 
 bool testsForNan(const Op& op) { return op.is(Opcode::If) && op.region(0).front().hasFlag(flag::Restarts); }
 
-LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::optional<unsigned> givenLanes)
+LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::optional<unsigned> givenLanes,
+                             std::vector<unsigned> givenSums)
     : function(clone(kernel)),
       threads(threadsOf(kernel)),
       lanes(givenLanes ? *givenLanes : chooseLanes(kernel)),
-      keepsOrder(hasAny(kernel, seesOrder) || analysis::hasSpinWait(kernel.body())) {
+      keepsOrder(hasAny(kernel, seesOrder) || analysis::hasSpinWait(kernel.body())),
+      longSums(std::move(givenSums)) {
   bool isNarrow = width == IndexWidth::Narrow;
   analysis::PointsTo pointsTo(*function);
   sharing = analyseSharing(*function, pointsTo);
@@ -142,7 +143,7 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::opti
     mostBlocksTogether = blocksToRunTogether(*this);
     if (lanes > hostTarget().floatLanes() && threads % lanes == 0 && prefetches.columnWalks.empty())
       guard = guardOf(*this);
-    if (guard) atEdge = std::make_unique<LoweredKernel>(kernel, width, hostTarget().floatLanes());
+    if (guard) atEdge = std::make_unique<LoweredKernel>(kernel, width, hostTarget().floatLanes(), longSums);
   }
   for (const Op* loop : collect(function->body(), Opcode::Loop))
     if (keepsOrder && !waitAround(*loop) && analysis::onlyWaits(*loop, analysis::PointsTo(*function)))

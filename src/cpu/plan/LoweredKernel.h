@@ -1,6 +1,8 @@
 // Every decision about a kernel that is made before any code is emitted.
 #pragma once
 
+#include <algorithm>
+
 #include "cpu/plan/AccessGroups.h"
 #include "cpu/plan/Addressing.h"
 #include "cpu/plan/BoundsChecks.h"
@@ -19,8 +21,7 @@ using ir::kWarpSize;
 
 /// The narrow version of a kernel serves all launches but those with a huge buffer or a huge grid.
 enum class IndexWidth : uint8_t { Narrow, Wide };
-/// The buffers of the parameters in `longSums` count twice.
-IndexWidth indexWidthFor(const runtime::LaunchRecord& record, const std::vector<unsigned>& longSums = {});
+IndexWidth indexWidthFor(const runtime::LaunchRecord& record);
 
 /// Whether `op` is an `if` on a NaN, or one that fails, and so is seldom taken.
 bool isRareBranch(const ir::Op& op);
@@ -30,9 +31,11 @@ bool testsForNan(const ir::Op& op);
 
 struct LoweredKernel {
   /// `kernel` must be specialised on its block shape. The copy has the same accesses, in the same order.
-  LoweredKernel(const ir::Function& kernel, IndexWidth width, std::optional<unsigned> givenLanes = {});
+  LoweredKernel(const ir::Function& kernel, IndexWidth width, std::optional<unsigned> givenLanes = {},
+                std::vector<unsigned> givenSums = {});
 
   unsigned gangs() const { return (threads + lanes - 1) / lanes; }
+  bool isLongSum(unsigned parameter) const { return std::ranges::count(longSums, parameter) != 0; }
   /// The loop among `waits` that is `op` or holds it, or null.
   const ir::Op* waitAround(const ir::Op& op) const;
 
@@ -42,6 +45,8 @@ struct LoweredKernel {
   unsigned lanes;
   /// Whether threads may wait for earlier ones, or tell in some other way in what order they run.
   bool keepsOrder;
+  /// The parameters whose floats are drained into doubles now and then.
+  std::vector<unsigned> longSums;
   Sharing sharing;
   Addressing addressing;
   std::optional<LanePatterns> patterns;

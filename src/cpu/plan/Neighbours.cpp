@@ -48,10 +48,8 @@ class Anchorer {
         patterns_.of(address).kind != LanePattern::Kind::Varying)
       return;
 
-    IndexExpr offset = indices_.of(address->op()->operand(1)).modulo(Type::I32), uniform;
-    auto isUniform = [&](unsigned atom) { return patterns_.of(indices_.atom(atom).value).isUniform(); };
-    for (const auto& [atoms, factor] : offset.terms())
-      if (std::ranges::all_of(atoms, isUniform)) uniform = uniform + IndexExpr(atoms, factor);
+    IndexExpr offset = indices_.of(address->op()->operand(1)).modulo(Type::I32);
+    IndexExpr uniform = uniformPartOf(offset, indices_, patterns_);
     Family first{address, uniform, {{0, address}}};
     Family& family = families.try_emplace({address->op()->operand(0), offset - uniform}, first).first->second;
     IndexExpr distance = (uniform - family.uniform).modulo(Type::I32);
@@ -70,6 +68,14 @@ class Anchorer {
 
 void anchorNeighbours(Function& kernel, const Addressing& addressing, const LanePatterns& patterns) {
   Anchorer(addressing, patterns).visit(kernel.body(), {});
+}
+
+IndexExpr uniformPartOf(const IndexExpr& expr, const Indices& indices, const LanePatterns& patterns) {
+  auto isUniform = [&](unsigned atom) { return patterns.of(indices.atom(atom).value).isUniform(); };
+  IndexExpr uniform;
+  for (const auto& [atoms, factor] : expr.terms())
+    if (std::ranges::all_of(atoms, isUniform)) uniform = uniform + IndexExpr(atoms, factor);
+  return uniform;
 }
 
 }  // namespace unweave::cpu

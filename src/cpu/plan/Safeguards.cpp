@@ -21,7 +21,7 @@ constexpr double kMostCostOfABlock = 2e10;
 }  // namespace
 
 SafeguardPlanner::SafeguardPlanner(const Function& kernel)
-    : slice_(kernel), gradients_(widenableSums(kernel)), loopSums_(loopSums(kernel)) {}
+    : slice_(kernel), gradients_(summedGradients(kernel)), loopSums_(loopSums(kernel)) {}
 
 Safeguards SafeguardPlanner::plan(const runtime::LaunchRecord& launch) {
   analysis::Evaluator evaluator(slice_, launch);
@@ -40,7 +40,6 @@ Safeguards SafeguardPlanner::plan(const runtime::LaunchRecord& launch) {
 
 std::unique_ptr<Function> safeguarded(const Function& kernel, const Safeguards& safeguards) {
   std::unique_ptr<Function> copy = clone(kernel);
-  if (!safeguards.longSums.empty()) pass::run("widen-sums", widenSums, *copy, safeguards.longSums);
   if (safeguards.foldsLoopSums) pass::run("fold-loop-sums", foldLoopSums, *copy);
   if (std::ranges::count(safeguards.checks, true) != 0)
     pass::run("insert-bounds-checks", insertBoundsChecks, *copy, safeguards.checks);

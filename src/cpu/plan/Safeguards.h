@@ -8,9 +8,9 @@ namespace unweave::cpu {
 struct Safeguards {
   /// For each access, in the order of walk, whether its address is checked.
   std::vector<bool> checks;
-  /// The parameters whose gradients are summed in double precision.
+  /// The parameters whose gradients are long sums. See run/LongSum.h.
   std::vector<unsigned> longSums;
-  /// Whether those that a thread sums over a loop are too.
+  /// Whether those that a thread sums over a loop keep their digits too.
   bool foldsLoopSums = false;
   /// Whether loops look out for an interrupt, and for a wait that cannot end.
   bool polls = false;
@@ -35,7 +35,7 @@ class SafeguardPlanner {
   unsigned revisions_ = 0;
 };
 
-/// A copy of the kernel with the checks and the sums.
+/// A copy of the kernel with the checks and the folds.
 std::unique_ptr<ir::Function> safeguarded(const ir::Function& kernel, const Safeguards& safeguards);
 
 }  // namespace unweave::cpu

@@ -27,6 +27,8 @@ struct Frame {
   uint64_t (*print)(Frame* frame, uint64_t op, const uint64_t* arguments) = nullptr;
   /// A loop calls this when the countdown ends, and stops the block if it returns 1.
   uint64_t (*poll)(Frame* frame, uint64_t loop) = nullptr;
+  /// Drains some floats of a long sum, and starts the countdown to the next drain.
+  uint64_t (*drain)(Frame* frame, uint64_t parameter, uint64_t address, uint64_t count) = nullptr;
   uint32_t gridDim[3] = {};
   uint32_t blockIdx[3] = {};
   /// How many blocks, from that one on along x, are to run together.
@@ -34,6 +36,7 @@ struct Frame {
   /// Whether this is the launch's only worker.
   bool isAlone = false;
 
+  int32_t additionsUntilDrain = 0;
   uint32_t iterationsUntilPoll = 1;
   /// Is set on entering a loop that only waits.
   bool isNewWait = false;

@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
+#include <map>
 #include <thread>
 #include <utility>
 
 #include "analysis/launch/Search.h"
-#include "cpu/plan/LongSums.h"
+#include "cpu/run/LongSum.h"
 #include "cpu/run/PrivateCopy.h"
 #include "cpu/run/Shares.h"
 #include "cpu/run/Standstill.h"
@@ -46,6 +48,8 @@ struct Progress {
   std::atomic<bool> hasFailed = false;
   std::atomic<int64_t> tapeBytesLeft = kMostTapeBytes;
   Standstill standstill;
+  /// Of the parameters that no worker has to itself.
+  std::map<unsigned, LongSum> longSums;
 };
 
 class Worker : Frame {
@@ -58,18 +62,25 @@ class Worker : Frame {
         shared_(runtime::allocate(record.sharedBytes)),
         storage_(runtime::allocate(needs.storageBytes)),
         ownsBuffer_(record.arguments.size(), schedule.workers == 1),
+        longSums_(record.arguments.size()),
         cursors_(needs.tapes),
         tapes_(needs.tapes) {
-    for (const runtime::Argument& argument : record.arguments) arguments_.push_back(argument.bits);
+    std::vector own(record.arguments.begin(), record.arguments.end());
     for (const SummedBuffer& buffer : schedule.copied) {
       ownsBuffer_[buffer.parameter] = true;
-      if (isFirst) continue;
-      copies_.emplace_back(record.arguments[buffer.parameter].buffer, buffer.type);
-      arguments_[buffer.parameter] += copies_.back().distance();
+      runtime::Argument& argument = own[buffer.parameter];
+      if (!isFirst) argument = copies_.emplace_back(argument.buffer, buffer.type).inPlaceOf(argument);
+    }
+    for (const runtime::Argument& argument : own) arguments_.push_back(argument.bits);
+    for (unsigned parameter : kernel.longSums) {
+      longSums_[parameter] = ownsBuffer_[parameter]
+                                 ? &ownLongSums_.try_emplace(parameter, own[parameter].buffer, false).first->second
+                                 : &progress.longSums.at(parameter);
     }
     kernel.boundsChecks.addArguments(record, arguments_, otherArrays_);
-    static_cast<Frame&>(*this) = {arguments_.data(), ownsBuffer_.data(), shared_.get(),     storage_.get(),
-                                  cursors_.data(),   &Worker::grow,      &Worker::printOne, &Worker::pollOnce};
+    static_cast<Frame&>(*this) = {arguments_.data(), ownsBuffer_.data(), shared_.get(),
+                                  storage_.get(),    cursors_.data(),    &Worker::grow,
+                                  &Worker::printOne, &Worker::pollOnce,  &Worker::drainSome};
     iterationsUntilPoll = kIterationsPerPoll;
     if (!kernel.waits.empty()) waiter_.emplace(progress.standstill);
     std::ranges::copy(record.grid, gridDim);
@@ -91,13 +102,23 @@ class Worker : Frame {
     }
   }
 
-  void finish() { waiter_.reset(); }
+  void finish() {
+    waiter_.reset();
+    for (const auto& [parameter, sum] : ownLongSums_) sum.restore();
+  }
 
   void mergeCopies(unsigned part, unsigned parts) const {
     for (const PrivateCopy& copy : copies_) copy.merge(part, parts);
   }
 
  private:
+  static uint64_t drainSome(Frame* frame, uint64_t parameter, uint64_t address, uint64_t count) noexcept {
+    auto& worker = static_cast<Worker&>(*frame);
+    if (worker.additionsUntilDrain < 0) worker.additionsUntilDrain += worker.drainIntervals_.next();
+    worker.longSums_[parameter]->drain(address, count);
+    return 0;
+  }
+
   static uint64_t grow(Frame* frame, TapeCursor* tape, uint64_t bytes) noexcept try {
     auto& worker = static_cast<Worker&>(*frame);
     int64_t used = tape->top - tape->begin, had = tape->end - tape->begin;
@@ -166,6 +187,9 @@ class Worker : Frame {
   runtime::Allocation shared_, storage_;
   std::vector<uint64_t> arguments_, otherArrays_;
   std::vector<uint8_t> ownsBuffer_;
+  std::vector<LongSum*> longSums_;  ///< By parameter.
+  std::map<unsigned, LongSum> ownLongSums_;
+  DrainIntervals drainIntervals_;
   std::vector<TapeCursor> cursors_;
   std::vector<runtime::Allocation> tapes_;
   std::vector<PrivateCopy> copies_;
@@ -187,6 +211,9 @@ void runAll(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds need
             const Schedule& schedule) {
   Shares shares = sharesFor(kernel, volumeOf(record.grid), schedule);
   Progress progress;
+  for (unsigned parameter : kernel.longSums)
+    if (schedule.workers > 1 && std::ranges::count(schedule.copied, parameter, &SummedBuffer::parameter) == 0)
+      progress.longSums.try_emplace(parameter, record.arguments[parameter].buffer, true);
   std::vector<std::unique_ptr<Worker>> workers(schedule.workers);
   auto work = [&](unsigned index) {
     std::unique_ptr<Worker>& worker = workers[index];
@@ -200,6 +227,7 @@ void runAll(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds need
     if (worker) worker->finish();
   };
   runtime::runOnWorkers(schedule.workers, work, &progress.hasFailed);
+  for (const auto& [parameter, sum] : progress.longSums) sum.restore();
   if (schedule.copied.empty()) return;
   runtime::runOnWorkers(schedule.workers, [&](unsigned part) {
     for (const auto& worker : workers)
@@ -218,11 +246,36 @@ Schedule scheduleWith(unsigned workers, const LoweredKernel& kernel, const runti
   for (const runtime::Argument& argument : record.arguments) allowance += 2 * argument.buffer.bytes;
   for (const SummedBuffer& buffer : kernel.sharing.summed) {
     uint64_t bytes = record.arguments[buffer.parameter].buffer.bytes * (schedule.workers - 1);
+    // The doubles of a long sum take up to twice as much again, but few workers need them all.
+    if (kernel.isLongSum(buffer.parameter)) bytes *= 2;
     if (bytes > allowance || double(bytes) > blocks * kernel.threads * buffer.additions * kBytesPerAtomic) continue;
     allowance -= bytes;
     schedule.copied.push_back(buffer);
   }
   return schedule;
+}
+
+bool isAllZero(const runtime::Buffer& buffer) {
+  std::atomic<bool> hasBits = false;
+  runtime::inSlices(buffer.bytes, [&](size_t begin, size_t bytes) {
+    const std::byte* first = buffer.data + begin;
+    if (bytes != 0 && (*first != std::byte{0} || std::memcmp(first, first + 1, bytes - 1) != 0)) hasBits = true;
+  });
+  return !hasBits;
+}
+
+/// The first terms of a long sum would be lost against a large total from earlier launches, so it starts from zeros.
+void runFromZeros(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds needs, runtime::LaunchRecord record) {
+  std::vector arguments(record.arguments.begin(), record.arguments.end());
+  std::vector<PrivateCopy> zeros;
+  for (unsigned parameter : kernel.longSums) {
+    runtime::Argument& argument = arguments[parameter];
+    if (isAllZero(argument.buffer)) continue;
+    argument = zeros.emplace_back(argument.buffer, ir::Type::F32).inPlaceOf(argument);
+  }
+  record.arguments = arguments;
+  runAll(kernel, runBlock, needs, record, scheduleFor(kernel, record));
+  for (const PrivateCopy& copy : zeros) copy.merge();
 }
 
 }  // namespace
@@ -242,17 +295,10 @@ Schedule scheduleFor(const LoweredKernel& kernel, const runtime::LaunchRecord& r
 }
 
 void launchBlocks(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds needs,
-                  const runtime::LaunchRecord& record, const std::vector<unsigned>& longSums) {
+                  const runtime::LaunchRecord& record) {
   try {
-    if (longSums.empty()) return runAll(kernel, runBlock, needs, record, scheduleFor(kernel, record));
-    std::vector arguments(record.arguments.begin(), record.arguments.end());
-    std::vector<WideSum> sums;
-    sums.reserve(longSums.size());
-    for (unsigned parameter : longSums) sums.emplace_back(arguments[parameter]);
-    runtime::LaunchRecord widened = record;
-    widened.arguments = arguments;
-    runAll(kernel, runBlock, needs, widened, scheduleFor(kernel, widened));
-    for (const WideSum& sum : sums) sum.addToOriginal();
+    if (kernel.longSums.empty()) return runAll(kernel, runBlock, needs, record, scheduleFor(kernel, record));
+    runFromZeros(kernel, runBlock, needs, record);
   } catch (const std::bad_alloc&) {
     throw ir::Error(ir::ErrorKind::Launch,
                     ir::Diagnostic{kernel.function->location,

@@ -15,8 +15,7 @@ struct Schedule {
 };
 Schedule scheduleFor(const LoweredKernel& kernel, const runtime::LaunchRecord& record);
 
-/// The kernel takes doubles in place of the floats of the parameters in `longSums`.
 void launchBlocks(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds needs,
-                  const runtime::LaunchRecord& record, const std::vector<unsigned>& longSums);
+                  const runtime::LaunchRecord& record);
 
 }  // namespace unweave::cpu

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
+
+#include "runtime/ThreadPool.h"
 
 namespace unweave::cpu {
 namespace {
 
 constexpr size_t kCacheLine = 64;
+/// Less than this is merged before another core has woken.
+constexpr size_t kBytesPerPart = size_t{512} << 10;
 
 uintptr_t addressOf(const std::byte* data) { return reinterpret_cast<uintptr_t>(data); }
 
@@ -40,10 +43,19 @@ PrivateCopy::PrivateCopy(const runtime::Buffer& original, ir::Type type)
       type_(type),
       memory_(runtime::allocate(original.bytes + kCacheLine)),
       data_(memory_.get() + addressOf(original.data) % kCacheLine) {
-  std::memset(data_, 0, original.bytes);
+  runtime::fillMemory(data_, 0, original.bytes);
 }
 
-uint64_t PrivateCopy::distance() const { return addressOf(data_) - addressOf(original_.data); }
+runtime::Argument PrivateCopy::inPlaceOf(runtime::Argument argument) const {
+  argument.bits = addressOf(data_) + argument.offset();
+  argument.buffer.data = data_;
+  return argument;
+}
+
+void PrivateCopy::merge() const {
+  auto parts = static_cast<unsigned>(std::clamp<size_t>(original_.bytes / kBytesPerPart, 1, runtime::workerCount()));
+  runtime::runOnWorkers(parts, [&](unsigned part) { merge(part, parts); });
+}
 
 void PrivateCopy::merge(unsigned part, unsigned parts) const {
   size_t size = byteSize(type_), unaligned = std::min(-addressOf(data_) % size, original_.bytes);

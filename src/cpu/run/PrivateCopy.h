@@ -11,10 +11,12 @@ class PrivateCopy {
  public:
   PrivateCopy(const runtime::Buffer& original, ir::Type type);
 
-  /// What turns an address in the original into one in the copy.
-  uint64_t distance() const;
+  /// An argument that points into the original, as it would point into the copy.
+  runtime::Argument inPlaceOf(runtime::Argument argument) const;
   /// Adds one of `parts` equal slices to the original.
   void merge(unsigned part, unsigned parts) const;
+  /// Adds it all, on as many workers as that is worth.
+  void merge() const;
 
  private:
   runtime::Buffer original_;

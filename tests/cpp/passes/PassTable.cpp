@@ -257,7 +257,6 @@ const std::map<std::string, Pass> kPasses = {
     {"lower-bounds-checks", lowerBoundsChecks},
     {"narrow-addresses", narrowAddresses},
     {"prefetch", prefetch},
-    {"widen-sums", withParameters(cpu::widenSums, "buffers")},
 
     {"drop-narrowing", plain(cuda::dropNeedlessNarrowing)},
     {"fix-block-shape", [](FunctionPtr& f, Options& o) { cuda::fixBlockShape(*f, o.block()); }},

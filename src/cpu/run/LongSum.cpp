@@ -1,0 +1,64 @@
+#include "cpu/run/LongSum.h"
+
+#include <algorithm>
+#include <atomic>
+#include <new>
+#include <utility>
+
+namespace unweave::cpu {
+namespace {
+
+/// A buffer of bytes may begin anywhere, and its floats are aligned all the same.
+size_t paddingOf(const runtime::Buffer& buffer) {
+  return std::min(-reinterpret_cast<uintptr_t>(buffer.data) % sizeof(float), buffer.bytes);
+}
+
+}  // namespace
+
+LongSum::LongSum(const runtime::Buffer& floats, bool isShared)
+    : floats_(reinterpret_cast<float*>(floats.data + paddingOf(floats))),
+      count_((floats.bytes - paddingOf(floats)) / sizeof(float)),
+      isShared_(isShared),
+      lines_((count_ + kLine - 1) / kLine) {
+  memory_ = runtime::allocate(lines_.size() * sizeof(Line));
+  // Neither may fail in a drain, which the generated code calls. And workers must not race to open a line.
+  opened_.reserve(lines_.size());
+  for (size_t number = 0; isShared && number < lines_.size(); ++number) open(number);
+}
+
+LongSum::Line& LongSum::open(size_t number) {
+  lines_[number] = new (memory_.get() + opened_.size() * sizeof(Line)) Line{};
+  opened_.push_back(number);
+  return *lines_[number];
+}
+
+void LongSum::drain(uint64_t address, uint64_t count) {
+  if (address % sizeof(float) != 0) return;
+  int64_t first = static_cast<int64_t>(address - reinterpret_cast<uintptr_t>(floats_)) / int64_t{sizeof(float)};
+  size_t i = std::max<int64_t>(first, 0);
+  size_t end = std::clamp<int64_t>(first + static_cast<int64_t>(count), 0, static_cast<int64_t>(count_));
+  while (i < end) {
+    size_t number = i / kLine, stop = std::min(end, (number + 1) * kLine);
+    Line& line = lines_[number] ? *lines_[number] : open(number);
+    if (isShared_)
+      for (; i < stop; ++i) std::atomic_ref(line[i % kLine]) += std::atomic_ref(floats_[i]).exchange(0);
+    else
+      for (; i < stop; ++i) line[i % kLine] += std::exchange(floats_[i], 0.0F);
+  }
+}
+
+void LongSum::restore() const {
+  if (!isShared_) return restore(0, opened_.size());
+  runtime::inSlices(opened_.size() * sizeof(Line),
+                    [&](size_t begin, size_t bytes) { restore(begin / sizeof(Line), (begin + bytes) / sizeof(Line)); });
+}
+
+void LongSum::restore(size_t begin, size_t end) const {
+  const auto* lines = reinterpret_cast<const Line*>(memory_.get());
+  for (size_t place = begin; place < end; ++place) {
+    size_t first = opened_[place] * kLine, count = std::min(kLine, count_ - first);
+    for (size_t i = 0; i < count; ++i) floats_[first + i] = static_cast<float>(floats_[first + i] + lines[place][i]);
+  }
+}
+
+}  // namespace unweave::cpu
