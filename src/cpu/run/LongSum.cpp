@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <new>
+#include <span>
 #include <utility>
 
 namespace unweave::cpu {
@@ -19,7 +20,8 @@ LongSum::LongSum(const runtime::Buffer& floats, bool isShared)
     : floats_(reinterpret_cast<float*>(floats.data + paddingOf(floats))),
       count_((floats.bytes - paddingOf(floats)) / sizeof(float)),
       isShared_(isShared),
-      lines_((count_ + kLine - 1) / kLine) {
+      lines_((count_ + kLine - 1) / kLine),
+      chosen_(lines_.size()) {
   memory_ = runtime::allocate(lines_.size() * sizeof(Line));
   // Neither may fail in a drain, which the generated code calls. And workers must not race to open a line.
   opened_.reserve(lines_.size());
@@ -35,16 +37,29 @@ LongSum::Line& LongSum::open(size_t number) {
 void LongSum::drain(uint64_t address, uint64_t count) {
   if (address % sizeof(float) != 0) return;
   int64_t first = static_cast<int64_t>(address - reinterpret_cast<uintptr_t>(floats_)) / int64_t{sizeof(float)};
-  size_t i = std::max<int64_t>(first, 0);
+  size_t begin = std::max<int64_t>(first, 0);
   size_t end = std::clamp<int64_t>(first + static_cast<int64_t>(count), 0, static_cast<int64_t>(count_));
-  while (i < end) {
-    size_t number = i / kLine, stop = std::min(end, (number + 1) * kLine);
-    Line& line = lines_[number] ? *lines_[number] : open(number);
-    if (isShared_)
-      for (; i < stop; ++i) std::atomic_ref(line[i % kLine]) += std::atomic_ref(floats_[i]).exchange(0);
-    else
-      for (; i < stop; ++i) line[i % kLine] += std::exchange(floats_[i], 0.0F);
+  while (begin < end) {
+    size_t stop = std::min(end, (begin / kLine + 1) * kLine);
+    if (isShared_ || choose(begin, stop)) drainLine(begin, stop);
+    begin = stop;
   }
+}
+
+bool LongSum::choose(size_t begin, size_t end) {
+  unsigned bits = ((1U << (end - begin)) - 1) << begin % kLine;
+  uint16_t& chosen = chosen_[begin / kLine];
+  return (std::exchange(chosen, chosen | bits) & bits) != 0;
+}
+
+void LongSum::drainLine(size_t begin, size_t end) {
+  Line& line = lines_[begin / kLine] ? *lines_[begin / kLine] : open(begin / kLine);
+  double* total = &line[begin % kLine];
+  std::span floats(floats_ + begin, end - begin);
+  if (isShared_)
+    for (float& latest : floats) std::atomic_ref(*total++) += std::atomic_ref(latest).exchange(0);
+  else
+    for (float& latest : floats) *total++ += std::exchange(latest, 0.0F);
 }
 
 void LongSum::restore() const {

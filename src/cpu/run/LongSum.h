@@ -2,6 +2,8 @@
 // to doubles instead would slow every addition, and counting each element's terms would cost as much. So the kernel
 // adds to floats, and one addition in 64, chosen at random, also *drains* its element: it moves the float into a double
 // and leaves zero. However the terms are spread, a float then holds about 64 of them, and a double the rest.
+//
+// Most elements of a large table get few terms, and need no double. So each is spared the first time that it is chosen.
 #pragma once
 
 #include <array>
@@ -24,10 +26,13 @@ class LongSum {
   void restore() const;
 
  private:
-  /// Doubles are made a line at a time, when first needed: a large table may have few that are.
+  /// Doubles are made a line at a time, when first needed.
   static constexpr size_t kLine = 16;
   using Line = std::array<double, kLine>;
 
+  /// Notes that these floats of one line are chosen, and returns whether any had been before.
+  bool choose(size_t begin, size_t end);
+  void drainLine(size_t begin, size_t end);
   Line& open(size_t number);
   void restore(size_t begin, size_t end) const;
 
@@ -36,7 +41,8 @@ class LongSum {
   bool isShared_;
   runtime::Allocation memory_;  ///< The open lines, in the order of `opened_`.
   std::vector<size_t> opened_;
-  std::vector<Line*> lines_;  ///< By number. Null until it is open.
+  std::vector<Line*> lines_;      ///< By number. Null until it is open.
+  std::vector<uint16_t> chosen_;  ///< A bit for each float of each line.
 };
 
 /// How many additions lie between one drain and the next. Each worker draws the same sequence in every launch.
