@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <new>
 #include <span>
 #include <utility>
 
@@ -23,13 +22,16 @@ LongSum::LongSum(const runtime::Buffer& floats, bool isShared)
       lines_((count_ + kLine - 1) / kLine),
       chosen_(lines_.size()) {
   memory_ = runtime::allocate(lines_.size() * sizeof(Line));
-  // Neither may fail in a drain, which the generated code calls. And workers must not race to open a line.
+  // A drain cannot throw, since the generated code calls it.
   opened_.reserve(lines_.size());
-  for (size_t number = 0; isShared && number < lines_.size(); ++number) open(number);
+  if (!isShared) return;
+  // Workers must not race to open a line.
+  runtime::fillMemory(memory_.get(), 0, lines_.size() * sizeof(Line));
+  for (size_t number = 0; number < lines_.size(); ++number) open(number);
 }
 
 LongSum::Line& LongSum::open(size_t number) {
-  lines_[number] = new (memory_.get() + opened_.size() * sizeof(Line)) Line{};
+  lines_[number] = reinterpret_cast<Line*>(memory_.get()) + opened_.size();
   opened_.push_back(number);
   return *lines_[number];
 }
@@ -53,8 +55,9 @@ bool LongSum::choose(size_t begin, size_t end) {
 }
 
 void LongSum::drainLine(size_t begin, size_t end) {
-  Line& line = lines_[begin / kLine] ? *lines_[begin / kLine] : open(begin / kLine);
-  double* total = &line[begin % kLine];
+  size_t number = begin / kLine;
+  if (!lines_[number]) open(number).fill(0);
+  double* total = &(*lines_[number])[begin % kLine];
   std::span floats(floats_ + begin, end - begin);
   if (isShared_)
     for (float& latest : floats) std::atomic_ref(*total++) += std::atomic_ref(latest).exchange(0);

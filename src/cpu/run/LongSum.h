@@ -33,6 +33,7 @@ class LongSum {
   /// Notes that these floats of one line are chosen, and returns whether any had been before.
   bool choose(size_t begin, size_t end);
   void drainLine(size_t begin, size_t end);
+  /// Gives a line the next place in `memory_`, as that stands.
   Line& open(size_t number);
   void restore(size_t begin, size_t end) const;
 

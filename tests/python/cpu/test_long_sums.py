@@ -35,6 +35,68 @@ def test_many_threads(name, threads):
     np.testing.assert_allclose(got, counts * float(cotangent[0]), rtol=1e-6)
 
 
+SPREADS = {
+    "every_64th_addition": (64, lambda i: np.minimum(i % 64, 1)),
+    "one_lane_of_every_other_gang": (1000, lambda i: np.where(i % 64 == 5, 0, 1 + i % 999)),
+    "many_hot_elements": (2000, lambda i: i % 2000),
+    "hot_in_a_table_too_large_to_copy": (30 * N // 4, lambda i: i % 3 * 1_000_003),
+}
+
+
+@pytest.mark.parametrize("name", SPREADS)
+def test_however_the_terms_are_spread(name):
+    size, index = SPREADS[name]
+    run = uw.compile("""__global__ void k(const float* w, const int* at, float* y) {
+      int i = blockIdx.x * blockDim.x + threadIdx.x;
+      if (at[i] >= 0) y[i] = w[at[i]];
+    }""").k[N // 256, 256]
+    i = np.arange(N, dtype=np.int32)
+    at, cotangent = np.where(i % 7 == 3, -1, index(i)).astype(np.int32), np.full(N, 0.1, np.float32)
+    uw.set_num_threads(6)
+    try:
+        got = uw.vjp(run, (np.zeros(size, np.float32), at, 0 * cotangent), wrt=["w"])({"y": cotangent})["w"]
+    finally:
+        uw.set_num_threads(None)
+    counts = np.bincount(at[at >= 0])
+    np.testing.assert_allclose(got[: len(counts)], counts * float(cotangent[0]), rtol=4e-6)
+    assert not got[len(counts) :].any()
+
+
+@pytest.mark.parametrize("index", ["threadIdx.x", "2 * threadIdx.x", "99 - threadIdx.x", "threadIdx.x / 50"])
+def test_gangs_that_reach_past_the_end_of_the_gradient(index):
+    run = uw.compile(f"""__global__ void k(const float* w, float* y) {{
+      if (threadIdx.x < 100) y[blockIdx.x * 100 + threadIdx.x] = w[{index}];
+    }}""").k[20_000, 128]
+    lanes = np.arange(100)
+    read = {"threadIdx.x": lanes, "2 * threadIdx.x": 2 * lanes, "99 - threadIdx.x": lanes}.get(index, lanes // 50)
+    counts, cotangent = 20_000 * np.bincount(read), np.full(2_000_000, 0.1, np.float32)
+    got = uw.vjp(run, (np.ones(len(counts), np.float32), 0 * cotangent), wrt=["w"])({"y": cotangent})["w"]
+    np.testing.assert_allclose(got, counts * float(cotangent[0]), rtol=2e-6)
+
+
+def test_small_terms_are_not_lost_against_the_total_of_earlier_launches():
+    run = uw.compile("""__global__ void read(const float* w, const int* at, float* y) {
+      y[threadIdx.x] = w[at[threadIdx.x]];
+    }
+    void run(const float* w, const int* at, float* y) {
+      for (int i = 0; i < 3; ++i) read<<<1, 256>>>(w, at, y + 256 * i);
+    }""").run
+    cotangent = np.repeat(np.float32([1, 2**17, 1]), 256)
+    call = (np.ones(1, np.float32), np.zeros(256, np.int32), 0 * cotangent)
+    assert uw.vjp(run, call, wrt=["w"])({"y": cotangent})["w"][0] == 2**25 + 512
+
+
+@pytest.mark.parametrize("body", ["y[threadIdx.x + 256 * i] = w[0];", "y[threadIdx.x + 256 * i] = w[i % 2];"])
+def test_an_infinite_term_stays_infinite(body):
+    run = uw.compile(f"__global__ void k(const float* w, float* y, int n) {{ for (int i = 0; i < n; ++i) {body} }}").k
+    cotangent = np.ones(256_000, np.float32)
+    cotangent[256 * 500] = np.inf
+    got = uw.vjp(run[1, 256], (np.ones(2, np.float32), np.zeros_like(cotangent), 1000), wrt=["w"])({"y": cotangent})[
+        "w"
+    ]
+    assert got[0] == np.inf
+
+
 def test_a_struct_in_the_middle_of_an_allocation():
     entry = uw.compile("""
     struct Affine { int tag; float scale, shift; };

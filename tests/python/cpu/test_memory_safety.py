@@ -84,6 +84,125 @@ def test_the_field_that_lies_outside_is_the_one_that_is_named():
         run(x, at, y, -1)
 
 
+CORNERS = {
+    "by_pointer": "const float* p = x + row * 10 + column;\n float a = p[0];\n y[i] = a * p[10];",
+    "by_index": "\n float a = x[row * 10 + column];\n y[i] = a * x[(row + 1) * 10 + column];",
+    "by_rows": "auto m = (const float(*)[10])x;\n float a = m[row][column];\n y[i] = a * m[row + 1][column];",
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_neighbours_that_share_a_test_fail_on_their_own_lines(name):
+    run = kernel("const float* x, const int2* at, float* y", "int row = at[i].x, column = at[i].y;" + CORNERS[name])
+    x, y, at = np.arange(50, dtype=np.float32), np.zeros(32, np.float32), np.zeros((32, 2), np.int32)
+    at[:4] = (3, 9), (4, -1), (-1, 12), (0, 39)
+    run[1, 32](x, at, y)
+    assert y[:4].tolist() == [39 * 49, 39 * 49, 2 * 12, 39 * 49]
+    for cell, line, index in [((3, 10), 5, 50), ((0, -1), 4, -1), ((5, 0), 4, 50)]:
+        at[7] = cell
+        with pytest.raises(uw.LaunchError, match=rf"source\.cu:{line}:.*thread \(7,0,0\).* reads 'x\[{index}\]'"):
+            run[1, 32](x, at, y)
+
+
+def test_two_offsets_whose_sum_wraps_back_into_the_array():
+    run = kernel("const float* x, const int2* at, float* y", "const float* p = x + at[i].x; y[i] = p[at[i].y];")[1, 32]
+    at = np.zeros((32, 2), np.int32)
+    at[9] = -(2**31)
+    with overrun("x", -(2**32), 50):
+        run(np.ones(50, np.float32), at, np.zeros(32, np.float32))
+
+
+def test_arrays_that_share_an_index_keep_their_own_sizes():
+    run = kernel("const float* x, const int* at, float* y, int n", "y[at[i] + n] = x[at[i]];")[1, 32]
+    x, (y, is_intact), at = np.arange(40, dtype=np.float32), fenced(35), np.arange(32, dtype=np.int32)
+    run(x, at + 8, y, -5)
+    np.testing.assert_array_equal(y[3:], x[8:])
+    with overrun("y", 35, 35):
+        run(x, at, y, 4)
+    with overrun("x", 40, 40):
+        run(x, at + 9, y, -9)
+    assert is_intact()
+
+
+def wrapped(number):
+    return (number + 2**31) % 2**32 - 2**31
+
+
+# The element that each reads, from the loaded a and b and the argument n. Unsigned arithmetic wraps by the rules.
+SUBSCRIPTS = {
+    "x[a]": lambda a, b, n: a,
+    "(x + n)[a]": lambda a, b, n: a + n,
+    "x[int(a + 0u + n)]": lambda a, b, n: wrapped(a + n),
+    "x[a + 3u - n]": lambda a, b, n: (a + 3 - n) % 2**32,
+    "(x + a)[b]": lambda a, b, n: a + b,
+    "(x + a + n)[unsigned(b)]": lambda a, b, n: a + n + b % 2**32,
+    "x[int(a + 1u + b)]": lambda a, b, n: wrapped(a + 1 + b),
+    "((const float(*)[3])x)[b][a]": lambda a, b, n: 3 * b + a,
+    "x[int(3u * b + a + n)]": lambda a, b, n: wrapped(3 * b + a + n),
+}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_shared_tests_fail_exactly_when_some_access_does(seed):
+    rng = np.random.default_rng(seed)
+    reads = rng.choice(list(SUBSCRIPTS), 4, replace=False)
+    body = f"int a = at[i].x, b = at[i].y; y[i] = {' + '.join(reads)};"
+    run = kernel("const float* x, const int2* at, float* y, int n", body)[1, 32]
+    x, y, at = np.arange(24, dtype=np.float32), np.zeros(32, np.float32), np.zeros((32, 2), np.int32)
+    numbers = [*range(-2, 9), *range(6), 20, 23, 24, 2**30, 2**31 - 1, -(2**31), 2 - 2**31, -(2**30)]
+    passed = 0
+    for a, b, n in rng.choice(numbers, (500, 3)).tolist():
+        at[:] = a, b
+        elements = [SUBSCRIPTS[read](a, b, n) for read in reads]
+        if outside := [str(element) for element in elements if not 0 <= element < len(x)]:
+            with pytest.raises(uw.LaunchError, match=rf"'x\[({'|'.join(outside)})\]'"):
+                run(x, at, y, n)
+        else:
+            run(x, at, y, n)
+            assert (y == sum(elements)).all()
+            passed += 1
+    assert passed > 15
+
+
+# Each takes p to the index j, which is at most n - 1.
+BOUNDED_FLOATS = {
+    "guard": "if (!(p >= 0 && p < n)) return; int j = p;",
+    "guard_that_lets_nans_pass": "if (p < 0 || p > n - 1) return; int j = (int)floorf(p + 0.5f);",
+    "guard_on_extremes": "if (!(fminf(p, q) >= 0 && fmaxf(p, q) < n)) return; int j = p;",
+    "guard_on_magnitude": "if (!(fabsf(p) < 1)) return; int j = (int)((p + 1) * 0.5f * (n - 1));",
+    "clamp": "int j = fminf(fmaxf(p, 0.0f), n - 1.0f);",
+    "saturation": "int j = __float2int_rn(__saturatef(p) * (n - 1));",
+}
+
+
+@pytest.mark.parametrize("name", BOUNDED_FLOATS)
+def test_a_bounded_float_needs_no_check_unless_the_array_is_short(name, capfd, monkeypatch):
+    monkeypatch.setenv("UNWEAVE_DUMP", "1")
+    body = f"float p = at[i], q = at[0]; {BOUNDED_FLOATS[name]} y[i] = x[j];"
+    run, y = kernel("const float* x, const float* at, float* y, int n", body)[1, 32], np.zeros(32, np.float32)
+    at = np.resize(np.float32([0, 9, 0.9999, np.nan, np.inf, -np.inf, -0.0, -1e-9, -3, 1e30, 9.99, 10]), 32)
+    run(np.arange(10, dtype=np.float32), at, y, 10)
+    assert y.max() >= 8
+    assert "check_bounds" not in capfd.readouterr().err
+    with pytest.raises(uw.LaunchError, match=r"'x\[[89]\]', but 'x' has 8 elements"):
+        run(np.ones(8, np.float32), at, y, 10)
+    assert "check_bounds" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if (p < 1 || p > 9) return; int j = (int)p - 1;",
+        "if (!(fminf(p, 5.0f) >= 1 && fmaxf(p, 5.0f) < 9)) return; int j = (int)p - 1;",
+        "if (p >= 0 || p <= 0) return; int j = (int)p - 1;",
+    ],
+)
+def test_a_nan_that_passes_a_guard_is_checked(body):
+    run = kernel("const float* x, const float* at, float* y", f"float p = at[i]; {body} y[i] = x[j];")[1, 32]
+    with overrun("x", -1, 10):
+        run(np.ones(10, np.float32), np.full(32, np.nan, np.float32), np.zeros(32, np.float32))
+
+
 @pytest.mark.parametrize(
     ("declaration", "shared_bytes"),
     [("float a[8];", 0), ("__shared__ float a[8];", 0), ("extern __shared__ float a[];", 32)],
