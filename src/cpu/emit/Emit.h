@@ -34,6 +34,8 @@ struct Added {
   const ir::Op* addition;
   unsigned floats;
   Term base, offsets;
+  /// Whether they span a whole gang, whose inactive lanes may lie outside the array.
+  bool isSpan = false;
 };
 /// Now and then drains those that belong to a long sum. All must have offsets, or none.
 void emitDrains(Gang& gang, std::vector<Added> additions);

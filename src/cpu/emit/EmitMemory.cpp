@@ -140,7 +140,7 @@ class AccessEmitter {
     auto densely = [&](Term first) {
       Term old = code_.maskedLoad(type_, first, spreadMask(fields_));
       storeDensely(first, op_.is(Opcode::AtomicAdd) ? old + values() : values());
-      emitDrains(gang_, {{&op_, fields_ * gang_.lanes, first}});
+      emitDrains(gang_, {{&op_, fields_ * gang_.lanes, first, {}, true}});
       return needsResult ? old : Term{};
     };
     bool hasVectorForm = (op_.is(Opcode::AtomicAdd) || op_.is(Opcode::AtomicExchange)) && canMask();

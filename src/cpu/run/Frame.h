@@ -14,6 +14,15 @@ struct TapeCursor {
   std::byte* end = nullptr;
 };
 
+/// Where the doubles of a LongSum are.
+struct LongSumView {
+  static constexpr size_t kLine = 16;
+
+  float* floats = nullptr;
+  /// For each line of so many floats, the address of as many doubles, or null.
+  const void* lines = nullptr;
+};
+
 struct Frame {
   const uint64_t* arguments = nullptr;
   /// For each parameter, whether no other worker touches the memory that this one was given for it.
@@ -27,8 +36,9 @@ struct Frame {
   uint64_t (*print)(Frame* frame, uint64_t op, const uint64_t* arguments) = nullptr;
   /// A loop calls this when the countdown ends, and stops the block if it returns 1.
   uint64_t (*poll)(Frame* frame, uint64_t loop) = nullptr;
-  /// Drains some floats of a long sum, and starts the countdown to the next drain.
+  /// Drains some floats of a long sum.
   uint64_t (*drain)(Frame* frame, uint64_t parameter, uint64_t address, uint64_t count) = nullptr;
+  const LongSumView* longSums = nullptr;  ///< By parameter.
   uint32_t gridDim[3] = {};
   uint32_t blockIdx[3] = {};
   /// How many blocks, from that one on along x, are to run together.
@@ -37,6 +47,8 @@ struct Frame {
   bool isAlone = false;
 
   int32_t additionsUntilDrain = 0;
+  /// Sets the next countdown. Each worker draws the same numbers in every launch.
+  uint64_t randomState = 0;
   uint32_t iterationsUntilPoll = 1;
   /// Is set on entering a loop that only waits.
   bool isNewWait = false;

@@ -63,6 +63,7 @@ class Worker : Frame {
         storage_(runtime::allocate(needs.storageBytes)),
         ownsBuffer_(record.arguments.size(), schedule.workers == 1),
         longSums_(record.arguments.size()),
+        longSumViews_(record.arguments.size()),
         cursors_(needs.tapes),
         tapes_(needs.tapes) {
     std::vector own(record.arguments.begin(), record.arguments.end());
@@ -76,15 +77,17 @@ class Worker : Frame {
       longSums_[parameter] = ownsBuffer_[parameter]
                                  ? &ownLongSums_.try_emplace(parameter, own[parameter].buffer, false).first->second
                                  : &progress.longSums.at(parameter);
+      longSumViews_[parameter] = longSums_[parameter]->view();
     }
     kernel.boundsChecks.addArguments(record, arguments_, otherArrays_);
-    static_cast<Frame&>(*this) = {arguments_.data(), ownsBuffer_.data(), shared_.get(),
-                                  storage_.get(),    cursors_.data(),    &Worker::grow,
-                                  &Worker::printOne, &Worker::pollOnce,  &Worker::drainSome};
+    static_cast<Frame&>(*this) = {arguments_.data(), ownsBuffer_.data(), shared_.get(),     storage_.get(),
+                                  cursors_.data(),   &Worker::grow,      &Worker::printOne, &Worker::pollOnce};
     iterationsUntilPoll = kIterationsPerPoll;
     if (!kernel.waits.empty()) waiter_.emplace(progress.standstill);
     std::ranges::copy(record.grid, gridDim);
     isAlone = schedule.workers == 1;
+    drain = &Worker::drainSome;
+    longSums = longSumViews_.data();
   }
 
   /// UBSan would look for a signature in front of the generated code, where there may be no page.
@@ -113,9 +116,7 @@ class Worker : Frame {
 
  private:
   static uint64_t drainSome(Frame* frame, uint64_t parameter, uint64_t address, uint64_t count) noexcept {
-    auto& worker = static_cast<Worker&>(*frame);
-    if (worker.additionsUntilDrain < 0) worker.additionsUntilDrain += worker.drainIntervals_.next();
-    worker.longSums_[parameter]->drain(address, count);
+    static_cast<Worker&>(*frame).longSums_[parameter]->drain(address, count);
     return 0;
   }
 
@@ -188,8 +189,8 @@ class Worker : Frame {
   std::vector<uint64_t> arguments_, otherArrays_;
   std::vector<uint8_t> ownsBuffer_;
   std::vector<LongSum*> longSums_;  ///< By parameter.
+  std::vector<LongSumView> longSumViews_;
   std::map<unsigned, LongSum> ownLongSums_;
-  DrainIntervals drainIntervals_;
   std::vector<TapeCursor> cursors_;
   std::vector<runtime::Allocation> tapes_;
   std::vector<PrivateCopy> copies_;

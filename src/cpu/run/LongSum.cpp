@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <span>
 #include <utility>
 
 namespace unweave::cpu {
@@ -57,12 +56,14 @@ bool LongSum::choose(size_t begin, size_t end) {
 void LongSum::drainLine(size_t begin, size_t end) {
   size_t number = begin / kLine;
   if (!lines_[number]) open(number).fill(0);
-  double* total = &(*lines_[number])[begin % kLine];
-  std::span floats(floats_ + begin, end - begin);
-  if (isShared_)
-    for (float& latest : floats) std::atomic_ref(*total++) += std::atomic_ref(latest).exchange(0);
-  else
-    for (float& latest : floats) *total++ += std::exchange(latest, 0.0F);
+  double* totals = &(*lines_[number])[begin % kLine];
+  float* floats = floats_ + begin;
+  if (isShared_) {
+    for (size_t i = 0; i < end - begin; ++i) std::atomic_ref(totals[i]) += std::atomic_ref(floats[i]).exchange(0);
+    return;
+  }
+#pragma clang loop vectorize_width(4)
+  for (size_t i = 0; i < end - begin; ++i) totals[i] += std::exchange(floats[i], 0.0F);
 }
 
 void LongSum::restore() const {
@@ -75,7 +76,9 @@ void LongSum::restore(size_t begin, size_t end) const {
   const auto* lines = reinterpret_cast<const Line*>(memory_.get());
   for (size_t place = begin; place < end; ++place) {
     size_t first = opened_[place] * kLine, count = std::min(kLine, count_ - first);
-    for (size_t i = 0; i < count; ++i) floats_[first + i] = static_cast<float>(floats_[first + i] + lines[place][i]);
+    float* floats = floats_ + first;
+#pragma clang loop vectorize_width(4)
+    for (size_t i = 0; i < count; ++i) floats[i] = static_cast<float>(floats[i] + lines[place][i]);
   }
 }
 

@@ -9,6 +9,7 @@
 #include <array>
 #include <vector>
 
+#include "cpu/run/Frame.h"
 #include "runtime/Launch.h"
 #include "runtime/MemoryPool.h"
 
@@ -20,6 +21,8 @@ class LongSum {
   /// If it `isShared`, several workers add to the floats with atomics, and may drain them at once.
   LongSum(const runtime::Buffer& floats, bool isShared);
 
+  /// With this, the generated code drains a few floats by itself, if they are not shared and their line is open.
+  LongSumView view() const { return {floats_, lines_.data()}; }
   /// Of `count` floats from this address on, drains those that lie in the array.
   void drain(uint64_t address, uint64_t count);
   /// Adds the doubles back, once the additions are over.
@@ -27,7 +30,7 @@ class LongSum {
 
  private:
   /// Doubles are made a line at a time, when first needed.
-  static constexpr size_t kLine = 16;
+  static constexpr size_t kLine = LongSumView::kLine;
   using Line = std::array<double, kLine>;
 
   /// Notes that these floats of one line are chosen, and returns whether any had been before.
@@ -44,22 +47,6 @@ class LongSum {
   std::vector<size_t> opened_;
   std::vector<Line*> lines_;      ///< By number. Null until it is open.
   std::vector<uint16_t> chosen_;  ///< A bit for each float of each line.
-};
-
-/// How many additions lie between one drain and the next. Each worker draws the same sequence in every launch.
-class DrainIntervals {
- public:
-  /// No fewer than a gang has lanes. They vary so that no pattern of addresses can stay out of step with them.
-  int32_t next() {
-    state_ = state_ * kMultiplier + 1;
-    return kShortest + static_cast<int32_t>(state_ >> (64 - kSpreadBits));
-  }
-
- private:
-  static constexpr uint64_t kMultiplier = 6364136223846793005;
-  static constexpr int32_t kShortest = 32, kSpreadBits = 6;
-
-  uint64_t state_ = 0;
 };
 
 }  // namespace unweave::cpu
