@@ -31,8 +31,16 @@ bool revealsAddress(const Op& op, const Value* parameter, const analysis::Points
   return std::ranges::any_of(op.operands(), pointsThere) && std::ranges::any_of(op.operands(), isElsewhere);
 }
 
+/// Copies are merged as arrays of aligned numbers, which the fields of a packed struct may straddle.
+bool isPacked(const Layout& layout) {
+  return std::ranges::any_of(layout.fields, [&](const Layout::Field& field) {
+    return (field.offset | layout.size) % byteSize(field.type) != 0;
+  });
+}
+
 bool canBeCopied(const Function& kernel, const Value* parameter, const analysis::PointsTo& pointsTo) {
-  return !isReachedThroughMemory(parameter) && kernel.buffer(parameter->index()).noAlias &&
+  const BufferInfo& buffer = kernel.buffer(parameter->index());
+  return !isReachedThroughMemory(parameter) && buffer.noAlias && !isPacked(buffer.layout) &&
          collect(kernel.body(), [&](const Op& op) { return revealsAddress(op, parameter, pointsTo); }).empty();
 }
 

@@ -112,6 +112,19 @@ def test_a_struct_in_the_middle_of_an_allocation():
     np.testing.assert_allclose(got["shift"], [0, 2 * total, 0], rtol=1e-6)
 
 
+@pytest.mark.parametrize("threads", [1, 4])
+def test_the_floats_of_a_packed_struct(threads):
+    run = uw.compile("""struct __attribute__((packed)) Tagged { char tag; float value; };
+    __global__ void k(const Tagged* w, float* y) { y[blockIdx.x * 256 + threadIdx.x] = w[threadIdx.x % 4].value; }""").k
+    w, cotangent = np.zeros(4, np.dtype([("tag", "i1"), ("value", "f4")])), np.ones(1024 * 256, np.float32)
+    uw.set_num_threads(threads)
+    try:
+        got = uw.vjp(run[1024, 256], (w, 0 * cotangent), wrt=["w"])({"y": cotangent})["w"]
+    finally:
+        uw.set_num_threads(None)
+    assert got["value"].tolist() == 4 * [len(cotangent) / 4]
+
+
 LOOPS = {
     "over_the_grid": "for (int i = threadIdx.x; i < n; i += blockDim.x) y[i] = w[0] + a;",
     "under_a_guard": "for (int i = 0; i < n; ++i) if (i % 2 == threadIdx.x) y[i] = w[0] + a;",
