@@ -7,8 +7,8 @@
 
 namespace unweave::analysis {
 
-/// The values of an integer as a signed number, of a Bool as 0 and 1, and of a float as the integer with its bits. Of a
-/// pointer it is the offset from its object. The default is empty.
+/// The values of an integer as a signed number, of a Bool as 0 and 1, and of a float as its rank (FloatInterval.h). Of
+/// a pointer it is the offset from its object. The default is empty.
 struct Interval {
   int64_t low = 0, high = -1;
 
@@ -34,7 +34,8 @@ using Wide = __int128;
 /// The integers from `low` to `high`, after they have wrapped into a type.
 Interval wrapped(Wide low, Wide high, ir::Type type);
 
-/// What an evaluable operation, other than a `select`, can give. No operand is empty. Where all are exact, so is this.
+/// What an evaluable operation, other than a `select`, can give. No operand is empty. Where all are exact and none is a
+/// NaN, so is this.
 Interval resultOf(const ir::Op& op, std::span<const Interval> operands);
 
 /// Of an `add`, `sub` or `mul`: whether it can overflow as signed, and what it gives where it does not.
