@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/block/SharedBytes.h"
 #include "cpu/Backend.h"
 #include "driver/execute/Derivatives.h"
 #include "ir/Text.h"
@@ -79,7 +80,8 @@ KernelPlan planKernel(const LaunchSite& site, const runtime::LaunchRecord& recor
   KernelPlan plan{.name = site.name(),
                   .indexBits = transform::indexBits(kernel->body()),
                   .lanes = machine.lanes,
-                  .sharedBytes = record.sharedBytes,
+                  .sharedBytes = analysis::sharedBytesApart(*kernel) +
+                                 (analysis::usesSharedBytesOfLaunch(*kernel) ? record.sharedBytes : 0),
                   .inHostLoop = site.isInHostLoop(),
                   .gradients = planGradients(*kernel, machine)};
   ir::walk(kernel->body(), [&](const ir::Op& op) {

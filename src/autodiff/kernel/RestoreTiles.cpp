@@ -57,11 +57,12 @@ std::vector<Op*> storesTo(const Value* array, const Region& kernel, const analys
 
 RestoreTiles::RestoreTiles(const Region& kernel, const analysis::PointsTo& pointsTo,
                            const std::vector<Op*>& overwritten, const std::vector<Op*>& needless)
-    : kernel_(kernel) {
+    : kernel_(kernel), refills_(kernel, pointsTo) {
   analysis::ProgramOrder order(kernel);
   for (const Op* load : overwritten) {
     Value* array = pointsTo.of(load->operand(0)).single();
     if (!array || !analysis::isShared(array) || load->hasFlag(flag::Volatile)) continue;
+    if (refills_.restores(*load, load->parent())) continue;
     size_t tile = std::ranges::find(tiles_, array, &Tile::array) - tiles_.begin();
     if (tile == tiles_.size()) tiles_.push_back({array, storesTo(array, kernel, pointsTo)});
     const std::vector<Op*>& stores = tiles_[tile].stores;
@@ -74,7 +75,7 @@ RestoreTiles::RestoreTiles(const Region& kernel, const analysis::PointsTo& point
 
 bool RestoreTiles::restores(const Op& load, const Region& unit) const {
   auto found = restored_.find(&load);
-  return found != restored_.end() && !holdsAny(unit, tiles_[found->second].stores);
+  return found == restored_.end() ? refills_.restores(load, unit) : !holdsAny(unit, tiles_[found->second].stores);
 }
 
 void RestoreTiles::emit(Op& store, const Builder& at) {
@@ -90,6 +91,7 @@ void RestoreTiles::emit(Op& store, const Builder& at) {
 }
 
 std::vector<Op*> RestoreTiles::finish() {
+  refills_.finish();
   std::vector<Op*> arrays;
   if (undone_.empty()) return arrays;
   analysis::PointsTo pointsTo(kernel_.function());

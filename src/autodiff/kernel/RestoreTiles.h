@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "analysis/memory/PointsTo.h"
-#include "ir/Builder.h"
+#include "autodiff/tiles/RefillTiles.h"
 
 namespace unweave::autodiff {
 
@@ -21,6 +21,8 @@ class RestoreTiles {
   bool covers(const ir::Op& store) const { return undone_.contains(&store); }
   /// Has the replay keep what a covered store overwrites, and puts that back at `at`.
   void emit(ir::Op& store, const ir::Builder& at);
+  /// Where that serves, a loop's tiles are filled again instead.
+  RefillTiles& refills() { return refills_; }
 
   /// Call once the sweep is complete. Takes back what was emitted for arrays that it never loads from. Returns the
   /// others, which must be given contents before their first store.
@@ -37,6 +39,7 @@ class RestoreTiles {
   };
 
   const ir::Region& kernel_;
+  RefillTiles refills_;
   std::vector<Tile> tiles_;
   /// The tile of each load that is restored, and of each store that is undone.
   std::unordered_map<const ir::Op*, size_t> restored_, undone_;

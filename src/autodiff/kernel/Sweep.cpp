@@ -268,6 +268,7 @@ class Sweep {
     for (Op* store : context_.readBack)
       if (store->parentOp() == &loop) context_.replay.addRepeatable(readBack(*store));
     Cloner standIns = tapes_.supplyLoop(loop, iteration);
+    context_.replay.restoreTiles().refills().emit(loop, ranIt.region(0), iteration);
     if (!isOrderFree || !collect(mirror.region(), Opcode::Pop).empty()) return;
     runInForwardOrder(loop, mirror, iteration, standIns);
     ranIt.setOperand(0, at.boolean(true));

@@ -1,6 +1,7 @@
 // Pure operations. The IR defines each on all operands, which LLVM does not, and inactive lanes hold anything.
 #include <cmath>
 
+#include "analysis/block/SharedBytes.h"
 #include "cpu/emit/Emit.h"
 #include "cpu/math/VectorMath.h"
 
@@ -115,8 +116,9 @@ Term emitValue(Gang& gang, const Op& op) {
     case Opcode::Local: return gang.addressOfLocal(op);
     case Opcode::Tape: return gang.addressOfTape(op);
     case Opcode::Shared:
-      if (!offsetOf(op)) internalError("shared memory has not been merged");
-      return gang.frameField(Type::Ptr, offsetof(Frame, shared)) + gang[op.operand(1)].lane(0);
+      return gang.frameField(Type::Ptr, offsetof(Frame, shared)) +
+             (offsetOf(op) ? gang[op.operand(1)].lane(0)
+                           : gang.code.i64(-analysis::sharedBytesApart(op.function(), &op)));
     default: break;
   }
   bool isLinear = gang.pattern(op.result()).isLinear();

@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "analysis/block/SharedBytes.h"
 #include "analysis/launch/Search.h"
 #include "cpu/plan/LongSums.h"
 #include "cpu/run/PrivateCopy.h"
@@ -55,7 +56,7 @@ class Worker : Frame {
       : kernel_(kernel),
         record_(record),
         progress_(progress),
-        shared_(runtime::allocate(record.sharedBytes)),
+        shared_(runtime::allocate(analysis::sharedBytesApart(*kernel.function) + record.sharedBytes)),
         storage_(runtime::allocate(needs.storageBytes)),
         ownsBuffer_(record.arguments.size(), schedule.workers == 1),
         cursors_(needs.tapes),
@@ -70,6 +71,7 @@ class Worker : Frame {
     kernel.boundsChecks.addArguments(record, arguments_, otherArrays_);
     static_cast<Frame&>(*this) = {arguments_.data(), ownsBuffer_.data(), shared_.get(),     storage_.get(),
                                   cursors_.data(),   &Worker::grow,      &Worker::printOne, &Worker::pollOnce};
+    shared += analysis::sharedBytesApart(*kernel.function);
     iterationsUntilPoll = kIterationsPerPoll;
     if (!kernel.waits.empty()) waiter_.emplace(progress.standstill);
     std::ranges::copy(record.grid, gridDim);

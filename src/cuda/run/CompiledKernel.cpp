@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "analysis/block/SharedBytes.h"
 #include "cuda/Backend.h"
 #include "cuda/lower/AtomicOrder.h"
 #include "cuda/lower/FailureReports.h"
@@ -71,6 +72,7 @@ class CompiledKernel final : public runtime::Executable {
  public:
   explicit CompiledKernel(ir::Function& kernel)
       : name_(kernel.name),
+        usesSharedBytes_(analysis::usesSharedBytesOfLaunch(kernel)),
         nondeterminism_(objectionToDeterminism(kernel)),
         failures_(ir::pass::run("report-failures", reportFailures, kernel)),
         source_(printForJit(kernel)) {}
@@ -90,7 +92,8 @@ class CompiledKernel final : public runtime::Executable {
 
  private:
   void enqueue(const Stream& stream, const runtime::LaunchRecord& record, std::byte* report) const {
-    api::Handle function = functionFor(stream, record.sharedBytes);
+    size_t sharedBytes = usesSharedBytes_ ? record.sharedBytes : 0;
+    api::Handle function = functionFor(stream, sharedBytes);
     // The driver reads as many bytes as each parameter has, and the low ones come first.
     std::vector<void*> parameters;
     parameters.reserve(record.arguments.size() + 1);
@@ -99,7 +102,7 @@ class CompiledKernel final : public runtime::Executable {
     parameters.push_back(static_cast<void*>(&report));
     const auto &grid = record.grid, &block = record.block;
     Gpu::Current(stream.gpu())
-        ->cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], record.sharedBytes,
+        ->cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], sharedBytes,
                          stream.handle(), parameters.data(), nullptr);
   }
 
@@ -111,6 +114,7 @@ class CompiledKernel final : public runtime::Executable {
   }
 
   std::string name_;
+  bool usesSharedBytes_;
   std::optional<ir::Diagnostic> nondeterminism_;  ///< Found before the atomics that report failures are added.
   std::vector<ir::Diagnostic> failures_;
   KernelSource source_;

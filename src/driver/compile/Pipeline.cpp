@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "analysis/block/SharedBytes.h"
 #include "autodiff/WidenShadows.h"
 #include "autodiff/bits/AtomicUpdates.h"
 #include "autodiff/bits/SwapLoops.h"
@@ -11,6 +12,8 @@
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
 #include "autodiff/stencil/ScatterToGather.h"
+#include "autodiff/tiles/GatherTiles.h"
+#include "autodiff/tiles/OwnTiles.h"
 #include "check/interpreter/Interpreter.h"
 #include "cpu/Backend.h"
 #include "cuda/Backend.h"
@@ -26,8 +29,10 @@
 #include "transform/finish/PlaceOnHost.h"
 #include "transform/grid/SplitGrid.h"
 #include "transform/kernel/Accumulate.h"
+#include "transform/kernel/DropBarriers.h"
 #include "transform/kernel/DropSurrogates.h"
 #include "transform/kernel/ExpandAtomics.h"
+#include "transform/kernel/FlattenTiles.h"
 #include "transform/kernel/GuardCollectives.h"
 #include "transform/kernel/GuardZeroWinsChains.h"
 #include "transform/kernel/ReuseAcrossLoops.h"
@@ -76,6 +81,17 @@ void finishDerivative(ir::Function& derivative, bool isForGpu) {
   tidyDerivative(derivative);
   if (isForGpu) run("spill-locals", autodiff::spillLocalArrays, derivative);
   finishHost(derivative);
+}
+
+/// It enumerates the threads, so the kernel must be specialised on its block shape.
+void scheduleTiles(ir::Function& kernel, Backend backend) {
+  if (run("gather-tiles", autodiff::gatherTiles, kernel, backend == Backend::Cpu)) {
+    run("simplify", rewrite::simplify, kernel);
+    run("contract", transform::contractMultiplyAdds, kernel);
+  }
+  run("own-tiles", autodiff::ownTiles, kernel);
+  run("drop-barriers", transform::dropNeedlessBarriers, kernel);
+  if (backend == Backend::Cpu) run("flatten-tiles", transform::flattenTiles, kernel);
 }
 
 void lowerForGpu(ir::Function& kernel) {
@@ -169,6 +185,7 @@ FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVa
   run("expand-atomics", transform::expandAtomics, *kernel, backend != Backend::Cpu);
   if (backend == Backend::Cpu) run("split-gradients", transform::splitGradientAdditions, *kernel);
   run("simplify", rewrite::simplify, *kernel);
+  scheduleTiles(*kernel, backend);
   if (backend != Backend::Interpreter) run("guard-collectives", transform::guardCollectives, *kernel);
   // Only now is it known which additions are exclusive.
   run("accumulate", transform::lowerAccumulation, *kernel);
@@ -197,6 +214,9 @@ cuda::Program finishForSource(FunctionPtr host, bool isKernelEntry) {
     if (auto block = cuda::fixedBlockOf(*launch))
       run("specialize-kernel", transform::specializeKernel, *kernel, transform::KernelVariant{*block});
     run("simplify", rewrite::simplify, *kernel);
+    scheduleTiles(*kernel, Backend::Cuda);
+    if (!analysis::usesSharedBytesOfLaunch(*kernel))
+      launch->setOperand(ir::launch_operand::SharedBytes, host->integer(ir::Type::I64, 0));
     run("guard-collectives", transform::guardCollectives, *kernel);
     run("accumulate", transform::lowerAccumulation, *kernel);
     run("simplify", rewrite::simplify, *kernel);

@@ -33,7 +33,10 @@ void speculateIndex(Op& branch, size_t result) {
     Value* value = branch.region(side).yield().operand(result);
     if (isFloat(value->type()) || !branch.region(1 - side).yield().operand(result)->isUndefined()) continue;
     auto ops = analysis::arithmeticOf(value, branch.region(side), kSpeculationBudget);
-    if (!ops || std::ranges::any_of(*ops, [](const Op* op) { return op->info().cost > 1; })) continue;
+    auto isDear = [](const Op* op) {
+      return op->info().cost > 1 && !(op->info().shape == Shape::IntBinary && op->operand(1)->isConstant());
+    };
+    if (!ops || std::ranges::any_of(*ops, isDear)) continue;
     for (Op* op : *ops) op->moveBefore(branch);
   }
 }

@@ -26,6 +26,8 @@ bool isWorthUnrolling(const Op& loop) {
          std::ranges::none_of(ops, mustStaySingle);
 }
 
+}  // namespace
+
 void unroll(Op& loop, unsigned trips) {
   Values state = loop.operands();
   for (unsigned trip = 0; trip < trips; ++trip) {
@@ -35,8 +37,6 @@ void unroll(Op& loop, unsigned trips) {
   }
   loop.replaceWith({state.begin() + 1, state.end()});
 }
-
-}  // namespace
 
 bool unrollShuffleLoops(Function& function) {
   bool changed = false;

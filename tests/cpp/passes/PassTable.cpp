@@ -13,6 +13,8 @@
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
 #include "autodiff/stencil/ScatterToGather.h"
+#include "autodiff/tiles/GatherTiles.h"
+#include "autodiff/tiles/OwnTiles.h"
 #include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/LongSums.h"
 #include "cpu/plan/Neighbours.h"
@@ -32,8 +34,10 @@
 #include "transform/finish/PlaceOnHost.h"
 #include "transform/grid/SplitGrid.h"
 #include "transform/kernel/Accumulate.h"
+#include "transform/kernel/DropBarriers.h"
 #include "transform/kernel/DropSurrogates.h"
 #include "transform/kernel/ExpandAtomics.h"
+#include "transform/kernel/FlattenTiles.h"
 #include "transform/kernel/GuardCollectives.h"
 #include "transform/kernel/GuardZeroWinsChains.h"
 #include "transform/kernel/ReuseAcrossLoops.h"
@@ -220,8 +224,10 @@ const std::map<std::string, Pass> kPasses = {
 
     {"accumulate", plain(transform::lowerAccumulation)},
     {"contract", plain(transform::contractMultiplyAdds)},
+    {"drop-barriers", plain(transform::dropNeedlessBarriers)},
     {"drop-surrogates", plain(transform::dropSurrogates)},
     {"expand-atomics", withSwitch(transform::expandAtomics, "adds-halves")},
+    {"flatten-tiles", plain(transform::flattenTiles)},
     {"guard-collectives", plain(transform::guardCollectives)},
     {"guard-zero-wins", plain(transform::guardZeroWinsChains)},
     {"merge-shared", plain(transform::mergeSharedMemory)},
@@ -243,7 +249,9 @@ const std::map<std::string, Pass> kPasses = {
     {"bypass-bits", plain(autodiff::bypassFloatBits)},
     {"differentiate", differentiate},
     {"differentiate-launch", differentiateLaunch},
+    {"gather-tiles", [](FunctionPtr& f, Options& o) { autodiff::gatherTiles(*f, o.has("cpu")); }},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
+    {"own-tiles", plain(autodiff::ownTiles)},
     {"scatter-to-gather", plain(autodiff::scatterToGather)},
     {"settle-kinks", withSwitch(autodiff::settleKinks, "second-order")},
     {"spill-locals", plain(autodiff::spillLocalArrays)},
