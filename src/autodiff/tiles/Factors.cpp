@@ -59,7 +59,8 @@ std::optional<Factors::Factor> Factors::describe(const Op& op, const TileAccess&
       return byteSize(op.result()->type()) == cellBytes_ ? std::optional(factor) : std::nullopt;
     }
     const Region& region = *tiles_.stretches[tiles_.stretches.of(op)].region;
-    factor.isSureToRun = region.encloses(tiles_.stretches[stretch_].region) && tiles_.isSureToRun(op);
+    factor.isSafe = (offset && liesInside(*offset, op)) ||
+                    (region.encloses(tiles_.stretches[stretch_].region) && tiles_.isSureToRun(op));
   } else if (!op.isPure() || op.is(Opcode::ThreadIdx)) {
     return std::nullopt;
   }
@@ -73,6 +74,12 @@ std::optional<Factors::Factor> Factors::describe(const Op& op, const TileAccess&
   return factor;
 }
 
+bool Factors::liesInside(const analysis::IndexExpr& offset, const Op& load) const {
+  const Value* bytes = tiles_.pointsTo.of(load.operand(0)).single()->op()->operand(0);
+  int64_t first = offset.asConstant().value_or(-1);
+  return bytes->isConstant() && first >= 0 && first + byteSize(load.result()->type()) <= bytes->asInteger();
+}
+
 Factors::Id Factors::intern(const Factor& factor) {
   auto same = std::ranges::find_if(factors_, [&](const Factor& other) {
     if (!factor.model || !other.model) return factor.model == other.model && factor.value == other.value;
@@ -81,7 +88,7 @@ Factors::Id Factors::intern(const Factor& factor) {
   });
   if (same == factors_.end()) same = factors_.insert(same, factor);
   if (factor.value) same->value = factor.value;
-  same->isSureToRun |= factor.isSureToRun;
+  same->isSafe |= factor.isSafe;
   return same - factors_.begin();
 }
 
@@ -118,7 +125,7 @@ bool Factors::contains(Id id, Id part) const {
 bool Factors::needsGuard(Id id) const {
   const Factor& factor = factors_[id];
   if (factor.value || factor.tile) return false;
-  return (factor.model->is(Opcode::Load) && !factor.isSureToRun) ||
+  return (factor.model->is(Opcode::Load) && !factor.isSafe) ||
          std::ranges::any_of(factor.operands, [&](Id operand) { return needsGuard(operand); });
 }
 

@@ -16,6 +16,7 @@ class Factors {
   Factors(analysis::Tiles& tiles, const analysis::Tile& shadow, unsigned stretch);
 
   std::optional<Id> of(ir::Value* value, const analysis::TileAccess& addition);
+  bool isOfCell(Id id) const { return factors_[id].isOfCell; }
   /// Whether it has a load that may be wild in a block that makes none of the additions.
   bool needsGuard(Id id) const;
   /// Whether memory still gives the same in a later stretch.
@@ -41,10 +42,11 @@ class Factors {
     ir::Value* tile = nullptr;   ///< If the model loads from there, `distance` cells after the cell.
     int64_t distance = 0;
     bool isOfCell = false;  ///< It depends on such a load.
-    bool isSureToRun = false;
+    bool isSafe = false;    ///< It is a load that any block may make.
   };
 
   std::optional<Factor> describe(const ir::Op& op, const analysis::TileAccess& addition);
+  bool liesInside(const analysis::IndexExpr& offset, const ir::Op& load) const;
   Id intern(const Factor& factor);
   bool isInEveryThread(ir::Value* value) const;
   bool isUnchangedUntil(const ir::Op& load, unsigned stretch) const;

@@ -29,6 +29,8 @@ std::pair<int64_t, int64_t> Gather::extentOf(const Stage& stage) const {
 
 namespace {
 
+constexpr size_t kMostWeights = 32;
+
 /// The threads of the block share the numbers from 0 to below `count`.
 void forEachTogether(const Builder& at, int64_t count, const std::function<void(const Builder&, Value*)>& body) {
   const auto& shape = *at.function().blockShape;
@@ -46,6 +48,12 @@ void forEachTogether(const Builder& at, int64_t count, const std::function<void(
   if (whole != count) at.ifThen(thread < count - whole, [&](const Builder& rest) { run(rest, thread.like(whole)); });
 }
 
+/// In the form that addBeforeMultiplying sees through.
+Expr scaled(Expr value, int multiple) {
+  for (int rest = std::abs(multiple); rest > 1; rest /= 2) value = value + value;
+  return multiple < 0 ? -value : value;
+}
+
 class Emitter {
  public:
   Emitter(const Gather& gather, const Factors& factors, const analysis::Tiles& tiles)
@@ -59,11 +67,13 @@ class Emitter {
   void run() {
     Builder zeroing = placeToZero();
     for (const Stage& stage : gather_.stages) stageAdjoints(stage, zeroing);
-    if (gather_.sums.front().take) {
+    if (const analysis::TileAccess* take = gather_.sums.front().take) {
+      emitWeights(Builder(*tiles_.stretches[take->stretch].ops.front()).at(first_.location));
       for (const Gather::Sum& sum : gather_.sums) sumAtTake(sum);
     } else {
       Builder end = Builder(*stretch_.end).at(first_.location);
       end.create(Barrier, {});
+      emitWeights(end);
       for (const Gather::Sum& sum : gather_.sums) sumInLoop(sum, end);
       if (!analysis::isBlockBarrier(*stretch_.end)) end.create(Barrier, {});
     }
@@ -113,10 +123,10 @@ class Emitter {
     bool needsGuard = hasFactor(stage, [&](Factors::Id id) { return factors_.needsGuard(id); });
     Staged staged{stage, declare(gather_.shadow.array->name, type_, gather_.countOf(extent), zeroing), extent.first,
                   needsGuard ? declare("is_used", Type::I32, 1, zeroing) : nullptr};
-    for (auto [adjoint, point] : stage.sources) {
+    for (auto [adjoint, point, multiple] : stage.sources) {
       Builder at(*point->op);
       Value* address = at.ptrAdd(staged.adjoints, stepsTo(*point, staged.origin, at), byteSize(type_));
-      at.store(address, adjoint).attributes.flags = flag::Gradient | flag::Gathered;
+      at.store(address, scaled(Expr(at, adjoint), multiple)).attributes.flags = flag::Gradient | flag::Gathered;
       if (needsGuard) at.store(staged.isUsed, at.integer(Type::I32, 1));
     }
     staged_.push_back(staged);
@@ -135,14 +145,28 @@ class Emitter {
     return isUsed.apply(Ne, 0);
   }
 
+  /// The factors that are the same for every cell are computed once, if registers can hold them.
+  void emitWeights(const Builder& at) {
+    std::set<Factors::Id> weights;
+    for (const Stage& stage : gather_.stages)
+      for (const Tap& tap : stage.taps)
+        for (Factors::Id id : tap.factors)
+          if (!factors_.isOfCell(id)) weights.insert(id);
+    if (weights.size() > kMostWeights) return;
+    Factors::Place place{.at = at, .emitGuard = [&](Factors::Id load) { return emitGuard(load, at); }};
+    for (Factors::Id id : weights) factors_.emit(id, place);
+    weights_ = std::move(place.emitted);
+  }
+
   /// The one that is so many steps after the least.
   Expr cellOf(const Gather::Sum& sum, Value* steps, const Builder& at) const {
     return (Expr(at, steps) * gather_.step).apply(Add, sum.least);
   }
 
   Value* emitSum(const Gather::Sum& sum, Value* steps, const Builder& at) const {
-    Factors::Place place{at, cellOf(sum, steps, at), sum.least, sum.greatest,
-                         [&](Factors::Id load) { return emitGuard(load, at); }};
+    Factors::Place place{
+        at,      cellOf(sum, steps, at), sum.least, sum.greatest, [&](Factors::Id load) { return emitGuard(load, at); },
+        weights_};
     std::vector<std::pair<const Staged*, const Tap*>> terms;
     for (const Staged& staged : staged_)
       for (const Tap& tap : staged.stage.taps)
@@ -156,9 +180,7 @@ class Emitter {
       int64_t ahead = (sum.least - tap->distance - staged->origin) / gather_.step;
       Value* address =
           at.ptrAdd(at.ptrAdd(staged->adjoints, steps, byteSize(type_)), at.integer(Type::I32, ahead), byteSize(type_));
-      Expr term(at, at.load(type_, address));
-      for (int multiple = std::abs(tap->multiple); multiple > 1; multiple /= 2) term = term + term;
-      if (tap->multiple < 0) term = -term;
+      Expr term = scaled(Expr(at, at.load(type_, address)), tap->multiple);
       for (Factors::Id id : tap->factors) term = term.apply(ZeroWinsMul, term.with(factors_.emit(id, place)));
       total = total ? at.emit(FAdd, {total, term}, flag::Contract | flag::Reassociate) : term.value();
     }
@@ -197,6 +219,7 @@ class Emitter {
   const Op& first_;
   Type type_;
   std::vector<Staged> staged_;
+  std::map<Factors::Id, Value*> weights_;
 };
 
 }  // namespace

@@ -90,8 +90,7 @@ class Planner {
   bool run() {
     if (!chooseAdditions()) return false;
     gather_.stages = stagesOf(gather_.additions, gather_.step, factors_);
-    double least = 0;
-    for (const TileAccess* addition : gather_.additions) least += machine_.addition * turnsOf(*addition);
+    double least = costOfScatter();
     std::vector<Gather::Sum> best;
     for (const std::vector<Gather::Sum>& sums : {sumsAtTakes(), sumsInLoops()}) {
       gather_.sums = sums;
@@ -203,6 +202,14 @@ class Planner {
       return division && division->divisor->bits() % machine_.lanes != 0;
     };
     return take.isConsecutive(gather_.step) && std::ranges::none_of(take.index.atoms(), hidesIt);
+  }
+
+  double costOfScatter() const {
+    double cost = 0;
+    for (const TileAccess* addition : gather_.additions) cost += machine_.addition * turnsOf(*addition);
+    for (const Stage& stage : gather_.stages)
+      for (const Stage::Source& source : stage.sources) cost += stage.taps.size() * turnsOf(*source.point);
+    return cost;
   }
 
   std::optional<double> costOfGather() const {

@@ -106,6 +106,11 @@ std::vector<Stage> separateStages(const analysis::TileAccesses& additions, Facto
     }
   }
   for (Stage& stage : stages) {
+    int multiple = stage.taps[0].multiple;
+    if (std::ranges::count(stage.taps, multiple, &Tap::multiple) == std::ssize(stage.taps)) {
+      stage.sources[0].multiple = multiple;
+      for (Tap& tap : stage.taps) tap.multiple = 1;
+    }
     std::ranges::sort(stage.taps);
     std::tie(stage.least, stage.greatest) = stage.sources[0].point->range();
   }

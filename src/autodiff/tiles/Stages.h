@@ -18,6 +18,7 @@ struct Stage {
   struct Source {
     ir::Value* adjoint;
     const analysis::TileAccess* point;  ///< The addition that has the tap at distance 0.
+    int multiple = 1;                   ///< What all the taps had in common, which is applied first.
   };
 
   std::vector<Tap> taps;  ///< Sorted.

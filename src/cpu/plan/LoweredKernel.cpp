@@ -7,6 +7,7 @@
 #include "analysis/control/Uniformity.h"
 #include "analysis/control/Waits.h"
 #include "cpu/plan/Neighbours.h"
+#include "cpu/plan/SplitRows.h"
 #include "cpu/run/Jit.h"
 #include "ir/Clone.h"
 #include "ir/Pass.h"
@@ -125,6 +126,7 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::opti
       lanes(givenLanes ? *givenLanes : chooseLanes(kernel)),
       keepsOrder(hasAny(kernel, seesOrder) || analysis::hasSpinWait(kernel.body())) {
   bool isNarrow = width == IndexWidth::Narrow;
+  pass::run("split-rows", splitRows, *function, lanes);
   analysis::PointsTo pointsTo(*function);
   sharing = analyseSharing(*function, pointsTo);
   addressing = pass::run("narrow-addresses", narrowAddresses, *function, pointsTo, lanes, isNarrow);

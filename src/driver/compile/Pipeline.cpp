@@ -13,6 +13,7 @@
 #include "autodiff/kinks/Kinks.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "autodiff/tiles/GatherTiles.h"
+#include "autodiff/tiles/JoinStores.h"
 #include "autodiff/tiles/OwnTiles.h"
 #include "check/interpreter/Interpreter.h"
 #include "cpu/Backend.h"
@@ -60,6 +61,7 @@ void finishHost(ir::Function& function) {
 FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& request,
                          bool isForSecondOrder = false) {
   FunctionPtr entry = ir::clone(prepared);
+  if (run("join-stores", autodiff::joinStores, *entry)) run("simplify", rewrite::simplify, *entry);
   run("swap-loops", autodiff::recognizeSwapLoops, *entry);
   run("unpack-floats", autodiff::unpackFloats, *entry);
   // Unpacking shows the kinks that are written on bits.

@@ -14,11 +14,13 @@
 #include "autodiff/kinks/Kinks.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "autodiff/tiles/GatherTiles.h"
+#include "autodiff/tiles/JoinStores.h"
 #include "autodiff/tiles/OwnTiles.h"
 #include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/LongSums.h"
 #include "cpu/plan/Neighbours.h"
 #include "cpu/plan/Prefetch.h"
+#include "cpu/plan/SplitRows.h"
 #include "cuda/lower/FailureReports.h"
 #include "cuda/lower/LowerCollectives.h"
 #include "cuda/lower/PrepareLaunches.h"
@@ -250,6 +252,7 @@ const std::map<std::string, Pass> kPasses = {
     {"differentiate", differentiate},
     {"differentiate-launch", differentiateLaunch},
     {"gather-tiles", [](FunctionPtr& f, Options& o) { autodiff::gatherTiles(*f, o.has("cpu")); }},
+    {"join-stores", plain(autodiff::joinStores)},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
     {"own-tiles", plain(autodiff::ownTiles)},
     {"scatter-to-gather", plain(autodiff::scatterToGather)},
@@ -265,6 +268,7 @@ const std::map<std::string, Pass> kPasses = {
     {"lower-bounds-checks", lowerBoundsChecks},
     {"narrow-addresses", narrowAddresses},
     {"prefetch", prefetch},
+    {"split-rows", [](FunctionPtr& f, Options&) { cpu::splitRows(*f, kLanes); }},
     {"widen-sums", withParameters(cpu::widenSums, "buffers")},
 
     {"drop-narrowing", plain(cuda::dropNeedlessNarrowing)},
