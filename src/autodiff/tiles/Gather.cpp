@@ -90,15 +90,11 @@ class Emitter {
 
   /// Once is enough if the same points are stored each time.
   Builder placeToZero() const {
-    Op* top = stretch_.ops.front();
     auto isSame = [](const analysis::TileAccess* addition) { return analysis::isSameInEachRound(*addition->op); };
-    if (std::ranges::all_of(gather_.additions, isSame)) {
-      while (top->parentOp()) top = top->parentOp();
-      while (top->previous() && !top->is(Barrier)) top = top->previous();
-    } else {
-      Builder(*top).at(first_.location).create(Barrier, {});
-    }
-    return Builder(top->is(Barrier) ? *top : Builder(*top).at(first_.location).create(Barrier, {})).at(first_.location);
+    bool isOnce = std::ranges::all_of(gather_.additions, isSame);
+    Builder at = Builder(isOnce ? tiles_.kernel.body().front() : *stretch_.ops.front()).at(first_.location);
+    if (!isOnce) at.create(Barrier, {});
+    return Builder(at.create(Barrier, {}));
   }
 
   Value* declare(const std::string& name, Type type, int64_t count, const Builder& zeroing) const {

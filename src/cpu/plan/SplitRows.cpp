@@ -34,6 +34,7 @@ constexpr size_t kLargestPart = 64, kLongestIndex = 48, kMostParts = 24;
 struct Part {
   Op* op;
   Op* quotient;
+  Op* check = nullptr;  ///< Of its bounds, if it is an access.
 };
 
 bool isSameDivision(const Value* value, const Op& quotient) {
@@ -73,9 +74,8 @@ class Planner {
       auto isOfRow = [&](const Op* op) { return isSameDivision(op->result(), **quotient); };
       if (std::ranges::any_of(irregularArithmeticOf(outer->operand(0)), isOfRow)) part.op = outer;
     }
-    // A test of bounds stands right before its access.
-    bool isChecked = part.op == &access && access.previous() && access.previous()->is(CheckBounds);
-    return isChecked ? std::nullopt : std::optional(part);
+    if (part.op == &access && access.previous() && access.previous()->is(CheckBounds)) part.check = access.previous();
+    return part;
   }
 
  private:
@@ -117,7 +117,8 @@ class Planner {
 
   static bool isSmall(const Op& branch) {
     size_t size = 0;
-    for (const auto& arm : branch.regions()) walk(*arm, [&](const Op& op) { size += op.is(Loop) ? kLargestPart : 1; });
+    for (const auto& arm : branch.regions())
+      walk(*arm, [&](const Op& op) { size += op.is(Loop) ? kLargestPart : !op.is(CheckBounds); });
     return size < kLargestPart && (deepTraits(branch) & (trait::Convergent | trait::Orders)) == 0 &&
            !analysis::isOrHolds(branch, [](const Op& op) { return op.is(Push) || op.is(Pop) || op.is(Print); });
   }
@@ -145,6 +146,7 @@ Values emitInRow(const Part& part, Value* row, const Builder& at) {
       if (std::ranges::any_of(op->operands(), [&](Value* x) { return cloner.contains(x); })) cloner.clone(*op, at);
     }
   }
+  if (part.check) cloner.clone(*part.check, at);
   return cloner.clone(*part.op, at).results();
 }
 
@@ -181,6 +183,7 @@ void splitRows(Function& kernel, unsigned lanes) {
     Builder at(*part.op);
     Value* last = at.emit(InStepMax, {part.quotient->result()});
     part.op->replaceWith(emitRows(part, last, rowsOf(*part.quotient, lanes), at));
+    if (part.check) part.check->erase();
   }
 }
 
