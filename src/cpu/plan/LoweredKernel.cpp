@@ -126,7 +126,7 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::opti
       lanes(givenLanes ? *givenLanes : chooseLanes(kernel)),
       keepsOrder(hasAny(kernel, seesOrder) || analysis::hasSpinWait(kernel.body())) {
   bool isNarrow = width == IndexWidth::Narrow;
-  pass::run("split-rows", splitRows, *function, lanes);
+  if (!keepsOrder) pass::run("split-rows", splitRows, *function, lanes);
   analysis::PointsTo pointsTo(*function);
   sharing = analyseSharing(*function, pointsTo);
   addressing = pass::run("narrow-addresses", narrowAddresses, *function, pointsTo, lanes, isNarrow);

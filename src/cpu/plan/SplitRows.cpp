@@ -39,7 +39,7 @@ struct Part {
 
 bool isSameDivision(const Value* value, const Op& quotient) {
   auto own = analysis::divisionOf(value), other = analysis::divisionOf(quotient.result());
-  return own && own->dividend == other->dividend && own->divisor == other->divisor &&
+  return own && !value->definedBy(AShr) && own->dividend == other->dividend && own->divisor == other->divisor &&
          (value->definedBy(SDiv) || value->definedBy(SRem)) == quotient.is(SDiv);
 }
 
