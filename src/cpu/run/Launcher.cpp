@@ -10,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "analysis/block/SharedBytes.h"
 #include "analysis/launch/Search.h"
 #include "cpu/run/LongSum.h"
 #include "cpu/run/PrivateCopy.h"
@@ -59,7 +60,7 @@ class Worker : Frame {
       : kernel_(kernel),
         record_(record),
         progress_(progress),
-        shared_(runtime::allocate(record.sharedBytes)),
+        shared_(runtime::allocate(analysis::sharedBytesApart(*kernel.function) + record.sharedBytes)),
         storage_(runtime::allocate(needs.storageBytes)),
         ownsBuffer_(record.arguments.size(), schedule.workers == 1),
         longSums_(record.arguments.size()),
@@ -82,6 +83,7 @@ class Worker : Frame {
     kernel.boundsChecks.addArguments(record, arguments_, otherArrays_);
     static_cast<Frame&>(*this) = {arguments_.data(), ownsBuffer_.data(), shared_.get(),     storage_.get(),
                                   cursors_.data(),   &Worker::grow,      &Worker::printOne, &Worker::pollOnce};
+    shared += analysis::sharedBytesApart(*kernel.function);
     iterationsUntilPoll = kIterationsPerPoll;
     if (!kernel.waits.empty()) waiter_.emplace(progress.standstill);
     std::ranges::copy(record.grid, gridDim);

@@ -13,10 +13,14 @@
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
 #include "autodiff/stencil/ScatterToGather.h"
+#include "autodiff/tiles/GatherTiles.h"
+#include "autodiff/tiles/JoinStores.h"
+#include "autodiff/tiles/OwnTiles.h"
 #include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/LongSums.h"
 #include "cpu/plan/Neighbours.h"
 #include "cpu/plan/Prefetch.h"
+#include "cpu/plan/SplitRows.h"
 #include "cuda/lower/FailureReports.h"
 #include "cuda/lower/LowerCollectives.h"
 #include "cuda/lower/PrepareLaunches.h"
@@ -32,8 +36,10 @@
 #include "transform/finish/PlaceOnHost.h"
 #include "transform/grid/SplitGrid.h"
 #include "transform/kernel/Accumulate.h"
+#include "transform/kernel/DropBarriers.h"
 #include "transform/kernel/DropSurrogates.h"
 #include "transform/kernel/ExpandAtomics.h"
+#include "transform/kernel/FlattenTiles.h"
 #include "transform/kernel/GuardCollectives.h"
 #include "transform/kernel/GuardZeroWinsChains.h"
 #include "transform/kernel/ReuseAcrossLoops.h"
@@ -220,8 +226,10 @@ const std::map<std::string, Pass> kPasses = {
 
     {"accumulate", plain(transform::lowerAccumulation)},
     {"contract", plain(transform::contractMultiplyAdds)},
+    {"drop-barriers", plain(transform::dropNeedlessBarriers)},
     {"drop-surrogates", plain(transform::dropSurrogates)},
     {"expand-atomics", withSwitch(transform::expandAtomics, "adds-halves")},
+    {"flatten-tiles", plain(transform::flattenTiles)},
     {"guard-collectives", plain(transform::guardCollectives)},
     {"guard-zero-wins", plain(transform::guardZeroWinsChains)},
     {"merge-shared", plain(transform::mergeSharedMemory)},
@@ -243,7 +251,10 @@ const std::map<std::string, Pass> kPasses = {
     {"bypass-bits", plain(autodiff::bypassFloatBits)},
     {"differentiate", differentiate},
     {"differentiate-launch", differentiateLaunch},
+    {"gather-tiles", [](FunctionPtr& f, Options& o) { autodiff::gatherTiles(*f, o.has("cpu")); }},
+    {"join-stores", plain(autodiff::joinStores)},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
+    {"own-tiles", plain(autodiff::ownTiles)},
     {"scatter-to-gather", plain(autodiff::scatterToGather)},
     {"settle-kinks", withSwitch(autodiff::settleKinks, "second-order")},
     {"spill-locals", plain(autodiff::spillLocalArrays)},
@@ -257,6 +268,7 @@ const std::map<std::string, Pass> kPasses = {
     {"lower-bounds-checks", lowerBoundsChecks},
     {"narrow-addresses", narrowAddresses},
     {"prefetch", prefetch},
+    {"split-rows", [](FunctionPtr& f, Options&) { cpu::splitRows(*f, kLanes); }},
 
     {"drop-narrowing", plain(cuda::dropNeedlessNarrowing)},
     {"fix-block-shape", [](FunctionPtr& f, Options& o) { cuda::fixBlockShape(*f, o.block()); }},
