@@ -10,6 +10,7 @@
 
 #include <algorithm>
 
+#include "analysis/control/Groups.h"
 #include "analysis/control/Moves.h"
 #include "autodiff/Rules.h"
 #include "autodiff/bits/Carving.h"
@@ -106,11 +107,18 @@ class Activity::Solver {
 
   void visit(Op& op) {
     if (op.loads()) read(op);
-    if (op.stores()) write(op);
+    if (op.stores() && !analysis::isValueOnly(op)) write(op);
     if (op.is(Opcode::Copy)) copy(op);
     if (op.isPure()) return compute(op);
+    if (analysis::isGroupOp(op)) return combine(op);
     if (!hasRule(op)) return loseThrough(op);
     for (auto [from, to] : analysis::movesOf(op)) flow(stateOf(from), to);
+  }
+
+  void combine(const Op& op) {
+    if (analysis::isShare(op)) return;
+    for (const Value* operand : std::span(op.operands()).subspan(2))
+      flow(asNumber(stateOf(operand), operand->type()), op.result());
   }
 
   /// An operation without a rule loses every derivative that it reads, takes or overwrites.
@@ -412,6 +420,7 @@ bool Activity::isActive(const Value* value) const {
 }
 
 bool Activity::touchesActive(const Op& access) const {
+  if (analysis::isValueOnly(access)) return false;
   return std::ranges::any_of(pointsTo_.of(access.operand(0)).targets, [&](const Target& target) {
     auto found = objects_.find(target.object);
     return found != objects_.end() &&

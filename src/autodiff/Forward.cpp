@@ -1,10 +1,12 @@
 // Forward mode computes a tangent beside each active value, and mirrors each access to active memory in its shadow.
 #include <algorithm>
 
+#include "analysis/control/Groups.h"
 #include "autodiff/Autodiff.h"
 #include "autodiff/Chain.h"
 #include "autodiff/DerivativeFunction.h"
 #include "autodiff/Shadows.h"
+#include "autodiff/raise/GroupRules.h"
 
 namespace unweave::autodiff {
 
@@ -60,6 +62,8 @@ class Tangents {
       Values operands = op.operands();
       operands[1] = of(operands[1], at);
       tangent = at.emit(op.opcode(), operands, op.attributes.flags);
+    } else if (analysis::isGroupOp(op)) {
+      tangent = tangentOfGroup(at, op, [&](Value* x) { return tangents_.contains(x) ? of(x, at) : nullptr; });
     } else {
       for (unsigned i = 0; i < op.operands().size(); ++i)
         if (tangents_.contains(op.operand(i)))

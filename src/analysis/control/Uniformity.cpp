@@ -33,6 +33,7 @@ bool Uniformity::varies(const Op& op, size_t result) const {
     case Opcode::ThreadIdx: return !op.function().blockShape || (*op.function().blockShape)[op.attributes.axis] != 1;
     case Opcode::Local: return true;
     case Opcode::BarrierCount: return false;
+    case Opcode::Surrogate: return !isUniform(op.operand(0));
     case Opcode::InStepMax: return !inStep && anyOperandVaries();
     case Opcode::ActiveMask: return !inStep;
     case Opcode::Ballot: return !inStep || !isUniform(op.operand(0));

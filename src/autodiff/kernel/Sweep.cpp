@@ -4,7 +4,8 @@
 //   store p, v           take the shadow of p, leaving zero
 //   atomic_add p, v      read the shadow of p
 //   shuffle              the transposed shuffle
-//   barrier              barrier
+//   reduce, scan         see GroupRules.h
+//   barrier              barrier, and just one for a branch or a loop that has nothing else to reverse
 //   if c                 if c, so each thread goes back the way that it came
 //   loop                 a loop that counts the iterations down, each with the threads that ran it; or, if their order
 //                        does not matter, one that goes the same way
@@ -14,12 +15,15 @@
 
 #include <algorithm>
 
+#include "analysis/control/Groups.h"
 #include "analysis/control/Loops.h"
+#include "analysis/control/Nesting.h"
 #include "autodiff/Chain.h"
 #include "autodiff/kernel/ForwardOrder.h"
 #include "autodiff/kernel/ReadBack.h"
 #include "autodiff/kernel/ReverseLoop.h"
 #include "autodiff/kernel/Tapes.h"
+#include "autodiff/raise/GroupRules.h"
 #include "ir/Expr.h"
 #include "rewrite/build/Iterations.h"
 
@@ -73,6 +77,12 @@ bool isShort(Op& loop) {
          (!limit->counter.mayWrap || (limit->isSigned && limit->counter.step->definedBy(Opcode::BlockDim)));
 }
 
+bool followsBarrier(const Builder& at) {
+  const Op* previous = at.position().previous();
+  while (previous && previous->isPure()) previous = previous->previous();
+  return previous && previous->is(Opcode::Barrier);
+}
+
 class Sweep {
  public:
   Sweep(const Region& kernel, const SweepContext& context)
@@ -96,23 +106,31 @@ class Sweep {
     if (isActive(primal)) adjoints.add(at, primal, contribution);
   }
 
-  /// Whether the sweep of `op` does anything even when its results have no adjoint.
+  /// Whether the sweep of `op` touches memory even when its results have no adjoint.
   bool actsInSweep(const Op& op) const {
     if (!context_.primalOps.contains(&op)) return false;
     if (context_.storingLoads.contains(&op) || context_.replay.restoreTiles().covers(op)) return true;
     if (op.stores()) return op.isAtomic() ? isActive(op.operand(1)) : context_.activity.touchesActive(op);
-    if (op.has(trait::Orders)) return op.has(trait::Convergent);
     return std::ranges::any_of(op.regions(), [&](const auto& region) {
       return std::any_of(region->begin(), region->end(), [&](const Op& nested) { return actsInSweep(nested); });
     });
   }
 
   void sweep(const Region& region, const Builder& where, Adjoints& adjoints) {
+    auto isPrimal = [&](const Op& op) { return context_.primalOps.contains(&op); };
+    auto joinsBlock = [&](const Op& op) { return analysis::isBlockBarrier(op) && isPrimal(op); };
+    auto joinsWarp = [&](const Op& op) { return op.is(Opcode::WarpBarrier) && isPrimal(op); };
     std::vector<Op*> ops = region.ops();
     for (auto next = ops.rbegin(); next != ops.rend(); ++next) {
       Op& op = **next;
+      Builder at = where.at(op.location);
       bool hasAdjoint = std::ranges::any_of(op.results(), [&](const Value* result) { return adjoints.of(result); });
-      if (hasAdjoint || actsInSweep(op)) sweep(op, where.at(op.location), adjoints);
+      bool hasWork = hasAdjoint || actsInSweep(op);
+      if (!hasWork && analysis::isOrHolds(op, joinsBlock)) {
+        if (!followsBarrier(at)) at.create(Opcode::Barrier, {});
+      } else if (hasWork || analysis::isOrHolds(op, joinsWarp)) {
+        sweep(op, at, adjoints);
+      }
     }
   }
 
@@ -129,8 +147,6 @@ class Sweep {
         if (!isFloat(op.result()->type())) return;
         return pass(at, adjoints, op.operand(1),
                     accessShadow(at, Opcode::Load, {context_.shadows.of(op.operand(0))}, op.result()->type()));
-      case Opcode::Barrier:
-      case Opcode::BarrierCount: at.create(Opcode::Barrier, {}); return;
       case Opcode::WarpBarrier: at.create(Opcode::WarpBarrier, op.operands()); return;
       default: break;
     }
@@ -138,6 +154,11 @@ class Sweep {
       Values operands = op.operands();
       operands[1] = adjoints.of(op.result());
       return pass(at, adjoints, op.operand(1), at.emit(op.opcode(), operands, op.attributes.flags ^ flag::Transposed));
+    }
+    if (analysis::isGroupOp(op)) {
+      for (auto [operand, adjoint] : adjointsOfGroup(at, op, adjoints.of(op.result())))
+        pass(at, adjoints, operand, adjoint);
+      return;
     }
     if (op.isPure()) return sweepComputation(op, at, adjoints);
     // What an atomic does to an active value is a loss, which activity analysis has found to reach no output.

@@ -6,7 +6,6 @@
 #include "analysis/index/ConstantBounds.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Builder.h"
-#include "ir/Limits.h"
 
 namespace unweave::cuda {
 
@@ -77,18 +76,6 @@ void fixBlockShape(Function& entry, const std::array<unsigned, 3>& block) {
     entry.parameter(launch_operand::Block + axis)->replaceUsesWith(entry.integer(Type::I64, block[axis]));
   for (Op* size : collect(entry.body(), BlockDim))
     size->replaceWith({entry.integer(Type::I32, block[size->attributes.axis])});
-}
-
-std::optional<std::array<unsigned, 3>> fixedBlockOf(const Op& launch) {
-  std::array<unsigned, 3> block{};
-  int64_t room = kMostThreadsInBlock;
-  for (unsigned axis = 0; axis < 3; ++axis) {
-    const Value* size = launch.operand(launch_operand::Block + axis);
-    if (!size->isConstant() || size->asInteger() < 1 || size->asInteger() > room) return std::nullopt;
-    block[axis] = size->asInteger();
-    room /= block[axis];
-  }
-  return block;
 }
 
 void foldLaunchTests(Function& host, bool takesShape) {

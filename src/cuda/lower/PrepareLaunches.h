@@ -8,9 +8,6 @@ namespace unweave::cuda {
 /// Makes the block's shape a constant, in the launch and in its kernel.
 void fixBlockShape(ir::Function& entry, const std::array<unsigned, 3>& block);
 
-/// The shape of the launch's block, if that is a valid constant.
-std::optional<std::array<unsigned, 3>> fixedBlockOf(const ir::Op& launch);
-
 /// A `specialize` that can hold only for one block or one thread along x becomes false: it is not worth a second copy
 /// of the kernel. `takesShape` is true of a kernel entry. Simplify afterwards.
 void foldLaunchTests(ir::Function& host, bool takesShape);

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "analysis/control/Groups.h"
 #include "autodiff/WidenShadows.h"
 #include "autodiff/bits/AtomicUpdates.h"
 #include "autodiff/bits/SwapLoops.h"
@@ -21,6 +22,7 @@
 #include "ir/Pass.h"
 #include "rewrite/simplify/DeadCode.h"
 #include "rewrite/simplify/Simplify.h"
+#include "transform/finish/LowerGroups.h"
 #include "transform/finish/MergeShared.h"
 #include "transform/finish/Narrow.h"
 #include "transform/finish/PlaceOnHost.h"
@@ -43,6 +45,7 @@ using ir::pass::inspect;
 using ir::pass::run;
 
 void finishHost(ir::Function& function) {
+  run("lower-groups", transform::lowerGroups, function);
   // After differentiation, which adds a shadow for every active shared array.
   run("merge-shared", transform::mergeSharedMemory, function);
   // Last, because it may double a launch.
@@ -194,7 +197,7 @@ cuda::Program finishForSource(FunctionPtr host, bool isKernelEntry) {
   for (ir::Op* launch : ir::collect(host->body(), ir::Opcode::Launch)) {
     auto [kernel, arguments] = transform::outline(*launch, pointsTo);
     inspect("outline", *kernel);
-    if (auto block = cuda::fixedBlockOf(*launch))
+    if (auto block = analysis::fixedBlockOf(*launch))
       run("specialize-kernel", transform::specializeKernel, *kernel, transform::KernelVariant{*block});
     run("simplify", rewrite::simplify, *kernel);
     run("guard-collectives", transform::guardCollectives, *kernel);

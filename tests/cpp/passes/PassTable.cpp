@@ -26,6 +26,7 @@
 #include "ir/Pass.h"
 #include "rewrite/simplify/DeadCode.h"
 #include "rewrite/simplify/Simplify.h"
+#include "transform/finish/LowerGroups.h"
 #include "transform/finish/MergeShared.h"
 #include "transform/finish/Narrow.h"
 #include "transform/finish/Outline.h"
@@ -224,6 +225,7 @@ const std::map<std::string, Pass> kPasses = {
     {"expand-atomics", withSwitch(transform::expandAtomics, "adds-halves")},
     {"guard-collectives", plain(transform::guardCollectives)},
     {"guard-zero-wins", plain(transform::guardZeroWinsChains)},
+    {"lower-groups", plain(transform::lowerGroups)},
     {"merge-shared", plain(transform::mergeSharedMemory)},
     {"narrow", plain(transform::narrowIndices)},
     {"outline", outline},

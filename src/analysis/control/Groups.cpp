@@ -1,0 +1,19 @@
+#include "analysis/control/Groups.h"
+
+namespace unweave::analysis {
+
+using namespace ir;
+
+std::optional<std::array<unsigned, 3>> fixedBlockOf(const Op& launch) {
+  std::array<unsigned, 3> block{};
+  int64_t room = kMostThreadsInBlock;
+  for (unsigned axis = 0; axis < 3; ++axis) {
+    const Value* size = launch.operand(launch_operand::Block + axis);
+    if (!size->isConstant() || size->asInteger() < 1 || size->asInteger() > room) return std::nullopt;
+    block[axis] = size->asInteger();
+    room /= block[axis];
+  }
+  return block;
+}
+
+}  // namespace unweave::analysis
