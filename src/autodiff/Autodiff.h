@@ -32,6 +32,8 @@ struct Request {
   bool keepsOutputs = false;
   /// In reverse mode, checkpoints will take the place of the tapes, and bring back overwritten memory by themselves.
   bool isForCheckpoints = false;
+  /// The shape of a kernel entry's block, for which alone the derivative need be right. Zeros stand for any.
+  std::array<unsigned, 3> block{};
 
   auto operator<=>(const Request&) const = default;
 };

@@ -3,6 +3,19 @@
 namespace unweave::analysis {
 
 using namespace ir;
+using enum Opcode;
+
+unsigned sourceLane(Opcode shuffle, unsigned lane, unsigned selector, unsigned width) {
+  unsigned segmentBits = (kWarpSize - width) % kWarpSize;
+  unsigned first = lane & segmentBits, last = first | (~segmentBits % kWarpSize);
+  selector %= kWarpSize;
+  switch (shuffle) {
+    case ShuffleIndex: return first | (selector & ~segmentBits);
+    case ShuffleUp: return lane >= first + selector ? lane - selector : lane;
+    case ShuffleDown: return lane + selector <= last ? lane + selector : lane;
+    default: return (lane ^ selector) <= last ? lane ^ selector : lane;
+  }
+}
 
 std::optional<std::array<unsigned, 3>> fixedBlockOf(const Op& launch) {
   std::array<unsigned, 3> block{};

@@ -80,6 +80,9 @@ struct TieRule {
   bool operator==(const TieRule&) const = default;
 };
 
+/// The lane that a shuffle reads, as the hardware finds it. One that would leave its segment reads itself.
+unsigned sourceLane(ir::Opcode shuffle, unsigned lane, unsigned selector, unsigned width);
+
 /// Nothing unless all three sizes are constants that CUDA allows.
 std::optional<std::array<unsigned, 3>> fixedBlockOf(const ir::Op& launch);
 

@@ -1,24 +1,12 @@
 #include <algorithm>
 
+#include "analysis/control/Groups.h"
 #include "check/interpreter/Machine.h"
 
 namespace unweave::check {
 namespace {
 
 using enum ir::Opcode;
-
-/// The lane that a shuffle reads, as the hardware finds it. One that would leave its segment reads itself.
-unsigned sourceLane(ir::Opcode shuffle, unsigned lane, unsigned selector, unsigned width) {
-  unsigned segmentBits = (kWarpSize - width) % kWarpSize;
-  unsigned first = lane & segmentBits, last = first | (~segmentBits % kWarpSize);
-  selector %= kWarpSize;
-  switch (shuffle) {
-    case ShuffleIndex: return first | (selector & ~segmentBits);
-    case ShuffleUp: return lane >= first + selector ? lane - selector : lane;
-    case ShuffleDown: return lane + selector <= last ? lane + selector : lane;
-    default: return (lane ^ selector) <= last ? lane ^ selector : lane;
-  }
-}
 
 void addTo(Cell& sum, const Cell& term, ir::Type type) {
   sum.bits = ir::floatBits(ir::asDouble(sum.bits, type) + ir::asDouble(term.bits, type), type);
@@ -114,7 +102,7 @@ void Machine::shuffle(const Instruction& instruction, unsigned warp, Lanes prese
   bool isTransposed = op.hasFlag(ir::flag::Transposed);
   forEachThread(warp, present, [&](Thread thread) { result[thread] = {}; });
   forEachThread(warp, present, [&](Thread reader) {
-    unsigned lane = sourceLane(op.opcode(), laneOf(reader), selector[reader].bits, width[reader].bits);
+    unsigned lane = analysis::sourceLane(op.opcode(), laneOf(reader), selector[reader].bits, width[reader].bits);
     Thread source = threadAt(warp, lane);
     bool takesPart = (present & mask[reader].bits & laneBit(source)) != 0;
     if (isTransposed) {

@@ -57,6 +57,8 @@ Call::Call(std::shared_ptr<const CompiledEntry> entry, const std::optional<Launc
 
 Call::Call(std::shared_ptr<const CompiledEntry> entry, const Assumptions& assumptions)
     : Call(std::move(entry), std::nullopt) {
+  // Its derivatives must serve every shape.
+  if (entry_->isKernel()) std::ranges::fill_n(&arguments_[ir::launch_operand::Block], 3, runtime::Argument{});
   for (auto& [index, array] : arrays_)
     if (assumptions.contents.contains(index)) array.type = assumptions.contents.at(index);
   assumeAliases(assumptions.same);

@@ -132,7 +132,10 @@ autodiff::Request requestFor(const Call& call, autodiff::Parameters inputs) {
     if (isDifferentiated && leaf->accessor && call.array(leaf->index))
       checkElementsAreDistinct(*leaf, *call.array(leaf->index));
   }
-  return {.inputs = std::move(inputs), .outputs = indicesOf(call, written), .overwrites = true};
+  autodiff::Request request{.inputs = std::move(inputs), .outputs = indicesOf(call, written), .overwrites = true};
+  for (unsigned axis = 0; axis < request.block.size() && call.entry().isKernel(); ++axis)
+    request.block[axis] = call.arguments()[ir::launch_operand::Block + axis].bits;
+  return request;
 }
 
 Seeds::Seeds(const Call& call, Kind kind, const Record& byName)

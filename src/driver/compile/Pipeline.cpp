@@ -11,6 +11,7 @@
 #include "autodiff/checkpoint/BoundTapes.h"
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
+#include "autodiff/raise/Raise.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "check/interpreter/Interpreter.h"
 #include "cpu/Backend.h"
@@ -62,9 +63,14 @@ FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& 
   run("unpack-floats", autodiff::unpackFloats, *entry);
   // Unpacking shows the kinks that are written on bits.
   run("dead-code", rewrite::removeDeadCode, *entry);
+  autodiff::RaiseOptions raising{request.inputs, request.block, true, isForSecondOrder};
+  run("raise", autodiff::raiseSections, *entry, raising);
+  run("drop-provisional", autodiff::dropProvisionalExtrema, *entry);
   run("settle-kinks", autodiff::settleKinks, *entry, isForSecondOrder);
   run("atomic-updates", autodiff::rewriteAtomicUpdates, *entry, request.inputs);
   run("dead-code", rewrite::removeDeadCode, *entry);
+  raising.isProvisional = false;
+  run("raise", autodiff::raiseSections, *entry, raising);
   return entry;
 }
 

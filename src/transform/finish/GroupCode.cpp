@@ -184,9 +184,17 @@ class Group {
     return value;
   }
 
+  Expr warpsInGroup(const Builder& at) const {
+    unsigned width = TieRule::placesInWarp(grouping_.step);
+    return over(Expr(at, op_->operand(0)) + (width - 1), width);
+  }
+
   Value* padded(const Builder& at, Value* result) const {
     TieRule rule = TieRule::of(op_->attributes);
-    return rule.paddedTo == 0 ? result : combine(at, {result}, {at.function().constant(type_, rule.pad)})[0];
+    if (rule.paddedTo == 0) return result;
+    Value* withPad = combine(at, {result}, {at.function().constant(type_, rule.pad)})[0];
+    if (rule.acrossWarps == TieRule::Serial) return withPad;
+    return at.select(warpsInGroup(at) < rule.paddedTo, withPad, result);
   }
 
   Value* declare(Type type, int64_t count, std::string name) const {
@@ -283,12 +291,10 @@ class Group {
   Value* nodesWithPad(const Builder& at, const TieRule& rule, Value* ownWarp) const {
     Expr warp(at, ownWarp);
     if (rule.acrossWarps == TieRule::Serial) return warp.like(1).apply(Shl, warp);
-    unsigned width = TieRule::placesInWarp(grouping_.step);
     auto note = [&](const Builder&, Expr spare, const Values& nodes) {
       return Values{spare.with(nodes[0]) | nodeBetween(rule.acrossWarps, spare.with(warp), spare)};
     };
-    return iterate(at, over(warp.with(op_->operand(0)) + (width - 1), width), warp.like(rule.paddedTo), {warp.like(0)},
-                   note)[0];
+    return iterate(at, warpsInGroup(at), warp.like(rule.paddedTo), {warp.like(0)}, note)[0];
   }
 
   /// The winners of each warp are in `array`, if there is one.

@@ -12,6 +12,7 @@
 #include "autodiff/checkpoint/BoundTapes.h"
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
+#include "autodiff/raise/Raise.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/LongSums.h"
@@ -245,7 +246,12 @@ const std::map<std::string, Pass> kPasses = {
     {"bypass-bits", plain(autodiff::bypassFloatBits)},
     {"differentiate", differentiate},
     {"differentiate-launch", differentiateLaunch},
+    {"drop-provisional", plain(autodiff::dropProvisionalExtrema)},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
+    {"raise",
+     [](FunctionPtr& f, Options& o) {
+       autodiff::raiseSections(*f, {.inputs = o.parameters("inputs"), .isProvisional = o.has("provisional")});
+     }},
     {"scatter-to-gather", plain(autodiff::scatterToGather)},
     {"settle-kinks", withSwitch(autodiff::settleKinks, "second-order")},
     {"spill-locals", plain(autodiff::spillLocalArrays)},

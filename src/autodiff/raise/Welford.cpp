@@ -1,0 +1,149 @@
+// Welford's merge of (count, mean, spread) from thread to thread is a rational function, and equals
+//
+//   N = sum of n        M = (sum of n m) / N        S = sum of s + n (m - M)^2
+//
+// Sources guard their divisions against empty sets. Whole counts may therefore be compared with a small constant, and
+// the identity is tested with many of them at zero too. It takes for granted that no count is negative, that an empty
+// set has no spread, and that the mean of a group that is all empty has no derivative.
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "analysis/control/Moves.h"
+#include "analysis/control/Slice.h"
+#include "autodiff/raise/Field.h"
+#include "autodiff/raise/Section.h"
+
+namespace unweave::autodiff::raising {
+
+using namespace ir;
+using enum Opcode;
+
+namespace {
+
+/// Of the threads, in the trials after the first: one in so many is not empty, or those up to such a share of a group.
+constexpr unsigned kSparse[] = {1, 2, 2, 4, 16, 64};
+constexpr unsigned kTrials = 2 * std::size(kSparse);
+
+/// Whether it is an integer, or a float that only counts.
+bool isWhole(Value* count) {
+  auto terms = [](const Value* value) {
+    if (!isFloat(value->type())) return Values{};
+    return value->definedBy(FAdd) || value->definedBy(FloatCast) ? value->op()->operands() : analysis::choicesOf(value);
+  };
+  return std::ranges::all_of(analysis::closureOf({count}, terms), [&](const Value* value) {
+    if (!isFloat(value->type()) || !terms(value).empty() || value->definedBy(SToF) || value->definedBy(UToF))
+      return true;
+    return value->isLiteral() && value->asFloat() >= 0 && std::floor(value->asFloat()) == value->asFloat();
+  });
+}
+
+/// Otherwise it is at most a sum with a division after it.
+bool dividesOnTheWay(const Question& question) {
+  std::set<InstanceId> divisions;
+  for (const Cone::Step& step : question.cone.steps) {
+    const Node& node = question.trace.nodes[step.node];
+    if (!step.isLeaf && node.kind == Node::Compute && question.trace.instances[node.instance].op->is(FDiv))
+      divisions.insert(node.instance);
+  }
+  return divisions.size() > 1;
+}
+
+class Merge {
+ public:
+  /// Without a spread, the threads have none.
+  Merge(const Question& question, InstanceId count, InstanceId mean, InstanceId spread)
+      : question_(question), trace_(question.trace), count_(count), mean_(mean), spread_(spread) {
+    const Instance& counts = trace_.instances[count];
+    isConstant_ = counts.values.isKnown() || counts.leaf.value->isConstant();
+    isWhole_ = !isConstant_ && isWhole(counts.leaf.value);
+  }
+
+  std::optional<Section> match() {
+    if (!evaluate()) return std::nullopt;
+    for (Section::Kind kind : {Section::Mean, Section::Spread}) {
+      auto grouping = std::ranges::find_if(question_.groupings, [&](Grouping tried) { return gives(kind, tried); });
+      if (grouping == question_.groupings.end()) continue;
+      for (size_ = grouping->span(); isWhole_ && ++trial_ <= kTrials;)
+        if (!evaluate() || !gives(kind, *grouping)) return std::nullopt;
+      Section section{.kind = kind, .grouping = *grouping};
+      for (InstanceId leaf : {count_, mean_, spread_})
+        if (leaf != kNone) section.leaves.push_back(trace_.instances[leaf].leaf);
+      return section;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  Number countIn(unsigned thread) const {
+    const Instance& counts = trace_.instances[count_];
+    if (isConstant_) return trace_.scopes[counts.scope].threads[thread] ? constantOf(counts, thread) : Number{0, 0};
+    if (counts.nodes[thread] == kNone) return {0, 0};
+    uint64_t random = scrambled(randomFor(trace_, count_, thread) + trial_);
+    if (!isWhole_) return {random};
+    uint64_t whole = 2 + random % INT32_MAX;
+    if (trial_ != 0) {
+      unsigned sparse = kSparse[trial_ % std::size(kSparse)];
+      bool isFilled = trial_ <= std::size(kSparse) ? (random >> 32) % sparse == 0
+                                                   : (thread & counts.values.varies) % size_ <= size_ / sparse / 2;
+      whole = isFilled ? 1 + random % 3 : 0;
+    }
+    return {whole, static_cast<double>(whole)};
+  }
+
+  Number leafAt(InstanceId leaf, unsigned thread) const {
+    if (leaf == count_) return countIn(thread);
+    bool isZero = leaf == kNone || trace_.instances[leaf].nodes[thread] == kNone ||
+                  (leaf == spread_ && trial_ != 0 && countIn(thread).residue == 0);
+    return {isZero ? 0 : randomFor(trace_, leaf, thread)};
+  }
+
+  bool evaluate() {
+    results_ = evaluateCone(trace_, question_.cone, [&](InstanceId leaf, unsigned t) { return leafAt(leaf, t); });
+    return results_.has_value();
+  }
+
+  bool gives(Section::Kind kind, Grouping grouping) const {
+    return question_.inEachGroup(grouping, [&](const std::vector<unsigned>& members) {
+      Residue count, sum, squares;
+      for (unsigned thread : members) {
+        Residue n = countIn(thread).residue, m = leafAt(mean_, thread).residue;
+        count = count + n;
+        sum = sum + n * m;
+        squares = squares + leafAt(spread_, thread).residue + n * m * m;
+      }
+      Residue expected = kind == Section::Mean ? sum / count : squares - sum * sum / count;
+      // Where the source divides by zero its result is a NaN, and any derivative will do.
+      return std::ranges::all_of(members, [&](unsigned thread) {
+        Residue result = (*results_)[thread];
+        bool isVoid = trial_ != 0 && (!result.isDefined() || !expected.isDefined());
+        return question_.cone.results[thread] == kNone || isVoid || result == expected;
+      });
+    });
+  }
+
+  const Question& question_;
+  const Trace& trace_;
+  InstanceId count_, mean_, spread_;
+  bool isConstant_, isWhole_;
+  unsigned trial_ = 0, size_ = 1;
+  std::optional<std::vector<Residue>> results_;
+};
+
+}  // namespace
+
+std::optional<Section> matchWelford(const Question& question, const std::vector<InstanceId>& counts) {
+  if (!dividesOnTheWay(question)) return std::nullopt;
+  for (InstanceId count : counts) {
+    std::vector<InstanceId> floats = question.cone.leaves;
+    std::erase(floats, count);
+    auto isFloatLeaf = [&](InstanceId leaf) { return isFloat(question.trace.instances[leaf].type); };
+    if (floats.empty() || floats.size() > 2 || !std::ranges::all_of(floats, isFloatLeaf)) continue;
+    for (size_t mean = 0; mean < floats.size(); ++mean)
+      if (auto section = Merge(question, count, floats[mean], floats.size() == 2 ? floats[1 - mean] : kNone).match())
+        return section;
+  }
+  return std::nullopt;
+}
+
+}  // namespace unweave::autodiff::raising
