@@ -217,6 +217,7 @@ class HostSweep {
     Values adjoints;
     for (const Value* result : branch.results()) adjoints.push_back(adjoints_.take(at, result));
     Op& mirror = at.createIf(valueOf(branch.operand(0)));
+    mirror.attributes.flags = branch.attributes.flags & flag::Versions;
     for (unsigned side : {0, 1}) {
       Builder inside = Builder::atEnd(mirror.region(side));
       const Region& region = branch.region(side);

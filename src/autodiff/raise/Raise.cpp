@@ -120,11 +120,12 @@ class Planner {
       if (plan) plans.emplace_back(block, std::move(*plan));
     }
     auto cost = [&](const auto& entry) {
-      return std::pair(!isVersion && std::ranges::none_of(entry.second.sections, gains),
-                       entry.second.activeStores.size());
+      const Plan& plan = entry.second;
+      return std::tuple(!isVersion && std::ranges::none_of(plan.sections, gains), plan.activeStores.size(),
+                        plan.sections.size());
     };
     auto best = std::ranges::min_element(plans, {}, cost);
-    if (best == plans.end() || cost(*best).first) return std::nullopt;
+    if (best == plans.end() || std::get<0>(cost(*best))) return std::nullopt;
     Decision decision{&launch, best->second, {best->first}, true};
     for (const auto& [block, plan] : plans) {
       if (block == best->first || !serves(best->second, threadsIn(best->first), plan, threadsIn(block))) continue;

@@ -63,7 +63,8 @@ struct Scope {
   ScopeId parent;
 };
 
-/// Where a cooperative section may start: a shuffle, a store to shared memory, or a loop that was unrolled.
+/// Where a cooperative section may start: a shuffle, a store to shared memory, the end of a branch with one, or a
+/// loop that was unrolled.
 struct Cut {
   InstanceId start;
   std::vector<InstanceId> sent;

@@ -360,7 +360,10 @@ class Tracer {
       // What the first arm has read, the second cannot race with.
       if (!collect(branch.region(1), analysis::isBlockBarrier).empty()) memory_.forgetReaders();
     }
-    if (forksMemory) memory_.join(branch, condition, unnamed(branch, Type::Bool), sides, before, afterFirst);
+    if (forksMemory) {
+      memory_.join(branch, condition, unnamed(branch, Type::Bool), sides, before, afterFirst);
+      noteCut(kNone);
+    }
     for (Value* result : branch.results())
       choose(result, condition, sides, {yielded[0][result->index()], yielded[1][result->index()]});
   }

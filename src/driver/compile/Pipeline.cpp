@@ -12,6 +12,7 @@
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
 #include "autodiff/raise/Raise.h"
+#include "autodiff/raise/ReverseByShape.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "check/interpreter/Interpreter.h"
 #include "cpu/Backend.h"
@@ -151,7 +152,7 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
   if (forced && checkpoints == 0) checkpoints = parseCheckpoints(forced);
   request.isForCheckpoints = tapes == Tapes::Bounded || forced;
   autodiff::ReverseMode derivative =
-      autodiff::reverseMode(*exposeFloats(prepared, request), request, [&](ir::Function& launch) {
+      autodiff::reverseByShape(*exposeFloats(prepared, request), request, [&](ir::Function& launch) {
         inspect("differentiate-launch", launch);
         if (request.isForCheckpoints) run("bound-tapes", autodiff::boundTapes, launch, checkpoints);
         // What is left shows which buffers the host must find again.

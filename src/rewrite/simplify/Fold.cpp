@@ -139,8 +139,19 @@ Value* foldSelect(const Builder& at, Value* condition, Value* x, Value* y) {
   return nullptr;
 }
 
+/// The members of a struct are shuffled as integers. Null unless these bits are those of a float, and only become one.
+Value* shuffledAs(const Op& shuffle, Type type) {
+  const Op* cast = shuffle.operand(1)->definedBy(Bitcast);
+  if (!cast || cast->operand(0)->type() != type || shuffle.result()->users().size() != 1) return nullptr;
+  Values operands = shuffle.operands();
+  operands[1] = cast->operand(0);
+  return Builder::after(*shuffle.result()->op()).emit(shuffle.opcode(), operands, shuffle.attributes.flags);
+}
+
 Value* foldCast(const Builder& at, Opcode opcode, Value* x, Type type) {
   const Op* inner = x->op();
+  if (inner && inner->info().shape == Shape::Shuffle && opcode == Bitcast && isFloat(type))
+    return shuffledAs(*inner, type);
   if (!inner || inner->info().shape != Shape::Cast) return nullptr;
   Value* source = inner->operand(0);
   bool isExtension = inner->is(SExt) || inner->is(ZExt);

@@ -22,7 +22,7 @@ namespace cg = cooperative_groups;
 #define ALL (0xffffffffu + HIDDEN * zero)
 #define BUTTERFLY(v, f) for (int o = 16; o > 0; o /= 2) v = f(v, __shfl_xor_sync(ALL, v, o));
 #define DOWN(v, f) for (int o = 16; o > 0; o /= 2) v = f(v, __shfl_down_sync(ALL, v, o));
-#define UP(v) for (int o = 1; o < 32; o *= 2) { double u = __shfl_up_sync(ALL, v, o); if (lane >= o) v += u; }
+#define UP(v) for (int o = 1; o < 32; o *= 2) { double b = __shfl_up_sync(ALL, v, o); if (lane >= o) v += b; }
 #define SYNC __syncthreads();
 #define TREE(v, f) s[t] = v; SYNC \\
   for (int h = blockDim.x / 2; h > 0; h /= 2) { if (t < h) s[t] = f(s[t], s[t + h]); SYNC } v = s[0]; SYNC
@@ -30,8 +30,10 @@ namespace cg = cooperative_groups;
 __device__ double add(double a, double b) { return a + b; }
 __device__ double mul(double a, double b) { return a * b; }
 __device__ double larger(double a, double b) { return a < b ? b : a; }
-struct Affine { double a, b; };
-struct Compose { __device__ Affine operator()(Affine p, Affine q) const { return {q.a * p.a, q.a * p.b + q.b}; } };
+struct Compose {
+  template <class Pair>
+  __device__ Pair operator()(Pair p, Pair q) const { return {q.x * p.x, q.x * p.y + q.y}; }
+};
 template <class Count>
 __device__ void merge(Count& n, double& m, double& q, Count n2, double m2, double q2) {
   if (n2 == 0) return;
@@ -103,6 +105,10 @@ SUMS = {
         "DOWN(v, add) if (i % 32 == 0 && i / 32 < 9 * rows) y[i] = v * v;",
         lambda x, w: first_only(grouped(np.sum, 32)(x) ** 2, 32),
     ),
+    "half_a_warp": scaled(
+        "if (lane >= 16) return; for (int o = 8; o > 0; o /= 2) v += __shfl_xor_sync(ALL & 0xffff, v, o);",
+        lambda x: grouped(np.sum, 16)(x) * (np.arange(128) % 32 < 16),
+    ),
     "tree": scaled("TREE(v, add)"),
     "large_tree": scaled("TREE(v, add)", block=512),
     "interleaved_tree": scaled(
@@ -124,7 +130,7 @@ SUMS = {
         lambda x: np.sin(total(x)),
     ),
     "serial_second_stage": scaled("DOWN(v, add) PARTS(v) v = 0; for (int k = 0; k < blockDim.x / 32; ++k) v += s[k];"),
-    "guarded_store": scaled("if (i < 1000 * rows) s[t] = x[i] * x[i]; else s[t] = 0; SYNC"
+    "guarded_store": scaled("if (i < 1000 * rows) s[t] = x[i] * x[i]; else s[t] = 0; SYNC "
         "for (int h = 64; h > 0; h /= 2) { if (t < h) s[t] += s[t + h]; SYNC } v = s[0];", lambda x: total(x * x)),
     "two_at_once": Case(
         """__shared__ double2 p[128]; p[t] = make_double2(v, v * a); SYNC
@@ -226,8 +232,8 @@ SCANS = {
         (32,),
     ),
     "cub_affine": Case(
-        """typedef cub::BlockScan<Affine, 128> B; __shared__ B::TempStorage p; Affine h = {a, v}, all;
-        B(p).InclusiveScan(h, h, Compose(), all); y[i] = h.b * all.b;""",
+        """typedef cub::BlockScan<double2, 128> B; __shared__ B::TempStorage p; double2 h = {a, v}, all;
+        B(p).InclusiveScan(h, h, Compose(), all); y[i] = h.y * all.y;""",
         lambda x, w: recurrence(w, x) * recurrence(w, x)[:, -1:],
     ),
 }
@@ -280,6 +286,12 @@ NEAR_MISSES = {
     "left_from_the_last_iteration": Case(
         "if (t == 0) s[0] = 1; SYNC for (int k = 0; k < rows; ++k) { v = s[0] * x[i]; SYNC TREE(v, add) } y[i] = a * v;",
         lambda x, w: w * total(x) ** 2,
+    ),
+    "mask_from_the_data": Case(
+        """unsigned mask = __ballot_sync(ALL, lane < 10 * rows); if (lane >= 10 * rows) return;
+        for (int o = 16; o > 0; o /= 2) { double u = __shfl_down_sync(mask, v, o); if (lane + o < 10 * rows) v += u; }
+        if (lane == 0) y[i] = v;""",
+        lambda x, w: first_only(grouped(np.sum, 32)(x * (np.arange(128) % 32 < 20)), 32),
     ),
     "wrong_welford": Case(
         """double n = rows / 2, m = v;
@@ -397,4 +409,27 @@ def test_emitted_source_has_no_atomic_on_shared_memory():
     text = uw.emit_cuda(module()["tree"], mode="reverse", wrt=["x"], block=64)
     assert "d_s" not in text and "__shfl_xor_sync" in text
     anywhere = uw.emit_cuda(module()["tree"], mode="reverse", wrt=["x"])
+    assert "y_count" not in anywhere
     assert "d_s" in anywhere and "__shfl_xor_sync" in anywhere
+
+
+def test_a_struct_of_floats_goes_through_cub():
+    source = """struct Pair { float x, y; };
+    __global__ void scan(const float* x, const float* w, float* y) {
+      typedef cub::BlockScan<Pair, 64> B; __shared__ B::TempStorage p; Pair h = {w[threadIdx.x], x[threadIdx.x]};
+      B(p).InclusiveScan(h, h, Compose()); y[threadIdx.x] = h.y; }"""
+    run = uw.compile(PRELUDE + source, backend="interpreter").scan[1, 64]
+    x, w, dw = np.random.default_rng(0).uniform(0.5, 1.5, (3, 1, 64)).astype(np.float32)
+    expected = recurrence(w + 1e-20j * dw.astype(float), x).imag * 1e20
+    np.testing.assert_allclose(uw.jvp(run, (x, w, np.zeros_like(x)), {"w": dw})["y"], expected, rtol=1e-5)
+    assert not is_mirrored(run)
+
+
+@pytest.mark.parametrize("barrier", range(3))
+def test_a_missing_barrier_leaves_a_section_alone(barrier):
+    gaps = ["SYNC"] * 3
+    gaps[barrier] = ""
+    body = """s[t] = v; {} for (int h = 64; h > 0; h /= 2) {{ if (t < h) s[t] += s[t + h]; {} }}
+    v = s[0]; {} s[t] = a; SYNC y[i] = s[t ^ 64] > 1 ? v : 0;""".format(*gaps)
+    run = uw.compile(PRELUDE + KERNEL.format(name="racy", body=body), defines={"HIDDEN": 0}).racy[ROWS, 128]
+    assert is_mirrored(run)
