@@ -99,7 +99,9 @@ def scaled(steps, reference=total, block=128):
 
 SUMS = {
     "butterfly": scaled("BUTTERFLY(v, add)", grouped(np.sum, 32)),
-    "rising_butterfly": scaled("for (int o = 1; o < 8; o *= 2) v += __shfl_xor_sync(ALL, v, o, 8);", grouped(np.sum, 8)),
+    "rising_butterfly": scaled(
+        "for (int o = 1; o < 8; o *= 2) v += __shfl_xor_sync(ALL, v, o, 8);", grouped(np.sum, 8)
+    ),
     "down_and_broadcast": scaled("DOWN(v, add) v = __shfl_sync(ALL, v, 0);", grouped(np.sum, 32)),
     "down_to_lane_0": Case(
         "DOWN(v, add) if (i % 32 == 0 && i / 32 < 9 * rows) y[i] = v * v;",
@@ -130,8 +132,11 @@ SUMS = {
         lambda x: np.sin(total(x)),
     ),
     "serial_second_stage": scaled("DOWN(v, add) PARTS(v) v = 0; for (int k = 0; k < blockDim.x / 32; ++k) v += s[k];"),
-    "guarded_store": scaled("if (i < 1000 * rows) s[t] = x[i] * x[i]; else s[t] = 0; SYNC "
-        "for (int h = 64; h > 0; h /= 2) { if (t < h) s[t] += s[t + h]; SYNC } v = s[0];", lambda x: total(x * x)),
+    "guarded_store": scaled(
+        "if (i < 1000 * rows) s[t] = x[i] * x[i]; else s[t] = 0; SYNC "
+        "for (int h = 64; h > 0; h /= 2) { if (t < h) s[t] += s[t + h]; SYNC } v = s[0];",
+        lambda x: total(x * x),
+    ),
     "two_at_once": Case(
         """__shared__ double2 p[128]; p[t] = make_double2(v, v * a); SYNC
         for (int h = 64; h > 0; h /= 2) { if (t < h) { p[t].x += p[t + h].x; p[t].y += p[t + h].y; } SYNC }
@@ -237,7 +242,9 @@ SCANS = {
         lambda x, w: recurrence(w, x) * recurrence(w, x)[:, -1:],
     ),
 }
-MERGE_LANES = """for (int o = 16; o > 0; o /= 2) merge(n, m, q, SHUFFLE(ALL, n, o), SHUFFLE(ALL, m, o), SHUFFLE(ALL, q, o));"""
+MERGE_LANES = (
+    """for (int o = 16; o > 0; o /= 2) merge(n, m, q, SHUFFLE(ALL, n, o), SHUFFLE(ALL, m, o), SHUFFLE(ALL, q, o));"""
+)
 WELFORD = {
     "welford_butterfly": Case(
         "double n = lane < 10 * rows ? 1 : 0, m = v, q = 0;"
@@ -266,7 +273,9 @@ RAISED = SUMS | PRODUCTS | MAXIMA | SCANS | WELFORD
 
 STEPS = "s[t] = v; SYNC for (int h = 64; h > 0; h /= 2) {{ if ({}) s[t] += s[t + h]; SYNC }}"
 NEAR_MISSES = {
-    "leaf_twice": scaled("s[t] = v; SYNC v = s[5]; for (int k = 0; k < 128; ++k) v += s[k];", lambda x: total(x) + x[:, 5:6]),
+    "leaf_twice": scaled(
+        "s[t] = v; SYNC v = s[5]; for (int k = 0; k < 128; ++k) v += s[k];", lambda x: total(x) + x[:, 5:6]
+    ),
     "lane_left_out": scaled(STEPS.format("t < h && t + h != 127") + "v = s[0];", lambda x: total(x) - x[:, 127:]),
     "halving_an_odd_size": scaled("TREE(v, add)", lambda x: total(x * (np.arange(96) % 3 != 2)), 96),
     "partial_results": scaled(
