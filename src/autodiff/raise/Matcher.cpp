@@ -75,7 +75,7 @@ class SectionFinder {
       const Scope& scope = trace_.scopes[id];
       Op* position = ancestorIn(*scope.region, instance.op);
       auto isAtHand = [&](InstanceId leaf) { return isBefore(leaf, *position); };
-      if (!position || !std::ranges::all_of(cone->leaves, isAtHand)) break;
+      if (!position || !std::ranges::all_of(cone->leaves, isAtHand)) continue;
       std::vector<Grouping> groupings = groupings_;
       std::erase_if(groupings, [&](Grouping grouping) { return !isReachedWhole(scope, *position, grouping); });
       std::optional<Section> section =

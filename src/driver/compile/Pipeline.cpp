@@ -11,6 +11,7 @@
 #include "autodiff/checkpoint/BoundTapes.h"
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
+#include "autodiff/raise/PromoteSlots.h"
 #include "autodiff/raise/Raise.h"
 #include "autodiff/raise/ReverseByShape.h"
 #include "autodiff/stencil/ScatterToGather.h"
@@ -64,6 +65,7 @@ FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& 
   run("unpack-floats", autodiff::unpackFloats, *entry);
   // Unpacking shows the kinks that are written on bits.
   run("dead-code", rewrite::removeDeadCode, *entry);
+  run("promote-slots", autodiff::promoteSharedSlots, *entry);
   autodiff::RaiseOptions raising{request.inputs, request.block, true, isForSecondOrder};
   run("raise", autodiff::raiseSections, *entry, raising);
   run("drop-provisional", autodiff::dropProvisionalExtrema, *entry);

@@ -12,6 +12,7 @@
 #include "autodiff/checkpoint/BoundTapes.h"
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
+#include "autodiff/raise/PromoteSlots.h"
 #include "autodiff/raise/Raise.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "cpu/plan/BoundsChecks.h"
@@ -248,6 +249,7 @@ const std::map<std::string, Pass> kPasses = {
     {"differentiate-launch", differentiateLaunch},
     {"drop-provisional", plain(autodiff::dropProvisionalExtrema)},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
+    {"promote-slots", plain(autodiff::promoteSharedSlots)},
     {"raise",
      [](FunctionPtr& f, Options& o) {
        autodiff::raiseSections(*f, {.inputs = o.parameters("inputs"), .isProvisional = o.has("provisional")});

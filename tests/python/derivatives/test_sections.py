@@ -137,6 +137,17 @@ SUMS = {
         "for (int h = 64; h > 0; h /= 2) { if (t < h) s[t] += s[t + h]; SYNC } v = s[0];",
         lambda x: total(x * x),
     ),
+    "summed_in_shared_memory": scaled(
+        """s[t] = 0; for (int k = 0; k < rows; ++k) s[t] += sin(k + v); SYNC
+        for (int h = 64; h > 0; h /= 2) { if (t < h) s[t] += s[t + h]; SYNC } v = s[0];""",
+        lambda x: total(np.sin(x) + np.sin(1 + x)),
+    ),
+    "broadcast_into_a_loop": Case(
+        """typedef cub::BlockReduce<double, 1024> B; __shared__ B::TempStorage p; __shared__ double result;
+        v = B(p).Reduce(v, cub::Sum(), blockDim.x); if (t == 0) result = sqrt(v); SYNC
+        for (int k = t; k < 64 * rows; k += blockDim.x) y[i - t + k] = result * a;""",
+        lambda x, w: np.sqrt(total(x)) * w,
+    ),
     "two_at_once": Case(
         """__shared__ double2 p[128]; p[t] = make_double2(v, v * a); SYNC
         for (int h = 64; h > 0; h /= 2) { if (t < h) { p[t].x += p[t + h].x; p[t].y += p[t + h].y; } SYNC }
@@ -263,7 +274,8 @@ WELFORD = {
         for (int k = t; k < 50 * rows; k += 128) merge(n, m, q, 1, x[i - t + k], 0.0);
         counts[t] = n; s[t] = m; s[128 + t] = q; SYNC
         for (int h = 64; h > 0; h /= 2) {
-          if (t < h) { merge(n, m, q, counts[t + h], s[t + h], s[128 + t + h]); counts[t] = n; s[t] = m; s[128 + t] = q; }
+          if (t < h) { merge(n, m, q, counts[t + h], s[t + h], s[128 + t + h]);
+            counts[t] = n; s[t] = m; s[128 + t] = q; }
           SYNC }
         y[i] = (v - s[0]) / s[128];""",
         lambda x, w: standardized(x, 128, 100),
@@ -293,7 +305,8 @@ NEAR_MISSES = {
         lambda x, w: x[:, :100].sum(1, keepdims=True) * (np.arange(128) < 100),
     ),
     "left_from_the_last_iteration": Case(
-        "if (t == 0) s[0] = 1; SYNC for (int k = 0; k < rows; ++k) { v = s[0] * x[i]; SYNC TREE(v, add) } y[i] = a * v;",
+        "if (t == 0) s[0] = 1; SYNC for (int k = 0; k < rows; ++k) { v = s[0] * x[i]; SYNC TREE(v, add) }"
+        "y[i] = a * v;",
         lambda x, w: w * total(x) ** 2,
     ),
     "mask_from_the_data": Case(
