@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "analysis/block/SharedBytes.h"
+#include "analysis/control/Groups.h"
 #include "autodiff/WidenShadows.h"
 #include "autodiff/bits/AtomicUpdates.h"
 #include "autodiff/bits/SwapLoops.h"
@@ -11,6 +12,9 @@
 #include "autodiff/checkpoint/BoundTapes.h"
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
+#include "autodiff/raise/PromoteSlots.h"
+#include "autodiff/raise/Raise.h"
+#include "autodiff/raise/ReverseByShape.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "autodiff/tiles/GatherTiles.h"
 #include "autodiff/tiles/JoinStores.h"
@@ -25,6 +29,7 @@
 #include "ir/Pass.h"
 #include "rewrite/simplify/DeadCode.h"
 #include "rewrite/simplify/Simplify.h"
+#include "transform/finish/LowerGroups.h"
 #include "transform/finish/MergeShared.h"
 #include "transform/finish/Narrow.h"
 #include "transform/finish/PlaceOnHost.h"
@@ -49,6 +54,7 @@ using ir::pass::inspect;
 using ir::pass::run;
 
 void finishHost(ir::Function& function) {
+  run("lower-groups", transform::lowerGroups, function);
   // After differentiation, which adds a shadow for every active shared array.
   run("merge-shared", transform::mergeSharedMemory, function);
   // Last, because it may double a launch.
@@ -66,9 +72,15 @@ FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& 
   run("unpack-floats", autodiff::unpackFloats, *entry);
   // Unpacking shows the kinks that are written on bits.
   run("dead-code", rewrite::removeDeadCode, *entry);
+  run("promote-slots", autodiff::promoteSharedSlots, *entry);
+  autodiff::RaiseOptions raising{request.inputs, request.block, true, isForSecondOrder};
+  run("raise", autodiff::raiseSections, *entry, raising);
+  run("drop-provisional", autodiff::dropProvisionalExtrema, *entry);
   run("settle-kinks", autodiff::settleKinks, *entry, isForSecondOrder);
   run("atomic-updates", autodiff::rewriteAtomicUpdates, *entry, request.inputs);
   run("dead-code", rewrite::removeDeadCode, *entry);
+  raising.isProvisional = false;
+  run("raise", autodiff::raiseSections, *entry, raising);
   return entry;
 }
 
@@ -160,7 +172,7 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
   if (forced && checkpoints == 0) checkpoints = parseCheckpoints(forced);
   request.isForCheckpoints = tapes == Tapes::Bounded || forced;
   autodiff::ReverseMode derivative =
-      autodiff::reverseMode(*exposeFloats(prepared, request), request, [&](ir::Function& launch) {
+      autodiff::reverseByShape(*exposeFloats(prepared, request), request, [&](ir::Function& launch) {
         inspect("differentiate-launch", launch);
         if (request.isForCheckpoints) run("bound-tapes", autodiff::boundTapes, launch, checkpoints);
         // What is left shows which buffers the host must find again.
@@ -213,7 +225,7 @@ cuda::Program finishForSource(FunctionPtr host, bool isKernelEntry) {
   for (ir::Op* launch : ir::collect(host->body(), ir::Opcode::Launch)) {
     auto [kernel, arguments] = transform::outline(*launch, pointsTo);
     inspect("outline", *kernel);
-    if (auto block = cuda::fixedBlockOf(*launch))
+    if (auto block = analysis::fixedBlockOf(*launch))
       run("specialize-kernel", transform::specializeKernel, *kernel, transform::KernelVariant{*block});
     run("simplify", rewrite::simplify, *kernel);
     scheduleTiles(*kernel, Backend::Cuda);

@@ -12,6 +12,8 @@
 #include "autodiff/checkpoint/BoundTapes.h"
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
+#include "autodiff/raise/PromoteSlots.h"
+#include "autodiff/raise/Raise.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "autodiff/tiles/GatherTiles.h"
 #include "autodiff/tiles/JoinStores.h"
@@ -30,6 +32,7 @@
 #include "ir/Pass.h"
 #include "rewrite/simplify/DeadCode.h"
 #include "rewrite/simplify/Simplify.h"
+#include "transform/finish/LowerGroups.h"
 #include "transform/finish/MergeShared.h"
 #include "transform/finish/Narrow.h"
 #include "transform/finish/Outline.h"
@@ -232,6 +235,7 @@ const std::map<std::string, Pass> kPasses = {
     {"flatten-tiles", plain(transform::flattenTiles)},
     {"guard-collectives", plain(transform::guardCollectives)},
     {"guard-zero-wins", plain(transform::guardZeroWinsChains)},
+    {"lower-groups", plain(transform::lowerGroups)},
     {"merge-shared", plain(transform::mergeSharedMemory)},
     {"narrow", plain(transform::narrowIndices)},
     {"outline", outline},
@@ -251,10 +255,16 @@ const std::map<std::string, Pass> kPasses = {
     {"bypass-bits", plain(autodiff::bypassFloatBits)},
     {"differentiate", differentiate},
     {"differentiate-launch", differentiateLaunch},
+    {"drop-provisional", plain(autodiff::dropProvisionalExtrema)},
     {"gather-tiles", [](FunctionPtr& f, Options& o) { autodiff::gatherTiles(*f, o.has("cpu")); }},
     {"join-stores", plain(autodiff::joinStores)},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
     {"own-tiles", plain(autodiff::ownTiles)},
+    {"promote-slots", plain(autodiff::promoteSharedSlots)},
+    {"raise",
+     [](FunctionPtr& f, Options& o) {
+       autodiff::raiseSections(*f, {.inputs = o.parameters("inputs"), .isProvisional = o.has("provisional")});
+     }},
     {"scatter-to-gather", plain(autodiff::scatterToGather)},
     {"settle-kinks", withSwitch(autodiff::settleKinks, "second-order")},
     {"spill-locals", plain(autodiff::spillLocalArrays)},
