@@ -131,6 +131,7 @@ class Guesser {
     switch (op.opcode()) {
       case Opcode::Add:
       case Opcode::Sub:
+      case Opcode::Not:
       case Opcode::Mul:
       case Opcode::Shl:
       case Opcode::Trunc: return boolean(true);
@@ -149,25 +150,25 @@ class Guesser {
     }
   }
 
-  /// A quotient is uniform, and a remainder counts up, if the lanes do not pass a multiple of the divisor.
+  /// A quotient is uniform, and a remainder keeps its stride, if the lanes do not pass a multiple of the divisor.
   Term staysInOnePart(const Op& op, const std::vector<Term>& firsts) const {
-    if (op.info().shape != Shape::IntBinary || gang_.pattern(op.operand(0)).stride < 0) return {};
-    Ends dividend = endsOf(op.operand(0), firsts[0], true);
-    Term divisor = firsts[1], span = dividend.last - dividend.first, zero = span.like(0);
-    Term isInOrder = dividend.holds & (zero <= dividend.first);
+    if (op.info().shape != Shape::IntBinary) return {};
+    auto [least, most, holds] = endsOf(op.operand(0), firsts[0], true);
+    if (gang_.pattern(op.operand(0)).stride < 0) std::swap(least, most);
+    Term divisor = firsts[1], span = most - least, zero = span.like(0), isInOrder = holds & (zero <= least);
     switch (op.opcode()) {
       case Opcode::LShr:
-      case Opcode::AShr: return isInOrder & equal(computeOn(op, firsts), computeOn(op, {dividend.last, divisor}));
+      case Opcode::AShr: return isInOrder & equal(computeOn(op, {least, divisor}), computeOn(op, {most, divisor}));
       case Opcode::And: {
         Term keepsLowBits = isZero(divisor & (divisor + 1)), others = ~divisor;
-        return isInOrder & keepsLowBits & equal(dividend.first & others, dividend.last & others);
+        return isInOrder & keepsLowBits & equal(least & others, most & others);
       }
       case Opcode::SDiv:
       case Opcode::UDiv:
       case Opcode::SRem:
       case Opcode::URem: {
         bool isQuotient = op.is(Opcode::SDiv) || op.is(Opcode::UDiv);
-        Term result = computeOn(op, firsts), remainder = isQuotient ? dividend.first - result * divisor : result;
+        Term result = computeOn(op, {least, divisor}), remainder = isQuotient ? least - result * divisor : result;
         return isInOrder & (zero < divisor) & (span < divisor - remainder);
       }
       default: return {};

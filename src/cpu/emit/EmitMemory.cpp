@@ -1,5 +1,6 @@
 // Loads, stores and atomics. Each has a fast way for lanes whose addresses are evenly spaced, and a general one.
 // A group of accesses moves one long vector, in the order of memory: all the fields of lane 0, then those of lane 1...
+// Where the addresses fall, the last lane comes first in memory, and the lanes of that vector are reversed.
 #include <algorithm>
 #include <bit>
 #include <deque>
@@ -95,10 +96,10 @@ class AccessEmitter {
 
   void load() {
     if (pattern_.isUniform()) return gang_.define(op_.result(), code_.load(type_, addresses_.base));
-    int64_t step = pattern_.stride / size_;
-    bool isEven = pattern_.stride % size_ == 0 && step >= 0 && step <= (canMask() ? kMostFields : 1);
+    int64_t step = std::abs(pattern_.stride / size_);
+    bool isEven = pattern_.stride % size_ == 0 && step <= (canMask() ? kMostFields : 1);
     Term loaded = tryEvenly(
-        isEven, step == 0 ? always() : maskAllowsVector(), [&](Term first) { return loadEvenly(first, step); },
+        isEven, step == 0 ? always() : maskAllowsVector(), [&](Term lowest) { return loadEvenly(lowest, step); },
         [&] { return gather(); });
     for (unsigned i = 0; i < fields_; ++i)
       gang_.define(group_.fields[i]->result(), fields_ == 1 ? loaded : loaded.slice(i, gang_.lanes, fields_));
@@ -106,11 +107,11 @@ class AccessEmitter {
 
   void store() {
     Term value = values();
-    auto evenly = [&](Term first) {
+    auto evenly = [&](Term lowest) {
       if (isDense())
-        storeDensely(first, value);
+        storeDensely(lowest, reordered(value));
       else
-        code_.store(first, gang_.spill(value)[code_.i32(31) - apply(Opcode::LeadingZeros, {gang_.mask.toBits()})]);
+        code_.store(lowest, gang_.spill(value)[code_.i32(31) - apply(Opcode::LeadingZeros, {gang_.mask.toBits()})]);
       return Term{};
     };
     auto storeOne = [&](Term address, const std::vector<Term>& own) {
@@ -133,10 +134,10 @@ class AccessEmitter {
       onOne(address, {sums()});
       return Term{};
     };
-    auto densely = [&](Term first) {
-      Term old = code_.maskedLoad(type_, first, spreadMask(fields_));
-      storeDensely(first, op_.is(Opcode::AtomicAdd) ? old + values() : values());
-      return needsResult ? old : Term{};
+    auto densely = [&](Term lowest) {
+      Term old = code_.maskedLoad(type_, lowest, spreadMask(fields_)), given = reordered(values());
+      storeDensely(lowest, op_.is(Opcode::AtomicAdd) ? old + given : given);
+      return needsResult ? reordered(old) : Term{};
     };
     bool hasVectorForm = (op_.is(Opcode::AtomicAdd) || op_.is(Opcode::AtomicExchange)) && canMask();
     Term old = pattern_.stride == 0 ? tryEvenly(isAccumulation(op_), always(), summed, anyhow)
@@ -160,13 +161,16 @@ class AccessEmitter {
  private:
   Term always() const { return code_.constant(Type::Bool, true); }
   /// Whether the lanes lie side by side, with no gaps.
-  bool isDense() const { return pattern_.stride == fields_ * size_; }
+  bool isDense() const { return pattern_.stride == fields_ * size_ || pattern_.stride == -(fields_ * size_); }
+  bool falls() const { return pattern_.stride < 0; }
+  /// How many lanes come before this one in memory. It is also the lane that has so many before it.
+  int64_t rankOf(int64_t lane) const { return falls() ? gang_.lanes - 1 - lane : lane; }
   /// Vector instructions mask and gather only elements of four bytes or more.
   bool canMask() const { return size_ >= 4; }
   Term maskAllowsVector() const { return canMask() ? always() : gang_.isFull(); }
 
   /// Uses `evenly` if it `applies` to the stride, the `condition` holds, and the lanes do have that stride.
-  Term tryEvenly(bool applies, Term condition, const std::function<Term(Term first)>& evenly,
+  Term tryEvenly(bool applies, Term condition, const std::function<Term(Term lowest)>& evenly,
                  const std::function<Term()>& anyhow) {
     if (pattern_.kind == LanePattern::Kind::Varying || !applies) return anyhow();
     Term first = addresses_.base;
@@ -179,7 +183,7 @@ class AccessEmitter {
       first = first + start.resize(Type::I64, true);
       condition = condition & ~any(gang_.mask & ~equal(starts, start));
     }
-    return code_.choose(condition, [&] { return evenly(first); }, anyhow, Odds::Likely);
+    return code_.choose(condition, [&] { return evenly(first + rankOf(0) * pattern_.stride); }, anyhow, Odds::Likely);
   }
 
   Term inFirstActiveLane(Term vector) {
@@ -205,17 +209,26 @@ class AccessEmitter {
   /// The mask of the elements in memory, where each lane is `step` elements from the next.
   Term spreadMask(int64_t step) const {
     std::vector<int> lanes(gang_.lanes * step);
-    for (int64_t i = 0; i < std::ssize(lanes); ++i) lanes[i] = i % step < fields_ ? static_cast<int>(i / step) : -1;
-    return step == 1 ? gang_.mask : gang_.mask.permute(lanes);
+    for (int64_t i = 0; i < std::ssize(lanes); ++i)
+      lanes[i] = i % step < fields_ ? static_cast<int>(rankOf(i / step)) : -1;
+    return step == 1 && !falls() ? gang_.mask : gang_.mask.permute(lanes);
   }
 
-  Term loadEvenly(Term first, int64_t step) const {
-    if (step == 0) return code_.load(type_, first).broadcast(gang_.lanes);
-    if (!canMask()) return code_.load(type_, first, gang_.lanes);
-    Term span = code_.maskedLoad(type_, first, spreadMask(step));
+  /// The fields of each lane in turn, out of a span of memory in which the lanes are `step` elements apart.
+  Term fieldsIn(Term span, int64_t step) const {
     std::vector<int> wanted(gang_.lanes * fields_);
-    for (size_t i = 0; i < wanted.size(); ++i) wanted[i] = static_cast<int>(i / fields_ * step + i % fields_);
-    return isDense() ? span : span.permute(wanted);
+    for (int64_t i = 0; i < std::ssize(wanted); ++i)
+      wanted[i] = static_cast<int>(rankOf(i / fields_) * step + i % fields_);
+    return isDense() && !falls() ? span : span.permute(wanted);
+  }
+
+  /// Takes a dense vector from the order of the lanes to that of memory, or back.
+  Term reordered(Term dense) const { return dense.isVector() ? fieldsIn(dense, fields_) : dense; }
+
+  Term loadEvenly(Term lowest, int64_t step) const {
+    if (step == 0) return code_.load(type_, lowest).broadcast(gang_.lanes);
+    Term span = canMask() ? code_.maskedLoad(type_, lowest, spreadMask(step)) : code_.load(type_, lowest, gang_.lanes);
+    return fieldsIn(span, step);
   }
 
   Term gather() {
@@ -262,11 +275,11 @@ class AccessEmitter {
   }
 
   /// Masked stores are many times slower than plain ones on some processors.
-  void storeDensely(Term first, Term value) const {
+  void storeDensely(Term lowest, Term value) const {
     value = value.broadcast(gang_.lanes);
     code_.ifElse(
-        canMask() ? gang_.isFull() : always(), [&] { code_.store(first, value); },
-        [&] { code_.maskedStore(first, value, spreadMask(fields_)); }, Odds::Likely);
+        canMask() ? gang_.isFull() : always(), [&] { code_.store(lowest, value); },
+        [&] { code_.maskedStore(lowest, value, spreadMask(fields_)); }, Odds::Likely);
   }
 
   /// Whether no other worker can touch the addresses.

@@ -221,6 +221,7 @@ class LanePatterns::Solver {
     switch (op.opcode()) {
       case Opcode::Add: return sum(a, b);
       case Opcode::Sub: return sum(a, scaled(b, -1));
+      case Opcode::Not: return {a.kind, scaled(a, -1).stride};
       case Opcode::Mul:
         if (right->isConstant()) return scaled(a, right->asInteger());
         return a.isUniform() && b.isUniform() ? LanePattern{Kind::Linear, 0, a.lowZeros + b.lowZeros} : kVarying;
@@ -296,8 +297,10 @@ class LanePatterns::Solver {
         if (splitsAbove(zeros)) return {Kind::Linear, 0, zeros, a.maximum};
         if (splitsAbove(ones)) return {Kind::Linear, a.stride, a.lowZeros, right->asInteger()};
         return !right->isConstant() || right->bits() % lanes_ == lanes_ - 1 ? guessed(a) : kVarying;
-      case Opcode::Or:
-      case Opcode::Xor: return splitsAbove(zeros) ? LanePattern{Kind::Linear, a.stride, *bits} : kVarying;
+      case Opcode::Xor:
+        if (splitsAbove(ones)) return {Kind::Linear, -a.stride};
+        [[fallthrough]];
+      case Opcode::Or: return splitsAbove(zeros) ? LanePattern{Kind::Linear, a.stride, *bits} : kVarying;
       default: return kVarying;
     }
   }

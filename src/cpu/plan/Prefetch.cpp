@@ -22,28 +22,37 @@ namespace {
 constexpr unsigned kDeepestAddress = 12, kMostDivisions = 4;
 /// How far to look ahead. Rows often compete for the same few places in the cache, so further is not better.
 constexpr int64_t kStepsOfAGang = 4, kStepsOfABlock = 2, kLeastBytes = 4096;
-/// Below this cost, keeping the carried values in memory would outweigh the rest of a loop's body.
-constexpr unsigned kCheapestColumnWalk = 24;
+/// Below the first cost, keeping the carried values in memory would outweigh the rest of a loop's body. Above the
+/// second an iteration hides the wait for its rows, and the gangs' values and tapes would only crowd each other out.
+constexpr unsigned kCheapestColumnWalk = 24, kDearestColumnWalk = 128;
 /// In elements: any fewer share a cache line with the next row.
 constexpr int64_t kShortestRow = 16;
 
-/// What one step adds to a value, if that is plain to see. A step is an iteration of `loop`, or without one a block.
-std::optional<IndexExpr> slopeOf(Value* value, const Op* loop, Indices& indices, unsigned divisions = 0) {
+/// An iteration of `loop`, or without one a unit of a coordinate.
+struct Step {
+  const Op* loop = nullptr;
+  Opcode coordinate = Opcode::BlockIdx;
+  int64_t axis = 0;
+};
+
+/// What one step adds to a value, if that is plain to see.
+std::optional<IndexExpr> slopeOf(Value* value, Step along, Indices& indices, unsigned divisions = 0) {
+  const Op* loop = along.loop;
   const IndexExpr& expr = indices.of(value);
   auto slopeOfAtom = [&](const Value* atom) -> std::optional<IndexExpr> {
     if (loop ? !loop->region().defines(atom) : !atom->definer()) return 0;
     if (auto induction = analysis::inductionOf(atom)) {
-      if (!loop) return slopeOf(induction->carried.initial(), loop, indices, divisions);
+      if (!loop) return slopeOf(induction->carried.initial(), along, indices, divisions);
       if (&induction->carried.loop == loop) return indices.of(induction->step) * induction->scale;
     }
     const Op* op = atom->op();
     if (op && (op->is(Opcode::InStepMax) || (op->isPure() && op->operands().empty())))
-      return !loop && op->is(Opcode::BlockIdx) && op->attributes.axis == 0;
+      return !loop && op->is(along.coordinate) && op->attributes.axis == along.axis;
     // A quotient or a remainder will do, if the dividend moves by whole multiples of the divisor.
     auto division = analysis::divisionOf(atom);
     int64_t divisor = division && division->divisor->isConstant() ? division->divisor->asInteger() : 0;
     if (divisor <= 0 || divisions == kMostDivisions) return std::nullopt;
-    std::optional<IndexExpr> slope = slopeOf(division->dividend, loop, indices, divisions + 1);
+    std::optional<IndexExpr> slope = slopeOf(division->dividend, along, indices, divisions + 1);
     std::optional<int64_t> step = slope ? slope->asConstant() : std::nullopt;
     if (!step || *step % divisor != 0) return std::nullopt;
     return division->isRemainder ? 0 : *step / divisor;
@@ -95,14 +104,12 @@ class Planner {
     // Outside loops the tracks of one object are mostly the neighbours of a stencil, which one prefetch serves.
     if (!loop) track.second = nullptr;
     if (!seen_.emplace(loop, track).second) return;
-    Value *step = loop ? stepOf(access, loop) : nullptr, *toNextBlock = stepOf(access, nullptr);
+    Value *step = loop ? stepOf(access, {loop}) : nullptr, *toNextBlock = stepOf(access, {});
     bool moves = step && !step->is(0);
     int64_t bytes = lanes_ * stride;
     if (moves && (!step->isConstant() || std::abs(step->asInteger() / 2) > row_ * stride)) {
-      bool walksColumn = row_ > lanes_ && (costOf(*loop) >= kCheapestColumnWalk || access.stores());
-      if (walksColumn) prefetches_.columnWalks.push_back(loop);
       // A row seldom starts on a line, so the bytes reach into one more.
-      add({&access, step, bytes + 1}, walksColumn ? kStepsOfABlock : kStepsOfAGang);
+      columns_.push_back({&access, step, bytes + 1});
     } else if (!toNextBlock) {
       if (moves) add({&access, step, bytes}, kStepsOfAGang);
     } else if (!toNextBlock->is(0) && !loop) {
@@ -115,8 +122,20 @@ class Planner {
     }
   }
 
+  /// Threads that run alone are those at the side of a stencil, and the next are in the rows below.
+  void planAlone(Op& access) {
+    Track track{trackOf(access.operand(0)).first, nullptr};
+    if (innermostLoop(access) || seen_.contains({nullptr, track})) return;
+    bool blockHasRows = (*access.function().blockShape)[1] > 1;
+    Value* toNextRow = stepOf(access, {nullptr, blockHasRows ? Opcode::ThreadIdx : Opcode::BlockIdx, 1});
+    if (!toNextRow || toNextRow->is(0)) return;
+    seen_.emplace(nullptr, track);
+    add({&access, toNextRow, 1}, kStepsOfAGang);
+  }
+
   /// The passes over a row share the fetching of the next, which keeps memory busy all the time.
   Prefetches finish() {
+    addColumns();
     std::multimap<size_t, const Row*> byChoices;
     for (const Row& row : rows_) byChoices.emplace(row.passes.size(), &row);
     std::map<const Op*, int> linesOf;
@@ -149,10 +168,10 @@ class Planner {
   };
 
   /// Emits the slope of its address as an i64. Null unless all lanes agree on it.
-  Value* stepOf(Op& access, const Op* loop) const {
-    auto isOutside = [&](const Value* value) { return loop && !loop->region().defines(value); };
+  Value* stepOf(Op& access, Step along) const {
+    auto isOutside = [&](const Value* value) { return along.loop && !along.loop->region().defines(value); };
     Indices indices({.wrapping = Indices::Wrapping::Ignored, .isClosed = isOutside});
-    std::optional<IndexExpr> slope = slopeOf(access.operand(0), loop, indices);
+    std::optional<IndexExpr> slope = slopeOf(access.operand(0), along, indices);
     auto isUniform = [&](unsigned atom) { return patterns_.of(indices.atom(atom).value).isUniform(); };
     if (!slope || !std::ranges::all_of(slope->atoms(), isUniform)) return nullptr;
     return rewrite::emitIndex(Builder(access), *slope, indices, Type::I64);
@@ -161,8 +180,23 @@ class Planner {
   void add(const Stream& stream, int64_t steps) {
     if (stream.step->isConstant()) steps = std::max(steps, std::abs(kLeastBytes / stream.step->asInteger()));
     Builder at(*stream.access);
-    Value* ahead = at.ptrAdd(stream.access->operand(0), stream.step, steps);
-    prefetches_.prefetches[at.ptrAdd(ahead, at.integer(Type::I64, stream.offset), 1)->op()] = stream.bytes;
+    Value* address = stream.access->operand(0);
+    int64_t toLowestLane = std::min<int64_t>(patterns_.of(address).stride, 0) * (lanes_ - 1);
+    Value* ahead = at.ptrAdd(address, stream.step, steps);
+    prefetches_.prefetches[at.ptrAdd(ahead, at.integer(Type::I64, toLowestLane + stream.offset), 1)->op()] =
+        stream.bytes;
+  }
+
+  /// One dear loop rules out all the walks: blocks that run together would keep all their tapes until it comes.
+  void addColumns() {
+    auto costAround = [](const Stream& column) { return costOf(*innermostLoop(*column.access)); };
+    bool mayWalk = row_ > lanes_ &&
+                   std::ranges::all_of(columns_, [](unsigned cost) { return cost <= kDearestColumnWalk; }, costAround);
+    for (const Stream& column : columns_) {
+      bool walks = mayWalk && (costAround(column) >= kCheapestColumnWalk || column.access->stores());
+      if (walks) prefetches_.columnWalks.push_back(innermostLoop(*column.access));
+      add(column, walks ? kStepsOfABlock : kStepsOfAGang);
+    }
   }
 
   void addPass(RowKey key, const Stream& pass, int64_t blocksAhead) {
@@ -176,6 +210,7 @@ class Planner {
   std::set<std::pair<const Op*, Track>> seen_;
   std::map<std::pair<const Op*, const Value*>, unsigned> tracksIn_;
   std::vector<Row> rows_;
+  std::vector<Stream> columns_;
 };
 
 }  // namespace
@@ -196,9 +231,11 @@ Prefetches planPrefetches(Function& kernel, unsigned lanes, const LanePatterns& 
   Planner planner(lanes, (*kernel.blockShape)[0], patterns);
   for (Op* access : collect(kernel.body(), [&](const Op& op) { return groups.contains(&op); })) {
     LanePattern pattern = patterns.of(access->operand(0));
-    bool isDense = pattern.stride == std::ssize(groups.at(access).fields) * byteSize(accessedType(*access));
-    if (pattern.isLinear() && isDense && analysis::isGlobal(trackOf(access->operand(0)).first))
-      planner.plan(*access, pattern.stride);
+    int64_t width = std::ssize(groups.at(access).fields) * byteSize(accessedType(*access));
+    bool isDense = pattern.stride == width || pattern.stride == -width;
+    if (!analysis::isGlobal(trackOf(access->operand(0)).first)) continue;
+    if (lanes == 1) planner.planAlone(*access);
+    if (pattern.isLinear() && isDense) planner.plan(*access, width);
   }
   return planner.finish();
 }
