@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "rewrite/simplify/Breaks.h"
 #include "rewrite/simplify/CountLoops.h"
 #include "rewrite/simplify/DeadCode.h"
 #include "rewrite/simplify/Fold.h"
@@ -138,6 +139,7 @@ void simplify(Function& function) {
   for (unsigned round = 0; round < kMostRounds; ++round) {
     bool changed = ExpressionSimplifier().run(function.body());
     changed |= simplifyControl(function.body());
+    changed |= simplifyBreaks(function);
     for (Op* op : collect(function.body(), [](const Op& op) { return op.isPure(); })) changed |= hoist(*op);
     changed |= unrollShuffleLoops(function);
     changed |= reuseLoads(function);
