@@ -30,7 +30,9 @@
 #include "transform/kernel/ExpandAtomics.h"
 #include "transform/kernel/GuardCollectives.h"
 #include "transform/kernel/GuardZeroWinsChains.h"
+#include "transform/kernel/PipelineLoops.h"
 #include "transform/kernel/ReuseAcrossLoops.h"
+#include "transform/kernel/SkipZeroAdjoints.h"
 #include "transform/kernel/SpeculateZeroWins.h"
 #include "transform/kernel/SplitGradients.h"
 #include "transform/prepare/Contract.h"
@@ -173,6 +175,8 @@ FunctionPtr finishKernel(const ir::Function& outlined, const transform::KernelVa
   // Only now is it known which additions are exclusive.
   run("accumulate", transform::lowerAccumulation, *kernel);
   if (backend == Backend::Cpu) run("reuse-across-loops", transform::reuseAcrossLoops, *kernel);
+  if (backend == Backend::Cpu) run("skip-zero-adjoints", transform::skipZeroAdjoints, *kernel);
+  if (backend == Backend::Cpu) run("pipeline-loops", transform::pipelineLoops, *kernel);
   if (variant.isSpeculative) run("speculate-zero-wins", transform::speculateZeroWins, *kernel);
   if (backend == Backend::Cpu) run("guard-zero-wins", transform::guardZeroWinsChains, *kernel);
   run("simplify", rewrite::simplify, *kernel);

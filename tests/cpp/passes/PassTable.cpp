@@ -36,7 +36,9 @@
 #include "transform/kernel/ExpandAtomics.h"
 #include "transform/kernel/GuardCollectives.h"
 #include "transform/kernel/GuardZeroWinsChains.h"
+#include "transform/kernel/PipelineLoops.h"
 #include "transform/kernel/ReuseAcrossLoops.h"
+#include "transform/kernel/SkipZeroAdjoints.h"
 #include "transform/kernel/SpeculateZeroWins.h"
 #include "transform/kernel/SplitGradients.h"
 #include "transform/prepare/Aliasing.h"
@@ -227,9 +229,11 @@ const std::map<std::string, Pass> kPasses = {
     {"merge-shared", plain(transform::mergeSharedMemory)},
     {"narrow", plain(transform::narrowIndices)},
     {"outline", outline},
+    {"pipeline-loops", plain(transform::pipelineLoops)},
     {"place-on-host", plain(transform::placeOnHost)},
     {"promote-to-double", [](FunctionPtr& f, Options&) { f = transform::promoteToDouble(*f).function; }},
     {"reuse-across-loops", plain(transform::reuseAcrossLoops)},
+    {"skip-zero-adjoints", plain(transform::skipZeroAdjoints)},
     {"specialize-aliasing", specializeAliasing},
     {"specialize-kernel", specializeKernel},
     {"speculate-zero-wins", plain(transform::speculateZeroWins)},
