@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "autodiff/Chain.h"
+
 namespace unweave::autodiff::stencil {
 
 using namespace ir;
@@ -81,12 +83,18 @@ class Regrouper {
     int common = 0;
     for (const Term& term : terms) common = std::gcd(common, term.multiple);
     if (terms.front().multiple < 0) common = -common;
-    Value* sum = nullptr;
+    // Terms with one multiple are added before they are scaled.
+    Terms parts;
     for (const Term& term : terms) {
-      Value* part = emit({term.value, term.multiple / common});
-      sum = sum ? at_.emit(FAdd, {sum, part}, flag::Contract | flag::Reassociate) : part;
+      auto alike = std::ranges::find(parts, term.multiple / common, &Term::multiple);
+      if (alike == parts.end())
+        parts.push_back({term.value, term.multiple / common});
+      else
+        alike->value = sum(at_, alike->value, term.value);
     }
-    return {sum, common};
+    Value* total = nullptr;
+    for (const Term& part : parts) total = sum(at_, total, emit(part));
+    return {total, common};
   }
 
   Value* emit(Term term) const {
