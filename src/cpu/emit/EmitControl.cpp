@@ -25,6 +25,37 @@ void emitAtEdge(const Gang& wide) {
   });
 }
 
+/// So many lanes take less time one by one, as scalars, than together under a mask.
+constexpr unsigned kFewLanes = 2;
+
+/// Runs a region of the guard for each active lane in turn.
+void emitLaneByLane(const Gang& gang, size_t side) {
+  Gang single(gang.code, *gang.kernel.atEdge, gang.polls, &gang);
+  std::vector<Op*> ops = single.kernel.function->body().ops();
+  gang.forEachLane([&](Term lane) {
+    single.enter(gang.block(), gang.firstThread() + lane);
+    for (const Op* op : ops) op == ops.back() ? emitRegion(single, op->region(side)) : emitOp(single, *op);
+  });
+}
+
+/// The few threads at the border of a stencil often have as much to do as a gang of the others.
+void emitSplitGuard(Gang& gang, const Op& guard) {
+  if (gang.kernel.atEdge->lanes > 1) return emitAtEdge(gang);
+  Term outer = gang.mask, condition = gang[guard.operand(0)];
+  size_t usual = usualSide(guard);
+  for (size_t side : {1 - usual, usual}) {
+    gang.mask = side == 0 ? condition : ~condition;
+    Term count = apply(Opcode::PopCount, {gang.mask.toBits()});
+    auto together = [&] { gang.asRemainder([&] { emitRegion(gang, guard.region(side)); }); };
+    auto anyhow = [&] { gang.code.ifElse(count > kFewLanes, together, [&] { emitLaneByLane(gang, side); }); };
+    gang.code.ifThen(count > 0, [&] { side == usual ? together() : anyhow(); });
+  }
+  gang.mask = outer;
+}
+
+/// An empty region needs no mask if it goes first.
+const Region& firstUnderMasks(const Op& branch) { return branch.region(branch.region(1).isEmpty()); }
+
 void emitIf(Gang& gang, const Op& op) {
   LlvmBuilder& code = gang.code;
   std::vector<Variable> results;
@@ -43,7 +74,8 @@ void emitIf(Gang& gang, const Op& op) {
   Term condition = gang[op.operand(0)], outer = gang.mask;
   auto underMasks = [&] {
     const Region* earlier = nullptr;
-    for (bool isElse : {op.region(1).isEmpty(), !op.region(1).isEmpty()}) {
+    bool isElseFirst = &firstUnderMasks(op) == &op.region(1);
+    for (bool isElse : {isElseFirst, !isElseFirst}) {
       const Region& region = op.region(isElse);
       Odds odds = isRareBranch(op) && !isElse ? Odds::Unlikely : Odds::Even;
       gang.mask = outer & (isElse ? ~condition : condition);
@@ -58,20 +90,30 @@ void emitIf(Gang& gang, const Op& op) {
   } else if (hasFullVersion(gang, op)) {
     size_t side = usualSide(op);
     const Region &usual = op.region(side), &other = op.region(1 - side);
-    auto split = [&] { &op == gang.kernel.guard ? emitAtEdge(gang) : gang.asRemainder(underMasks); };
+    auto split = [&] { &op == gang.kernel.guard ? emitSplitGuard(gang, op) : gang.asRemainder(underMasks); };
     // In the steps of a tree, most gangs have no lane at work.
     auto splitOrSkip = [&] {
       if (!other.isEmpty()) return split();
       code.ifElse(holdsInEveryLane(gang, op.operand(0), side != 0), [&] { run(other, nullptr); }, split);
     };
+    // Each row of a stencil has two borders, which are too many to leave the code for them without registers.
+    Odds odds = &op == gang.kernel.guard && !other.isEmpty() ? Odds::Even : Odds::Likely;
     std::vector<Op*> ops = usual.ops();
     code.ifElse(
         gang.isFull() & gang.ownsSums({ops.begin(), ops.end()}) & holdsInEveryLane(gang, op.operand(0), side == 0),
-        [&] { gang.withAllLanes([&] { run(usual, nullptr); }); }, splitOrSkip, Odds::Likely);
+        [&] { gang.withAllLanes([&] { run(usual, nullptr); }); }, splitOrSkip, odds);
   } else {
     underMasks();
   }
   for (size_t i = 0; i < results.size(); ++i) gang.define(op.result(i), results[i].get());
+}
+
+/// Whether `value` is `old` in all the inactive lanes. A branch under masks gives them what its empty region yields.
+bool keepsInactiveLanes(const Gang& gang, const Value* value, const Value* old) {
+  const Op* branch = value->definedBy(Opcode::If);
+  if (!branch || gang.kernel.patterns->staysTogether(*branch) || gang.pattern(value).isLinear()) return value == old;
+  const Region& first = firstUnderMasks(*branch);
+  return first.isEmpty() && keepsInactiveLanes(gang, first.yield().operand(value->index()), old);
 }
 
 /// A carried value. Lanes that have left a loop must keep their last value, but a linear argument goes on without them.
@@ -82,7 +124,8 @@ class CarriedVariable {
         argument_(loop.region().argument(index)),
         result_(loop.result(index)),
         next_(loop.region().yield().operand(index + 1)),
-        keepsLast_(!gang.kernel.patterns->staysTogether(loop) && !result_->isUnused()),
+        keepsLast_(!gang.kernel.patterns->staysTogether(loop) && !result_->isUnused() &&
+                   (gang.pattern(argument_).isLinear() || !keepsInactiveLanes(gang, next_, argument_))),
         current_(gang.heldAs(argument_, loop.operand(index + 1))),
         last_(keepsLast_ && gang.pattern(argument_).isLinear() ? Variable(gang.vector(loop.operand(index + 1)))
                                                                : current_) {}

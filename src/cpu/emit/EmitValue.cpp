@@ -46,9 +46,13 @@ Term saturate(Opcode opcode, Term x, Type to) {
   return isSigned ? select(equal(x, x), converted, converted.like(0)) : converted;
 }
 
-/// In this form the inner choice is one instruction, and the outer one folds away for a constant.
-Term minimumOrMaximum(Opcode opcode, Term x, Term y) {
-  return select(equal(x, x), select(opcode == Opcode::FMin ? y < x : x < y, y, x), y);
+/// A choice by `<` between the two values that it compares is one instruction. A tie gives `x`, which shows at zero.
+Term minimumOrMaximum(const Op& op, Term x, Term y) {
+  const Value* limit = op.operand(1);
+  if (!limit->isConstant() || std::isnan(limit->asFloat()))
+    return select(equal(x, x), select(op.is(Opcode::FMin) ? y < x : x < y, y, x), y);
+  auto [low, high] = op.is(Opcode::FMin) ? std::pair(x, y) : std::pair(y, x);
+  return select(limit->is(0) ? low <= high : low < high, x, y);
 }
 
 /// Compares a 64-bit counter with a uniform limit by their distance, which needs only 32 bits in each lane.
@@ -93,7 +97,7 @@ Term computeOn(const Op& op, const std::vector<Term>& operands) {
     case Opcode::LShr:
     case Opcode::AShr: return shift(op.opcode(), x, y);
     case Opcode::FMin:
-    case Opcode::FMax: return minimumOrMaximum(op.opcode(), x, y);
+    case Opcode::FMax: return minimumOrMaximum(op, x, y);
     case Opcode::ZeroWinsMul: return select(isNonZero(x) & isNonZero(y), x * y, x.like(0));
     case Opcode::FToS:
     case Opcode::FToU: return saturate(op.opcode(), x, op.result()->type());

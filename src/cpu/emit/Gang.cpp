@@ -226,8 +226,8 @@ void Gang::fail(const Op& op) {
 }
 
 void Gang::noteNan(Term isNan) const {
-  Term earlier = nans_.get();
-  nans_.set(earlier | fold(Opcode::Or, mask & isNan, earlier.lanes));
+  Term earlier = nans_.get(), met = mask & isNan;
+  nans_.set(earlier | (lanes == 1 ? met.lane(0) : fold(Opcode::Or, met, earlier.lanes)));
 }
 
 }  // namespace unweave::cpu

@@ -40,11 +40,20 @@ bool hasAny(const Function& kernel, const std::function<bool(const Op&)>& wanted
 
 /// Summing the lanes of a wide gang takes little longer than those of a narrow one.
 bool sumsLanesInLoop(const Function& kernel) {
-  analysis::Uniformity uniformity(kernel);
+  analysis::Uniformity uniformity(kernel, analysis::Uniformity::Group::InStep);
   auto sumsLanes = [&](const Op& op) {
     return isAccumulation(op) && analysis::loopDepth(op) > 0 && uniformity.isUniform(op.operand(0));
   };
   return hasAny(kernel, sumsLanes);
+}
+
+/// Whether threads have addresses of their own in the most deeply nested code that touches memory.
+bool innermostAccessesVary(const Function& kernel) {
+  analysis::Uniformity uniformity(kernel, analysis::Uniformity::Group::InStep);
+  std::pair<unsigned, bool> deepest;
+  for (const Op* access : collect(kernel.body(), &Op::isAccess))
+    deepest = std::max(deepest, {analysis::loopDepth(*access), !uniformity.isUniform(access->operand(0))});
+  return deepest.second;
 }
 
 /// Whether threads can tell in what order they run. Old code lets those of a warp talk through volatile memory, with
@@ -66,6 +75,7 @@ unsigned chooseLanes(const Function& kernel) {
                      : size > kSmallKernel && !sumsLanesInLoop(kernel) ? 2
                                                                        : 4;
   unsigned lanes = std::min({vectors * oneVector, unsigned{kWarpSize}, std::bit_ceil(threadsOf(kernel))});
+  if (!innermostAccessesVary(kernel)) return lanes;
   // A gang that stays within one row has consecutive addresses.
   constexpr unsigned kShortestRow = 8;
   while (row % kShortestRow == 0 && row % lanes != 0) lanes /= 2;
@@ -86,10 +96,14 @@ unsigned blocksToRunTogether(const LoweredKernel& kernel) {
   return hasLoop ? 1 : kLongestRow / (*kernel.function->blockShape)[0];
 }
 
-/// The branch that holds all the effects of a kernel, if full gangs have a version of it.
+/// The branch that holds all the effects of a kernel, if full gangs have a version of it. For a gang of one vector, it
+/// must also have work for the lanes that go the other way.
 const Op* guardOf(const LoweredKernel& kernel) {
   const Op* last = kernel.function->body().yield().previous();
   if (!last || !last->is(Opcode::If) || !kernel.fullGangs.contains(last)) return nullptr;
+  if (kernel.threads % kernel.lanes != 0 || !kernel.prefetches.columnWalks.empty()) return nullptr;
+  const Region& border = last->region(1 - usualSide(*last));
+  if (kernel.lanes <= hostTarget().floatLanes() && collect(border, &Op::stores).empty()) return nullptr;
   auto isEarlierEffect = [&](const Op& op) {
     bool isInside = last->region(0).encloses(&op.parent()) || last->region(1).encloses(&op.parent());
     return op.has(trait::Writes | trait::Acts) && !op.is(Opcode::CheckBounds) && !isInside;
@@ -140,9 +154,9 @@ LoweredKernel::LoweredKernel(const Function& kernel, IndexWidth width, std::opti
   walk(function->body(), [&](const Op& op) { blockCost += op.info().cost * frequencyOf(op) * gangs(); });
   if (areIndependent(*this)) {
     mostBlocksTogether = blocksToRunTogether(*this);
-    if (lanes > hostTarget().floatLanes() && threads % lanes == 0 && prefetches.columnWalks.empty())
-      guard = guardOf(*this);
-    if (guard) atEdge = std::make_unique<LoweredKernel>(kernel, width, hostTarget().floatLanes());
+    guard = guardOf(*this);
+    unsigned fewer = lanes > hostTarget().floatLanes() ? hostTarget().floatLanes() : 1;
+    if (guard) atEdge = std::make_unique<LoweredKernel>(kernel, width, fewer);
   }
   for (const Op* loop : collect(function->body(), Opcode::Loop))
     if (keepsOrder && !waitAround(*loop) && analysis::onlyWaits(*loop, analysis::PointsTo(*function)))
