@@ -4,10 +4,12 @@
 #include <map>
 
 #include "cpu/emit/Emit.h"
+#include "cpu/plan/NonTemporal.h"
 #include "cpu/plan/Safeguards.h"
 #include "cpu/run/Jit.h"
 #include "cpu/run/Launcher.h"
 #include "ir/Archive.h"
+#include "ir/Pass.h"
 #include "runtime/DiskCache.h"
 
 namespace unweave::cpu {
@@ -22,13 +24,21 @@ FrameNeeds generate(LlvmBuilder& code, const LoweredKernel& kernel, bool polls) 
 /// What sets the versions of a kernel apart.
 struct Variant {
   Variant(SafeguardPlanner& planner, const runtime::LaunchRecord& record)
-      : safeguards(planner.plan(record)), width(indexWidthFor(record)) {}
+      : safeguards(planner.plan(record)),
+        width(indexWidthFor(record)),
+        streamed(buffersToStream(planner.slice().kernel, record)) {}
 
-  /// `kernel` has the safeguards.
+  std::unique_ptr<ir::Function> copyOf(const ir::Function& kernel) const {
+    std::unique_ptr<ir::Function> copy = safeguarded(kernel, safeguards);
+    if (!streamed.empty()) ir::pass::run("mark-non-temporal", markNonTemporal, *copy, streamed);
+    return copy;
+  }
+  /// `kernel` is such a copy.
   LoweredKernel lower(const ir::Function& kernel) const { return {kernel, width, std::nullopt, safeguards.longSums}; }
 
   Safeguards safeguards;
   IndexWidth width;
+  std::vector<unsigned> streamed;
 
   auto operator<=>(const Variant&) const = default;
 };
@@ -36,7 +46,7 @@ struct Variant {
 /// A kernel's machine code.
 class Version {
  public:
-  /// `kernel` has the variant's safeguards.
+  /// `kernel` is the variant's copy.
   Version(const ir::Function& kernel, const Variant& variant) : kernel_(variant.lower(kernel)) {
     bool polls = variant.safeguards.polls;
     std::string key =
@@ -74,7 +84,7 @@ class CompiledKernel final : public runtime::Executable {
   const Version& versionFor(const runtime::LaunchRecord& record) const {
     Variant variant(planner_, record);
     if (auto found = versions_.find(variant); found != versions_.end()) return found->second;
-    return versions_.try_emplace(variant, *safeguarded(*kernel_, variant.safeguards), variant).first->second;
+    return versions_.try_emplace(variant, *variant.copyOf(*kernel_), variant).first->second;
   }
 
   std::unique_ptr<ir::Function> kernel_;
@@ -105,7 +115,7 @@ std::unique_ptr<runtime::Executable> compile(std::unique_ptr<ir::Function> kerne
 Plan plan(const ir::Function& kernel, const runtime::LaunchRecord& record) {
   SafeguardPlanner planner(kernel);
   Variant variant(planner, record);
-  LoweredKernel lowered = variant.lower(*safeguarded(kernel, variant.safeguards));
+  LoweredKernel lowered = variant.lower(*variant.copyOf(kernel));
   Schedule schedule = scheduleFor(lowered, record);
   Plan result{lowered.lanes};
   auto originals = collect(kernel.body(), ir::Opcode::AtomicAdd);
@@ -119,7 +129,7 @@ std::string listing(const ir::Function& kernel, const runtime::LaunchRecord& rec
   SafeguardPlanner planner(kernel);
   Variant variant(planner, record);
   LlvmBuilder code;
-  generate(code, variant.lower(*safeguarded(kernel, variant.safeguards)), variant.safeguards.polls);
+  generate(code, variant.lower(*variant.copyOf(kernel)), variant.safeguards.polls);
   return kind == Listing::Llvm ? llvmText(code.module()) : assemblyText(code.module());
 }
 

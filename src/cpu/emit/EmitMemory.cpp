@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "cpu/emit/Emit.h"
+#include "cpu/plan/NonTemporal.h"
 #include "cpu/run/Jit.h"
 #include "ir/Memory.h"
 
@@ -285,8 +286,16 @@ class AccessEmitter {
   void storeDensely(Term lowest, Term value) const {
     value = value.broadcast(gang_.lanes);
     code_.ifElse(
-        canMask() ? gang_.isFull() : always(), [&] { code_.store(lowest, value); },
+        canMask() ? gang_.isFull() : always(), [&] { storeWhole(lowest, value); },
         [&] { code_.maskedStore(lowest, value, spreadMask(fields_)); }, Odds::Likely);
+  }
+
+  /// Only whole lines may go past the cache, or memory would have to merge their parts.
+  void storeWhole(Term lowest, Term value) const {
+    if (!op_.hasFlag(kNonTemporal) || value.bytes() % kCacheLine != 0) return code_.store(lowest, value);
+    code_.ifElse(
+        isZero(lowest & (kCacheLine - 1)), [&] { code_.storeNonTemporal(lowest, value, kCacheLine); },
+        [&] { code_.store(lowest, value); });
   }
 
   /// Whether no other worker can touch the addresses.

@@ -363,6 +363,13 @@ void LlvmBuilder::store(Term address, Term term) {
   state_->builder.CreateAlignedStore(term.value, state_->pointerTo(address), llvm::Align(1));
 }
 
+void LlvmBuilder::storeNonTemporal(Term address, Term vector, unsigned alignment) {
+  llvm::IRBuilder<>& builder = state_->builder;
+  llvm::MDNode* flag = llvm::MDNode::get(state_->context, llvm::ConstantAsMetadata::get(builder.getInt32(1)));
+  builder.CreateAlignedStore(vector.value, state_->pointerTo(address), llvm::Align(alignment))
+      ->setMetadata(llvm::LLVMContext::MD_nontemporal, flag);
+}
+
 Term LlvmBuilder::maskedLoad(Type type, Term address, Term mask) {
   if (mask.isAllOnes()) return load(type, address, mask.lanes);
   llvm::Type* vector = state_->typeOf(type, mask.lanes);

@@ -129,6 +129,8 @@ class LlvmBuilder {
   /// Of a scalar that nothing changes while the function runs.
   Term loadConstant(ir::Type type, Term address);
   void store(Term address, Term term);
+  /// Past the cache. The address is a multiple of `alignment`.
+  void storeNonTemporal(Term address, Term vector, unsigned alignment);
   /// Lanes outside the mask read as zero.
   Term maskedLoad(ir::Type type, Term address, Term mask);
   void maskedStore(Term address, Term term, Term mask);

@@ -9,6 +9,7 @@
 
 #include "analysis/control/Loops.h"
 #include "analysis/control/Nesting.h"
+#include "cpu/plan/NonTemporal.h"
 #include "ir/Memory.h"
 #include "rewrite/build/EmitIndex.h"
 
@@ -178,6 +179,7 @@ class Planner {
   }
 
   void add(const Stream& stream, int64_t steps) {
+    if (stream.access->hasFlag(kNonTemporal)) return;
     if (stream.step->isConstant()) steps = std::max(steps, std::abs(kLeastBytes / stream.step->asInteger()));
     Builder at(*stream.access);
     Value* address = stream.access->operand(0);

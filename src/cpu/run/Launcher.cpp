@@ -225,6 +225,8 @@ void runAll(const LoweredKernel& kernel, BlockFunction runBlock, FrameNeeds need
       }
     }
     if (worker) worker->finish();
+    // Non-temporal stores need it, to be seen by other cores.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
   };
   runtime::runOnWorkers(schedule.workers, work, &progress.hasFailed);
   for (const auto& [parameter, sum] : progress.longSums) sum.restore();

@@ -16,6 +16,7 @@
 #include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/LongSums.h"
 #include "cpu/plan/Neighbours.h"
+#include "cpu/plan/NonTemporal.h"
 #include "cpu/plan/Prefetch.h"
 #include "cuda/lower/FailureReports.h"
 #include "cuda/lower/LowerCollectives.h"
@@ -259,6 +260,7 @@ const std::map<std::string, Pass> kPasses = {
     {"fold-loop-sums", plain(cpu::foldLoopSums)},
     {"insert-bounds-checks", insertBoundsChecks},
     {"lower-bounds-checks", lowerBoundsChecks},
+    {"mark-non-temporal", withParameters(cpu::markNonTemporal, "buffers")},
     {"narrow-addresses", narrowAddresses},
     {"prefetch", prefetch},
 
