@@ -43,7 +43,7 @@ Offset offsetOf(IndexExpr address, size_t axes) {
     double steps = static_cast<double>(address.factorOf(stride->leading)) / stride->factor;
     // What is left is a finer step, which may be negative, or else a field, which is not.
     bool hasFiner = std::ranges::count(stride + 1, strides.end(), stride->leading, &Stride::leading) != 0;
-    steps = std::floor(hasFiner ? steps + 0.5 : steps);
+    steps = hasFiner ? std::floor(steps + 0.5) : stride->factor < 0 ? std::ceil(steps) : std::floor(steps);
     offset[stride->axis] = static_cast<int64_t>(std::clamp<double>(steps, -kLargestCoordinate, kLargestCoordinate));
     address = address - stride->bytes * offset[stride->axis];
   }

@@ -45,6 +45,8 @@ class Pipeliner {
       if (isSlow(*op)) slow_.push_back(op->result());
     }
     for (const Value* result : slow_) head_.add(result);
+    auto isInHead = [&](const Op* user) { return head_.contains(*user) && isSlow(*user); };
+    std::erase_if(slow_, [&](const Value* result) { return std::ranges::all_of(result->users(), isInHead); });
   }
 
   bool pays() const {
@@ -105,7 +107,7 @@ class Pipeliner {
   const Region& body_;
   /// The values that follow from the counters, and from memory that the loop does not write.
   std::unordered_set<const Value*> known_;
-  Values slow_;  ///< The results of slow functions among them.
+  Values slow_;  ///< The results of slow functions among them, but for those that only feed others.
   analysis::Slice head_;
 };
 

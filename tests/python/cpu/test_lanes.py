@@ -35,6 +35,7 @@ INDICES = {
 STATEMENTS = {
     **{name: f"y[i] = x[{index}] * x[i];" for name, index in INDICES.items()},
     "guard": "if (i < n) y[i] = x[i] * x[i]; else if (i != n + m) y[i] = 3 * x[i];",
+    "borders": "if (m % 3 <= i && i < n) y[i] = x[i] * x[i + 1]; else y[i] = x[max(i - 1, 0)] * x[n];",
     "guard_that_wraps": f"if (int(unsigned(i) + {LARGEST - 40}u + m) > n) y[i] = x[i] * x[i];",
     "guard_on_two_counts": "if (2 * i - m <= i + n) y[i] = x[i] * x[i + 1];",
     "strided_sum": "float s = 0; for (int c = i; c < 4 * n + m; c += 50) s += x[c] * x[c]; y[i] = s;",
