@@ -21,6 +21,7 @@
 #include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/LongSums.h"
 #include "cpu/plan/Neighbours.h"
+#include "cpu/plan/NonTemporal.h"
 #include "cpu/plan/Prefetch.h"
 #include "cpu/plan/SplitRows.h"
 #include "cuda/lower/FailureReports.h"
@@ -45,7 +46,9 @@
 #include "transform/kernel/FlattenTiles.h"
 #include "transform/kernel/GuardCollectives.h"
 #include "transform/kernel/GuardZeroWinsChains.h"
+#include "transform/kernel/PipelineLoops.h"
 #include "transform/kernel/ReuseAcrossLoops.h"
+#include "transform/kernel/SkipZeroAdjoints.h"
 #include "transform/kernel/SpeculateZeroWins.h"
 #include "transform/kernel/SplitGradients.h"
 #include "transform/prepare/Aliasing.h"
@@ -239,9 +242,11 @@ const std::map<std::string, Pass> kPasses = {
     {"merge-shared", plain(transform::mergeSharedMemory)},
     {"narrow", plain(transform::narrowIndices)},
     {"outline", outline},
+    {"pipeline-loops", plain(transform::pipelineLoops)},
     {"place-on-host", plain(transform::placeOnHost)},
     {"promote-to-double", [](FunctionPtr& f, Options&) { f = transform::promoteToDouble(*f).function; }},
     {"reuse-across-loops", plain(transform::reuseAcrossLoops)},
+    {"skip-zero-adjoints", plain(transform::skipZeroAdjoints)},
     {"specialize-aliasing", specializeAliasing},
     {"specialize-kernel", specializeKernel},
     {"speculate-zero-wins", plain(transform::speculateZeroWins)},
@@ -276,6 +281,7 @@ const std::map<std::string, Pass> kPasses = {
     {"fold-loop-sums", plain(cpu::foldLoopSums)},
     {"insert-bounds-checks", insertBoundsChecks},
     {"lower-bounds-checks", lowerBoundsChecks},
+    {"mark-non-temporal", withParameters(cpu::markNonTemporal, "buffers")},
     {"narrow-addresses", narrowAddresses},
     {"prefetch", prefetch},
     {"split-rows", [](FunctionPtr& f, Options&) { cpu::splitRows(*f, kLanes); }},
