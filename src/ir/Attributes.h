@@ -27,7 +27,10 @@ struct Attributes {
   int64_t bound = 0;
   int64_t stride = 0;
   int64_t align = 0;  ///< Of storage, or what the source promises of an access. 0 means the natural alignment.
-  std::string text;   ///< Words for people: a format, a cause, or the name of a kernel. No pass depends on them.
+  int64_t place = 0;  ///< Of one thread in its group.
+  /// How a `reduce_min` or `reduce_max` shares its slope at a tie: see analysis::TieRule.
+  int64_t ties = 0, pad = 0, paddedTo = 0;
+  std::string text;  ///< Words for people: a format, a cause, or the name of a kernel. No pass depends on them.
 
   bool operator==(const Attributes&) const = default;
 };

@@ -210,18 +210,16 @@ struct Role {
   enum Kind : uint8_t {
     Primal,
     DerivativeOf,  ///< Its tangent, cotangent or gradient, or the address of that if it is a scalar.
-    ResultOf,      ///< A buffer that is empty, or gets what the primal function would leave in that one.
     ExtentOf,      ///< The size of that buffer in bytes, as an i64.
-    Residual,      ///< What the forward function leaves for the backward one. `of` numbers them.
-    Log,           ///< What a second run might not find again.
+    Residual,      ///< What the forward function leaves for the backward one.
     Budget,        ///< An i64: the most bytes for the checkpoints of host loops, or 0 for a share of free memory.
   };
 
-  bool isOfPrimal() const { return kind == DerivativeOf || kind == ResultOf || kind == ExtentOf; }
+  bool isOfPrimal() const { return kind == DerivativeOf || kind == ExtentOf; }
   bool operator==(const Role&) const = default;
 
   Kind kind = Primal;
-  unsigned of = 0;  ///< The index of that primal parameter, or else 0.
+  unsigned of = 0;  ///< The index of that primal parameter, the number of a residual, or else 0.
 };
 
 /// A host function, or a kernel that was outlined from a launch and whose body one thread runs.

@@ -13,8 +13,10 @@ inline constexpr std::pair<std::string_view, flag::Set> kFlagNames[] = {
 };
 
 inline constexpr std::pair<std::string_view, int64_t Attributes::*> kNumberNames[] = {
-    {"axis", &Attributes::axis},   {"code", &Attributes::code},     {"scale", &Attributes::scale},
-    {"bound", &Attributes::bound}, {"stride", &Attributes::stride}, {"align", &Attributes::align},
+    {"axis", &Attributes::axis},          {"code", &Attributes::code},     {"scale", &Attributes::scale},
+    {"bound", &Attributes::bound},        {"stride", &Attributes::stride}, {"align", &Attributes::align},
+    {"place", &Attributes::place},        {"ties", &Attributes::ties},     {"pad", &Attributes::pad},
+    {"padded_to", &Attributes::paddedTo},
 };
 
 inline constexpr std::pair<std::string_view, Role::Kind> kRoleNames[] = {

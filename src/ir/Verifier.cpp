@@ -167,10 +167,11 @@ std::string_view misplacedAttribute(const Op& op) {
 #include "ir/Flags.def"
   bool isCoordinate = op.is(ThreadIdx) || op.is(BlockIdx) || op.is(BlockDim) || op.is(GridDim);
   if (given.axis < 0 || given.axis > (isCoordinate ? 2 : 0)) return "axis";
-  bool hasTies = op.is(ReduceMin) || op.is(ReduceMax);
-  if (given.code != 0 && !op.is(DeviceAttribute) && !op.is(ReduceAdd) && !op.is(ReduceMul) && !hasTies) return "code";
-  if (given.scale != 0 && !op.is(PtrAdd) && !hasTies) return "scale";
-  if (given.bound != 0 && !op.is(PtrAdd) && !hasTies) return "bound";
+  if (given.code != 0 && !op.is(DeviceAttribute)) return "code";
+  if (given.scale != 0 && !op.is(PtrAdd)) return "scale";
+  if (given.bound != 0 && !op.is(PtrAdd)) return "bound";
+  if (given.place != 0 && !op.is(ReduceAdd) && !op.is(ReduceMul)) return "place";
+  if ((given.ties | given.pad | given.paddedTo) != 0 && !op.is(ReduceMin) && !op.is(ReduceMax)) return "ties";
   if (given.stride != 0 && !op.has(trait::Allocates)) return "stride";
   if (given.align != 0 && !op.has(trait::Allocates) && !op.isAccess()) return "align";
   if (!given.text.empty() && !op.is(Print) && !op.is(Fail) && !op.is(DefinedIf) && !op.is(Launch)) return "text";

@@ -4,25 +4,6 @@
 #include "ir/IR.h"
 #include "ir/Limits.h"
 
-namespace unweave::ir::flag {
-
-/// This surrogate's value has the same bits in every thread of the group that computes it.
-constexpr Set SameInGroup = Spare1;
-/// This `reduce_min` or `reduce_max` does not say how ties are shared, so no derivative may come to rest on it.
-constexpr Set Provisional = Spare1;
-/// This `reduce_min` or `reduce_max` gives the slope of the extremum by the thread's own operand, and is flat itself.
-constexpr Set Share = Spare3;
-/// Only the thread whose place in the group is `code` uses the derivative of this `reduce_add` or `reduce_mul`.
-constexpr Set ToOne = Spare2;
-/// The operand of this `reduce_add` is zero in all threads but the one whose place in the group is `code`.
-constexpr Set FromOne = Spare3;
-/// This scan leaves out the thread's own operand. The first thread gets 0, or 1 from a product.
-constexpr Set Exclusive = Spare2;
-/// No derivative depends on what this store leaves in memory, so neither mode mirrors it.
-constexpr Set ValueOnly = Spare3;
-
-}  // namespace unweave::ir::flag
-
 namespace unweave::analysis {
 
 inline bool isGroupOp(const ir::Op& op) { return op.info().shape == ir::Shape::Group; }
@@ -64,18 +45,18 @@ struct TieRule {
   static unsigned placesInWarp(unsigned step) { return step < ir::kWarpSize ? ir::kWarpSize / step : 1; }
 
   static TieRule of(const ir::Attributes& attributes) {
-    auto digit = [&](int weight) { return attributes.code / weight % 10; };
+    auto digit = [&](int weight) { return attributes.ties / weight % 10; };
     return {static_cast<Order>(digit(1)),
             static_cast<Order>(digit(10)),
             digit(100) != 0,
-            static_cast<unsigned>(attributes.bound),
-            static_cast<ir::Bits>(attributes.scale),
+            static_cast<unsigned>(attributes.paddedTo),
+            static_cast<ir::Bits>(attributes.pad),
             digit(1000) != 0};
   }
   ir::Attributes attributes() const {
-    return {.code = inWarp + 10 * acrossWarps + 100 * startsAcrossWarps + 1000 * isPadLiteral,
-            .scale = static_cast<int64_t>(pad),
-            .bound = paddedTo};
+    return {.ties = inWarp + 10 * acrossWarps + 100 * startsAcrossWarps + 1000 * isPadLiteral,
+            .pad = static_cast<int64_t>(pad),
+            .paddedTo = paddedTo};
   }
   bool operator==(const TieRule&) const = default;
 };

@@ -63,7 +63,7 @@ class Emitter {
     if (range == Range::Own) return operands[0];
     if (range == Range::All)
       return group(reduction, operands,
-                   section_.onlyUser ? Attributes{.flags = flag::ToOne, .code = *section_.onlyUser} : Attributes{});
+                   section_.onlyUser ? Attributes{.flags = flag::ToOne, .place = *section_.onlyUser} : Attributes{});
     bool isBackward = range == Range::From || range == Range::After;
     bool isExclusive = range == Range::Before || range == Range::After;
     return group(scan, operands, {.flags = (isBackward ? flag::Transposed : 0) | (isExclusive ? flag::Exclusive : 0)});
@@ -91,7 +91,7 @@ class Emitter {
 
   Value* broadcast(Value* value, unsigned holder) const {
     Value* own = at_.select(place().equals(holder), value, at_.zero(type_));
-    return group(ReduceAdd, {own}, {.flags = flag::FromOne, .code = holder});
+    return group(ReduceAdd, {own}, {.flags = flag::FromOne, .place = holder});
   }
 
   Value* ofLast(Value* value) const {

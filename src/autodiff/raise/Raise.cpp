@@ -30,10 +30,6 @@ namespace {
 /// Threads in a block, the likeliest first.
 constexpr unsigned kUsualSizes[] = {256, 128, 512, 1024, 64, 32};
 
-/// From a provisional run to the next: the first arm of this `if` is for some usual shapes, and the second for the
-/// rest.
-constexpr flag::Set kByShape = flag::Spare1;
-
 unsigned threadsIn(const BlockShape& block) { return block[0] * block[1] * block[2]; }
 
 /// A plan, and the shapes for which it is right. It was made for the first.
@@ -69,7 +65,7 @@ class Planner {
 
   std::optional<Decision> decide(Op& launch) const {
     const Op* outer = launch.parentOp();
-    bool isVersion = outer && outer->hasFlag(kByShape);
+    bool isVersion = outer && outer->hasFlag(flag::ByShape);
     auto receives = [&](const Op& op) {
       return communicates(op, pointsTo_) && op.numResults() == 1 && activity_.isActive(op.result());
     };
@@ -155,13 +151,13 @@ Value* emitHasShape(const Builder& host, const Op& launch, const std::vector<Blo
 
 /// Leaves the launch to these shapes, and a copy of it to the others.
 void restrictTo(Op& launch, const std::vector<BlockShape>& shapes) {
-  if (Op* outer = launch.parentOp(); outer && outer->hasFlag(kByShape)) {
+  if (Op* outer = launch.parentOp(); outer && outer->hasFlag(flag::ByShape)) {
     Builder host(*outer);
     return outer->setOperand(0, host.emit(And, {outer->operand(0), emitHasShape(host, launch, shapes)}));
   }
   Builder host(launch);
   Op& choice = host.createIf(emitHasShape(host, launch, shapes));
-  choice.attributes.flags = flag::Versions | kByShape;
+  choice.attributes.flags = flag::Versions | flag::ByShape;
   Cloner(launch.function()).clone(launch, Builder::atEnd(choice.region(1)));
   launch.moveBefore(choice.region(0).yield());
 }
@@ -205,7 +201,7 @@ void raiseSections(Function& entry, const RaiseOptions& options) {
   }
   for (const Decision& decision : decisions) apply(decision, options);
   if (options.isProvisional) return;
-  for (Op* branch : collect(entry.body(), If)) branch->attributes.flags &= ~kByShape;
+  for (Op* branch : collect(entry.body(), If)) branch->attributes.flags &= ~flag::ByShape;
 }
 
 void dropProvisionalExtrema(Function& entry) {

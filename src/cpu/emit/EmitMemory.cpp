@@ -292,7 +292,7 @@ class AccessEmitter {
 
   /// Only whole lines may go past the cache, or memory would have to merge their parts.
   void storeWhole(Term lowest, Term value) const {
-    if (!op_.hasFlag(kNonTemporal) || value.bytes() % kCacheLine != 0) return code_.store(lowest, value);
+    if (!op_.hasFlag(flag::NonTemporal) || value.bytes() % kCacheLine != 0) return code_.store(lowest, value);
     code_.ifElse(
         isZero(lowest & (kCacheLine - 1)), [&] { code_.storeNonTemporal(lowest, value, kCacheLine); },
         [&] { code_.store(lowest, value); });

@@ -45,7 +45,7 @@ void markNonTemporal(Function& kernel, const std::vector<unsigned>& parameters) 
   for (Op* store : collect(kernel.body(), Opcode::Store)) {
     const Value* buffer = pointsTo.of(store->operand(0)).single();
     if (buffer && buffer->isArgument() && std::ranges::count(parameters, buffer->index()) != 0)
-      store->attributes.flags |= kNonTemporal;
+      store->attributes.flags |= flag::NonTemporal;
   }
 }
 

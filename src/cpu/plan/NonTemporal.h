@@ -7,9 +7,6 @@
 
 namespace unweave::cpu {
 
-/// This store may go past the cache.
-constexpr ir::flag::Set kNonTemporal = ir::flag::Spare11;
-
 /// The parameters whose buffers a launch only stores to, if they are large and the launch outgrows the cache.
 std::vector<unsigned> buffersToStream(const ir::Function& kernel, const runtime::LaunchRecord& launch);
 

@@ -179,7 +179,7 @@ class Planner {
   }
 
   void add(const Stream& stream, int64_t steps) {
-    if (stream.access->hasFlag(kNonTemporal)) return;
+    if (stream.access->hasFlag(flag::NonTemporal)) return;
     if (stream.step->isConstant()) steps = std::max(steps, std::abs(kLeastBytes / stream.step->asInteger()));
     Builder at(*stream.access);
     Value* address = stream.access->operand(0);

@@ -73,7 +73,7 @@ class Group {
 
   SecondHalf broadcast() const {
     Builder at(*op_);
-    auto holder = static_cast<unsigned>(op_->attributes.code);
+    auto holder = static_cast<unsigned>(op_->attributes.place);
     if (!grouping_.needsBarriers()) {
       Expr lane = modulo(thread(at), grouping_.step) + holder * grouping_.step;
       Value* value = shuffle(at, ShuffleIndex, op_->operand(2), lane, grouping_.span());
