@@ -10,6 +10,7 @@
 #include "autodiff/checkpoint/BoundTapes.h"
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
+#include "autodiff/shift/CancelMaxima.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "check/interpreter/Interpreter.h"
 #include "cpu/Backend.h"
@@ -51,15 +52,17 @@ void finishHost(ir::Function& function) {
   run("place-on-host", transform::placeOnHost, function);
 }
 
+enum class Mode : uint8_t { Forward, ForwardForSecondOrder, Reverse };
+
 /// Values stay as they are, but a plain run needs none of this.
-FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& request,
-                         bool isForSecondOrder = false) {
+FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& request, Mode mode) {
   FunctionPtr entry = ir::clone(prepared);
   run("swap-loops", autodiff::recognizeSwapLoops, *entry);
   run("unpack-floats", autodiff::unpackFloats, *entry);
   // Unpacking shows the kinks that are written on bits.
   run("dead-code", rewrite::removeDeadCode, *entry);
-  run("settle-kinks", autodiff::settleKinks, *entry, isForSecondOrder);
+  run("cancel-maxima", autodiff::cancelMaxima, *entry, request.outputs, mode == Mode::Reverse);
+  run("settle-kinks", autodiff::settleKinks, *entry, mode == Mode::ForwardForSecondOrder);
   run("atomic-updates", autodiff::rewriteAtomicUpdates, *entry, request.inputs);
   run("dead-code", rewrite::removeDeadCode, *entry);
   return entry;
@@ -117,7 +120,8 @@ FunctionPtr prepare(const ir::Function& lowered, const transform::Aliasing& alia
 }
 
 FunctionPtr prepareTangents(const ir::Function& prepared, const autodiff::Request& request) {
-  FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request, true), request);
+  FunctionPtr derivative =
+      autodiff::forwardMode(*exposeFloats(prepared, request, Mode::ForwardForSecondOrder), request);
   tidyDerivative(*derivative);
   run("mark-kinks", autodiff::markKinksSettled, *derivative);
   return derivative;
@@ -130,7 +134,7 @@ FunctionPtr finishPrimal(const ir::Function& prepared) {
 }
 
 FunctionPtr finishForwardMode(const ir::Function& prepared, const autodiff::Request& request) {
-  FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request), request);
+  FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request, Mode::Forward), request);
   finishDerivative(*derivative, false);
   return derivative;
 }
@@ -142,7 +146,7 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
   if (forced && checkpoints == 0) checkpoints = parseCheckpoints(forced);
   request.isForCheckpoints = tapes == Tapes::Bounded || forced;
   autodiff::ReverseMode derivative =
-      autodiff::reverseMode(*exposeFloats(prepared, request), request, [&](ir::Function& launch) {
+      autodiff::reverseMode(*exposeFloats(prepared, request, Mode::Reverse), request, [&](ir::Function& launch) {
         inspect("differentiate-launch", launch);
         if (request.isForCheckpoints) run("bound-tapes", autodiff::boundTapes, launch, checkpoints);
         // What is left shows which buffers the host must find again.

@@ -12,6 +12,7 @@
 #include "autodiff/checkpoint/BoundTapes.h"
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
+#include "autodiff/shift/CancelMaxima.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/LongSums.h"
@@ -241,6 +242,8 @@ const std::map<std::string, Pass> kPasses = {
     {"atomic-updates", withParameters(autodiff::rewriteAtomicUpdates, "inputs")},
     {"bound-tapes", [](FunctionPtr& f, Options& o) { autodiff::boundTapes(*f, o.number("checkpoints")); }},
     {"bypass-bits", plain(autodiff::bypassFloatBits)},
+    {"cancel-maxima",
+     [](FunctionPtr& f, Options& o) { autodiff::cancelMaxima(*f, o.parameters("outputs"), o.has("reverse")); }},
     {"differentiate", differentiate},
     {"differentiate-launch", differentiateLaunch},
     {"mark-kinks", plain(autodiff::markKinksSettled)},

@@ -1,0 +1,146 @@
+// A softmax subtracts a maximum only to stay in range. Its results would be the same with any other number, so the
+// maximum needs no derivative, and the backward pass is free to use the final one in every iteration:
+//
+//   loop (m, s) {                                  loop (m, s) { ... }              as it was, with no derivative
+//     top = fmax(m, x[i])                   =>     loop (sum) { sum += exp(x[i] - m) }
+//     s = s * exp(m - top) + exp(x[i] - top)       s = surrogate(s, sum)
+//     m = top
+//   }
+//
+// Nothing needs the value of the second loop, so only its reverse is left, and that has no tape.
+#include "autodiff/shift/CancelMaxima.h"
+
+#include <algorithm>
+
+#include "analysis/control/Groups.h"
+#include "analysis/control/Loops.h"
+#include "autodiff/shift/EmitStandIn.h"
+#include "autodiff/shift/Rescalings.h"
+#include "rewrite/simplify/DeadCode.h"
+
+namespace unweave::autodiff {
+
+using namespace ir;
+using enum Opcode;
+
+namespace {
+
+bool isExponential(const Op& op) { return rateOfExponential(op).has_value(); }
+
+bool isTraced(const Region& region, const analysis::PointsTo& pointsTo) {
+  return collect(region, [&](const Op& op) { return op.isAccess() && pointsTo.of(op.operand(0)).isUnknown; }).empty();
+}
+
+/// The arrays whose contents after a launch may have a derivative that somebody wants.
+Values outputsOf(const Op& launch, const Parameters& wanted, const analysis::PointsTo& pointsTo) {
+  const Function& function = launch.function();
+  Values outputs;
+  for (unsigned index : wanted) outputs.push_back(function.parameter(index));
+  walk(function.body(), [&](const Op& op) {
+    if (analysis::launchAround(op) == &launch && analysis::loopDepth(launch) == 0) return;
+    for (const MemoryEffect& effect : memoryEffectsOf(op))
+      for (const analysis::Target& target : pointsTo.of(effect.pointer).targets)
+        if (effect.reads && analysis::isGlobal(target.object) && std::ranges::count(outputs, target.object) == 0)
+          outputs.push_back(target.object);
+  });
+  return outputs;
+}
+
+void restate(Use use, Value* formula) {
+  use.set(Builder(*use.op).emit(Surrogate, {use.value(), formula}, flag::Restated));
+}
+
+/// The difference between a maximum and the value that it starts as is 0, with the opposite of that value's derivative.
+void showHiddenFactors(const Proof& proof) {
+  for (const auto& [use, factors] : proof.hiddenFactors) {
+    Builder at(*use.op);
+    for (const auto& [start, rate] : factors) {
+      if (start->isLiteral()) continue;
+      Type type = isHalf(start->type()) ? Type::F32 : start->type();
+      Value* difference = at.emit(Surrogate, {at.zero(type), at.emit(FNeg, {convertedFloat(at, start, type)})});
+      restate(use, emitRescaled(at, use.value(), rate.emit(at, type), difference));
+    }
+  }
+}
+
+/// Each is stopped where it comes in, so that no loop carries an adjoint for it.
+void stopMaxima(const Maxima& maxima) {
+  for (Value* maximum : maxima.all()) {
+    Values sources = maxima.sourcesOf(maximum);
+    for (Use use : maximum->definedBy(Loop) ? std::vector<Use>{} : usesBehind(maximum))
+      if (!maxima.contains(use.value()) && std::ranges::count(sources, use.value()) != 0) stopGradient(use);
+  }
+  for (Value* maximum : maxima.all()) {
+    if (Op* load = maximum->definedBy(Load)) {
+      Builder at = Builder::after(*load);
+      Op& stopped = at.create(Surrogate, {at.zero(maximum->type()), at.zero(maximum->type())}, {maximum->type()});
+      stopped.result()->name = maximum->name;
+      maximum->replaceUsesWith(stopped.result());
+      stopped.setOperand(0, maximum);
+    }
+  }
+}
+
+/// The reverse of a loop would otherwise pass zeros through all that the stand-in has taken over.
+void stopUnneeded(const Region& kernel, const Values& outputs, const Maxima& maxima) {
+  analysis::PointsTo pointsTo(kernel.function());
+  DerivativeFlow flow(kernel, pointsTo, outputs, maxima);
+  for (Op* store : collect(kernel, Store)) {
+    const Value* array = pointsTo.of(store->operand(0)).single();
+    if (array && !analysis::isGlobal(array) && isFloat(accessedType(*store)) && !flow.contains(*store))
+      store->attributes.flags |= flag::ValueOnly;
+  }
+  for (const Op* loop : collect(kernel, Loop))
+    for (const Value* result : loop->results())
+      if (isFloat(result->type()) && !maxima.contains(result) && !flow.contains(result) &&
+          !flow.contains(loop->region().argument(result->index())))
+        std::ranges::for_each(usesBehind(result), stopGradient);
+}
+
+void cancelIn(const Op& launch, const Parameters& wanted, bool isForReverse) {
+  const Region& kernel = launch.region();
+  std::vector<Restatement> restatements = restateRescalings(kernel);
+  analysis::PointsTo pointsTo(launch.function());
+  Maxima maxima(kernel, pointsTo);
+  Values outputs = outputsOf(launch, wanted, pointsTo);
+  std::optional<Proof> proof;
+  std::vector<StandIn> standIns;
+  if (!maxima.all().empty() && isTraced(launch.function().body(), pointsTo)) {
+    analysis::Uniformity uniformity(launch.function());
+    proof = proveCancellation(kernel, pointsTo, outputs, maxima, Lanes(kernel, uniformity, maxima));
+  }
+  auto hasFactor = [&](const Op& op) {
+    return isExponential(op) && proof->weightOf(op.result()).is(Weight::Kind::Factor);
+  };
+  if (proof && collect(kernel, hasFactor).empty()) proof.reset();
+
+  if (proof && isForReverse) {
+    // The proof may have added loads.
+    analysis::PointsTo allPointers(launch.function());
+    analysis::Uniformity uniformity(launch.function());
+    standIns = planStandIns(kernel, allPointers, maxima, Lanes(kernel, uniformity, maxima), *proof,
+                            DerivativeFlow(kernel, allPointers, outputs, maxima));
+  }
+  std::vector<Values> sums;
+  sums.reserve(standIns.size());
+  for (const StandIn& standIn : standIns) sums.push_back(emitStandIn(standIn, *proof));
+  for (size_t i = 0; i < standIns.size(); ++i)
+    for (size_t exit = 0; exit < sums[i].size(); ++exit) restate(standIns[i].exits[exit], sums[i][exit]);
+  if (proof) showHiddenFactors(*proof);
+  if (proof) stopMaxima(maxima);
+  if (!standIns.empty()) stopUnneeded(kernel, outputs, maxima);
+  // A tie of a maximum that keeps its derivative is settled on the source's own code.
+  for (auto [surrogate, maximum] : restatements)
+    if (!proof || !maxima.contains(maximum)) surrogate->replaceWith({surrogate->operand(0)});
+}
+
+}  // namespace
+
+void cancelMaxima(Function& function, const Parameters& outputs, bool isForReverse) {
+  std::vector<Op*> launches = collect(function.body(), Launch);
+  std::erase_if(launches, [](const Op* launch) { return collect(launch->region(), isExponential).empty(); });
+  for (const Op* launch : launches) cancelIn(*launch, outputs, isForReverse);
+  if (!launches.empty()) rewrite::removeDeadCode(function);
+}
+
+}  // namespace unweave::autodiff

@@ -1,0 +1,27 @@
+// Whether threads that exchange values agree on another value.
+#pragma once
+
+#include "analysis/control/Uniformity.h"
+#include "autodiff/shift/Maxima.h"
+
+namespace unweave::autodiff {
+
+class Lanes {
+ public:
+  Lanes(const ir::Region& kernel, const analysis::Uniformity& uniformity, const Maxima& maxima)
+      : kernel_(kernel), uniformity_(uniformity), maxima_(maxima) {}
+
+  /// Whether `value` is the same in all the threads that `exchange` may connect. That is a shuffle, a reduction, a
+  /// scan, or an access to memory, which connects the whole block.
+  bool agreeOn(ir::Value* value, const ir::Op& exchange) const;
+
+  bool isUniform(const ir::Value* value) const { return uniformity_.isUniform(value); }
+  const analysis::Uniformity& uniformity() const { return uniformity_; }
+
+ private:
+  const ir::Region& kernel_;
+  const analysis::Uniformity& uniformity_;
+  const Maxima& maxima_;
+};
+
+}  // namespace unweave::autodiff
