@@ -275,9 +275,10 @@ class Sweep {
     }
     sweep(loop.region(), inside, inner);
     for (const auto& [primal, adjoint] : pairs) {
-      isOrderFree &= inner.of(primal.argument()) == adjoint.argument();
+      bool isSum = inner.of(primal.argument()) == adjoint.argument();
+      isOrderFree &= isSum;
       setNext(adjoint, inner.orZero(at, primal.argument()));
-      pass(at, adjoints, primal.initial(), adjoint.result());
+      pass(at, adjoints, primal.initial(), isSum ? adjoint.initial() : adjoint.result());
     }
     for (auto [primal, contribution] : inner.outside(loop.region())) {
       Carried total = addCarried(mirror, at.zero(contribution->type()));

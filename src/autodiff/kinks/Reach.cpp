@@ -18,6 +18,7 @@ constexpr unsigned kLongestChain = 16;
 /// The results of `user` that get a derivative from `value`.
 Values successorsOf(const Value* value, Op& user) {
   Values successors;
+  if (user.info().shape == Shape::Group) return {user.result()};
   if (!user.isPure()) {
     for (auto [from, to] : analysis::movesOf(user.is(Yield) ? *user.parentOp() : user))
       if (from == value) successors.push_back(to);

@@ -16,6 +16,7 @@
 #include "analysis/control/Loops.h"
 #include "autodiff/shift/EmitStandIn.h"
 #include "autodiff/shift/Rescalings.h"
+#include "rewrite/build/Export.h"
 #include "rewrite/simplify/DeadCode.h"
 
 namespace unweave::autodiff {
@@ -27,23 +28,37 @@ namespace {
 
 bool isExponential(const Op& op) { return rateOfExponential(op).has_value(); }
 
-bool isTraced(const Region& region, const analysis::PointsTo& pointsTo) {
-  return collect(region, [&](const Op& op) { return op.isAccess() && pointsTo.of(op.operand(0)).isUnknown; }).empty();
+bool isTraced(const Region& region, const Addresses& addresses) {
+  return collect(region, [&](const Op& op) { return op.isAccess() && addresses.of(op.operand(0)).isUnknown; }).empty();
 }
 
 /// The arrays whose contents after a launch may have a derivative that somebody wants.
-Values outputsOf(const Op& launch, const Parameters& wanted, const analysis::PointsTo& pointsTo) {
+Values outputsOf(const Op& launch, const Parameters& wanted, const Addresses& addresses) {
   const Function& function = launch.function();
   Values outputs;
   for (unsigned index : wanted) outputs.push_back(function.parameter(index));
   walk(function.body(), [&](const Op& op) {
     if (analysis::launchAround(op) == &launch && analysis::loopDepth(launch) == 0) return;
     for (const MemoryEffect& effect : memoryEffectsOf(op))
-      for (const analysis::Target& target : pointsTo.of(effect.pointer).targets)
+      for (const analysis::Target& target : addresses.of(effect.pointer).targets)
         if (effect.reads && analysis::isGlobal(target.object) && std::ranges::count(outputs, target.object) == 0)
           outputs.push_back(target.object);
   });
   return outputs;
+}
+
+/// A sum that leaves a branch needs a name for its maximum outside, even if the source has no use for that.
+void exportLastMaxima(const Maxima& maxima) {
+  auto passesOn = [&](const Op* user) {
+    return user->is(Yield) || std::ranges::any_of(user->results(), [&](const Value* v) { return maxima.contains(v); });
+  };
+  for (Value* maximum : maxima.all()) {
+    if (!isFloat(maximum->type()) || maxima.originalOf(maximum) || std::ranges::any_of(maximum->users(), passesOn))
+      continue;
+    const Region* outer = maximum->region();
+    while (outer->parentOp()->is(If)) outer = &outer->parentOp()->parent();
+    rewrite::passOut(*maximum->region(), *outer, maximum, outer->function().number(maximum->type(), 0));
+  }
 }
 
 void restate(Use use, Value* formula) {
@@ -83,10 +98,10 @@ void stopMaxima(const Maxima& maxima) {
 
 /// The reverse of a loop would otherwise pass zeros through all that the stand-in has taken over.
 void stopUnneeded(const Region& kernel, const Values& outputs, const Maxima& maxima) {
-  analysis::PointsTo pointsTo(kernel.function());
-  DerivativeFlow flow(kernel, pointsTo, outputs, maxima);
+  Addresses addresses(*kernel.parentOp());
+  DerivativeFlow flow(kernel, addresses, outputs, maxima);
   for (Op* store : collect(kernel, Store)) {
-    const Value* array = pointsTo.of(store->operand(0)).single();
+    const Value* array = addresses.of(store->operand(0)).single();
     if (array && !analysis::isGlobal(array) && isFloat(accessedType(*store)) && !flow.contains(*store))
       store->attributes.flags |= flag::ValueOnly;
   }
@@ -100,14 +115,15 @@ void stopUnneeded(const Region& kernel, const Values& outputs, const Maxima& max
 void cancelIn(const Op& launch, const Parameters& wanted, bool isForReverse) {
   const Region& kernel = launch.region();
   std::vector<Restatement> restatements = restateRescalings(kernel);
-  analysis::PointsTo pointsTo(launch.function());
-  Maxima maxima(kernel, pointsTo);
-  Values outputs = outputsOf(launch, wanted, pointsTo);
+  Addresses addresses(launch);
+  exportLastMaxima(Maxima(kernel, addresses));
+  Maxima maxima(kernel, addresses);
+  Values outputs = outputsOf(launch, wanted, addresses);
   std::optional<Proof> proof;
   std::vector<StandIn> standIns;
-  if (!maxima.all().empty() && isTraced(launch.function().body(), pointsTo)) {
+  if (!maxima.all().empty() && isTraced(launch.function().body(), addresses)) {
     analysis::Uniformity uniformity(launch.function());
-    proof = proveCancellation(kernel, pointsTo, outputs, maxima, Lanes(kernel, uniformity, maxima));
+    proof = proveCancellation(kernel, addresses, outputs, maxima, Lanes(kernel, uniformity, maxima));
   }
   auto hasFactor = [&](const Op& op) {
     return isExponential(op) && proof->weightOf(op.result()).is(Weight::Kind::Factor);
@@ -116,10 +132,10 @@ void cancelIn(const Op& launch, const Parameters& wanted, bool isForReverse) {
 
   if (proof && isForReverse) {
     // The proof may have added loads.
-    analysis::PointsTo allPointers(launch.function());
+    Addresses allAddresses(launch);
     analysis::Uniformity uniformity(launch.function());
-    standIns = planStandIns(kernel, allPointers, maxima, Lanes(kernel, uniformity, maxima), *proof,
-                            DerivativeFlow(kernel, allPointers, outputs, maxima));
+    standIns = planStandIns(kernel, allAddresses, maxima, Lanes(kernel, uniformity, maxima), *proof,
+                            DerivativeFlow(kernel, allAddresses, outputs, maxima));
   }
   std::vector<Values> sums;
   sums.reserve(standIns.size());

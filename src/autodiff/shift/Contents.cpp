@@ -27,7 +27,7 @@ Weight Contents::read(Id id) const {
     if (fact.isWhole && sections_->covers(other, id)) return fact.weight;
   const Op& access = sections_->accessTo(id);
   bool isFilled =
-      std::ranges::any_of(pointsTo_->of(access.operand(0)).targets, analysis::isGlobal, &analysis::Target::object);
+      std::ranges::any_of(addresses_->of(access.operand(0)).targets, analysis::isGlobal, &analysis::Target::object);
   Weight weight = isFilled ? Plain : Unset;
   for (const auto& [other, fact] : facts_) {
     if (!sections_->mayOverlap(other, id)) continue;
@@ -63,7 +63,7 @@ void Contents::write(const Op& access, const Weight& weight) {
 Weight Contents::leftIn(const Value* array) const {
   Weight weight = Plain;
   for (const auto& [id, fact] : facts_)
-    if (pointsTo_->of(sections_->accessTo(id).operand(0)).contains(array)) weight = either(weight, fact.weight.lost());
+    if (addresses_->of(sections_->accessTo(id).operand(0)).contains(array)) weight = either(weight, fact.weight.lost());
   return weight;
 }
 
@@ -92,7 +92,7 @@ Contents Contents::after(const Op& branch, const Contents& ifTrue, const Content
     fact = (side == 0 ? ifTrue : ifFalse).factOf(id);
     fact.weight = outside(branch.region(side), fact.weight);
     auto overwrites = [&](const Op& op) {
-      return op.stores() && result.pointsTo_->mayOverlap(op, sections.accessTo(id));
+      return op.stores() && result.addresses_->mayOverlap(op, sections.accessTo(id));
     };
     fact.isWhole &= sections.isPrivate(id) || collect(branch.region(1 - side), overwrites).empty();
   }

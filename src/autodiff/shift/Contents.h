@@ -12,8 +12,8 @@ class Contents {
   /// Gives the weight after two ways have met, from that on each.
   using Join = std::function<Weight(const Weight&, const Weight&)>;
 
-  Contents(const Sections& sections, const Lanes& lanes, const analysis::PointsTo& pointsTo)
-      : sections_(&sections), lanes_(&lanes), pointsTo_(&pointsTo) {}
+  Contents(const Sections& sections, const Lanes& lanes, const Addresses& addresses)
+      : sections_(&sections), lanes_(&lanes), addresses_(&addresses) {}
 
   Weight read(const ir::Op& access) const;
   void write(const ir::Op& access, const Weight& weight);
@@ -49,7 +49,7 @@ class Contents {
 
   const Sections* sections_;
   const Lanes* lanes_;
-  const analysis::PointsTo* pointsTo_;
+  const Addresses* addresses_;
   std::map<Id, Fact> facts_;
 };
 

@@ -31,7 +31,7 @@ namespace {
 /// What all the plans for a kernel go by.
 struct Facts {
   const Region& kernel;
-  const analysis::PointsTo& pointsTo;
+  const Addresses& addresses;
   const Maxima& maxima;
   const Lanes& lanes;
   const Proof& proof;
@@ -270,7 +270,7 @@ class Planner {
       return array;
     };
     for (Op* write : facts_.writes) {
-      if (!facts_.pointsTo.mayOverlap(*write, load) || !facts_.order.mayFollow(load, *write)) continue;
+      if (!facts_.addresses.mayOverlap(*write, load) || !facts_.order.mayFollow(load, *write)) continue;
       copy(*write);
       addOp(*write);
       need(write->operand(0), false);
@@ -296,7 +296,7 @@ class Planner {
   bool isOverwritten(const Op& load, size_t first, size_t last, bool isFromCopy = false) const {
     return std::ranges::any_of(facts_.writes, [&](Op* write) {
       return region_->encloses(&write->parent()) && placeOf(*write) >= first && placeOf(*write) <= last &&
-             facts_.pointsTo.mayOverlap(*write, load) && (!isFromCopy || plan_.redirected.contains(write));
+             facts_.addresses.mayOverlap(*write, load) && (!isFromCopy || plan_.redirected.contains(write));
     });
   }
 
@@ -346,8 +346,8 @@ class Planner {
 
   bool needsBarriers() const {
     return std::ranges::any_of(facts_.writes, [&](const Op* write) {
-      const Value* array = facts_.pointsTo.of(write->operand(0)).single();
-      auto touches = [&](const Op* op) { return op->isAccess() && facts_.pointsTo.mayOverlap(*op, *write); };
+      const Value* array = facts_.addresses.of(write->operand(0)).single();
+      auto touches = [&](const Op* op) { return op->isAccess() && facts_.addresses.mayOverlap(*op, *write); };
       return !(array && analysis::isLocal(array)) && std::ranges::any_of(plan_.ops, touches);
     });
   }
@@ -399,10 +399,10 @@ class Planner {
 
 }  // namespace
 
-std::vector<StandIn> planStandIns(const Region& kernel, const analysis::PointsTo& pointsTo, const Maxima& maxima,
+std::vector<StandIn> planStandIns(const Region& kernel, const Addresses& addresses, const Maxima& maxima,
                                   const Lanes& lanes, const Proof& proof, const DerivativeFlow& flow) {
   constexpr unsigned kMostTries = 64;
-  Facts facts{kernel, pointsTo, maxima, lanes, proof, flow};
+  Facts facts{kernel, addresses, maxima, lanes, proof, flow};
   ValueSet named, taken;
   for (const auto& [use, consumer] : flow.edges())
     if (const Weight& weight = proof.weightOf(use.value()); weight.is(Factor) && weight.rates.size() == 1)

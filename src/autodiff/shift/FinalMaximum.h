@@ -25,7 +25,7 @@ struct StandIn {
 };
 
 /// No two of them have a maximum in common.
-std::vector<StandIn> planStandIns(const ir::Region& kernel, const analysis::PointsTo& pointsTo, const Maxima& maxima,
+std::vector<StandIn> planStandIns(const ir::Region& kernel, const Addresses& addresses, const Maxima& maxima,
                                   const Lanes& lanes, const Proof& proof, const DerivativeFlow& flow);
 
 }  // namespace unweave::autodiff

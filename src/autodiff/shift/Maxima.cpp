@@ -89,11 +89,11 @@ Op* findEarlier(const Op& place, const std::function<bool(const Op&)>& wanted,
   return nullptr;
 }
 
-Maxima::Maxima(const Region& kernel, const analysis::PointsTo& pointsTo)
-    : kernel_(kernel), pointsTo_(pointsTo), writes_(collect(kernel, &Op::stores)) {
+Maxima::Maxima(const Region& kernel, const Addresses& addresses)
+    : kernel_(kernel), addresses_(addresses), writes_(collect(kernel, &Op::stores)) {
   auto readsAtomicMaximum = [&](const Op& op) {
     return op.is(Load) && std::ranges::any_of(writes_, [&](const Op* write) {
-             return (write->is(AtomicFMax) || write->is(AtomicFMin)) && pointsTo.mayOverlap(op, *write);
+             return (write->is(AtomicFMax) || write->is(AtomicFMin)) && addresses.mayOverlap(op, *write);
            });
   };
   std::unordered_map<const Value*, Values> destinations;
@@ -144,11 +144,11 @@ Values Maxima::sourcesOf(const Value* value) const {
   if (analysis::isExtremumOfGroup(*op)) return {op->operand(2)};
   if (op->info().shape == Shape::Shuffle) return {op->operand(1)};
   Values stored;
-  const Value* array = op->is(Load) ? pointsTo_.of(accessLike(*op)->operand(0)).single() : nullptr;
+  const Value* array = op->is(Load) ? addresses_.of(accessLike(*op)->operand(0)).single() : nullptr;
   if (array && analysis::isShared(array))
     for (const Op* write : writes_)
       if (write->is(Store) && write->operand(1)->type() == value->type() &&
-          pointsTo_.mayOverlap(*accessLike(*op), *write))
+          addresses_.mayOverlap(*accessLike(*op), *write))
         stored.push_back(write->operand(1));
   return stored;
 }
@@ -162,8 +162,8 @@ Value* Maxima::earlierLoad(const Op& load) const {
     return op.is(Load) && contains(op.result()) && op.result()->type() == load.result()->type() &&
            indices.of(op.operand(0)) == indices.of(load.operand(0));
   };
-  auto overwrites = [&](const Op& op) { return op.stores() && pointsTo_.mayOverlap(op, *accessLike(load)); };
-  const Value* array = pointsTo_.of(accessLike(load)->operand(0)).single();
+  auto overwrites = [&](const Op& op) { return op.stores() && addresses_.mayOverlap(op, *accessLike(load)); };
+  const Value* array = addresses_.of(accessLike(load)->operand(0)).single();
   const Op* earlier = array && analysis::isShared(array) ? findEarlier(load, repeats, overwrites) : nullptr;
   return entry->second = earlier ? earlier->result() : nullptr;
 }

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "analysis/memory/PointsTo.h"
+#include "autodiff/shift/Addresses.h"
 
 namespace unweave::autodiff {
 
@@ -27,7 +27,7 @@ struct EmptinessTest {
 /// At first these are all maxima, and every value that one of them may be moved into.
 class Maxima {
  public:
-  Maxima(const ir::Region& kernel, const analysis::PointsTo& pointsTo);
+  Maxima(const ir::Region& kernel, const Addresses& addresses);
 
   bool contains(const ir::Value* value) const { return members_.contains(value); }
   /// In the order of the program.
@@ -55,7 +55,7 @@ class Maxima {
   ir::Value* earlierLoad(const ir::Op& load) const;
 
   const ir::Region& kernel_;
-  const analysis::PointsTo& pointsTo_;
+  const Addresses& addresses_;
   std::vector<ir::Op*> writes_;
   ValueSet members_;
   std::unordered_map<const ir::Op*, const ir::Op*> newLoads_;

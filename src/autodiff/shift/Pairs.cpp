@@ -30,7 +30,7 @@ std::vector<const Op*> accessesBeside(const Op& op, bool areLater) {
 }  // namespace
 
 bool Pairs::overwrites(const Op& op, const Pair& pair) const {
-  return op.stores() && (pointsTo_.mayOverlap(op, *pair.sum) || pointsTo_.mayOverlap(op, *pair.maximum));
+  return op.stores() && (addresses_.mayOverlap(op, *pair.sum) || addresses_.mayOverlap(op, *pair.maximum));
 }
 
 /// `direction` is 1 from a sum to its maximum, and -1 for the way back.
@@ -49,7 +49,7 @@ const Op* Pairs::storeBeside(const Op& store, const Pair& pair, int direction) {
 
 void Pairs::discover(const Op& store, Value* root, const Polynomial& rate) {
   auto sharedArray = [&](const Op& access) {
-    Value* array = pointsTo_.of(access.operand(0)).single();
+    Value* array = addresses_.of(access.operand(0)).single();
     return array && analysis::isShared(array) ? array : nullptr;
   };
   auto isFixed = [&](Value* value) { return lanes_.isUniform(value) && value->region()->encloses(&kernel_); };
@@ -59,9 +59,9 @@ void Pairs::discover(const Op& store, Value* root, const Polynomial& rate) {
       if (!other->is(Store) || maxima_.rootOf(other->operand(1)) != root || !sharedArray(*other)) continue;
       Pair pair{&store, other, addressOf(*other) - addressOf(store), rate, sharedArray(*other)};
       auto isAlone = [&](const Op& op) {
-        return op.stores() && pointsTo_.mayOverlap(op, *other) && !storeBeside(op, pair, -1);
+        return op.stores() && addresses_.mayOverlap(op, *other) && !storeBeside(op, pair, -1);
       };
-      if (!pointsTo_.mayOverlap(store, *other) && collect(kernel_, isAlone).empty() &&
+      if (!addresses_.mayOverlap(store, *other) && collect(kernel_, isAlone).empty() &&
           std::ranges::all_of(pair.distance.atoms(), [&](unsigned atom) { return isFixed(indices_.atom(atom).value); }))
         return pairs_.push_back(std::move(pair));
     }
@@ -69,7 +69,7 @@ void Pairs::discover(const Op& store, Value* root, const Polynomial& rate) {
 }
 
 const Pairs::Pair* Pairs::of(const Op& access) const {
-  auto reaches = [&](const Pair& pair) { return pointsTo_.mayOverlap(access, *pair.sum); };
+  auto reaches = [&](const Pair& pair) { return addresses_.mayOverlap(access, *pair.sum); };
   return std::ranges::count_if(pairs_, reaches) == 1 ? &*std::ranges::find_if(pairs_, reaches) : nullptr;
 }
 
@@ -83,7 +83,7 @@ Value* Pairs::loadedWith(Op& load, const Pair& pair) {
   const Op* place = &load;
   for (const Op* earlier : accessesBeside(load, false)) {
     if (!overwrites(*earlier, pair)) continue;
-    bool isSum = pointsTo_.mayOverlap(*earlier, *pair.sum);
+    bool isSum = addresses_.mayOverlap(*earlier, *pair.sum);
     const Op* other = storeBeside(*earlier, pair, isSum ? 1 : -1);
     if (std::ranges::count(accessesBeside(load, true), other) == 0) break;
     if (isSum) return nullptr;

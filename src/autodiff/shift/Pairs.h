@@ -22,8 +22,8 @@ class Pairs {
     ir::Value* placeholder;
   };
 
-  Pairs(const ir::Region& kernel, const analysis::PointsTo& pointsTo, Maxima& maxima, const Lanes& lanes)
-      : kernel_(kernel), pointsTo_(pointsTo), maxima_(maxima), lanes_(lanes) {}
+  Pairs(const ir::Region& kernel, const Addresses& addresses, Maxima& maxima, const Lanes& lanes)
+      : kernel_(kernel), addresses_(addresses), maxima_(maxima), lanes_(lanes) {}
 
   /// Adds the pair, if there is one, of a store whose factor has this rate in one maximum.
   void discover(const ir::Op& store, ir::Value* root, const Polynomial& rate);
@@ -42,7 +42,7 @@ class Pairs {
   const ir::Op* storeBeside(const ir::Op& store, const Pair& pair, int direction);
 
   const ir::Region& kernel_;
-  const analysis::PointsTo& pointsTo_;
+  const Addresses& addresses_;
   Maxima& maxima_;
   const Lanes& lanes_;
   /// Shared memory is far too small for an index to wrap.

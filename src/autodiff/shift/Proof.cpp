@@ -47,19 +47,19 @@ struct Meeting {
 
 class Prover {
  public:
-  Prover(const Region& kernel, const analysis::PointsTo& pointsTo, Maxima& maxima, const Lanes& lanes)
+  Prover(const Region& kernel, const Addresses& addresses, Maxima& maxima, const Lanes& lanes)
       : kernel_(kernel),
-        pointsTo_(pointsTo),
+        addresses_(addresses),
         maxima_(maxima),
         lanes_(lanes),
-        sections_(kernel, pointsTo),
-        pairs_(kernel, pointsTo, maxima, lanes) {}
+        sections_(kernel, addresses),
+        pairs_(kernel, addresses, maxima, lanes) {}
 
   std::optional<Proof> run(const Values& outputs) {
     for (unsigned attempt = 0; attempt < kMostAttempts; ++attempt) {
       proof_ = {};
       size_t pairs = pairs_.size();
-      Contents contents(sections_, lanes_, pointsTo_);
+      Contents contents(sections_, lanes_, addresses_);
       visit(kernel_, contents);
       if (steps_ > kMostSteps) break;
       if (pairs_.size() != pairs) continue;
@@ -342,7 +342,7 @@ class Prover {
   }
 
   const Region& kernel_;
-  const analysis::PointsTo& pointsTo_;
+  const Addresses& addresses_;
   Maxima& maxima_;
   const Lanes& lanes_;
   Sections sections_;
@@ -360,9 +360,9 @@ const Weight& Proof::weightOf(const Value* value) const {
   return found == weights.end() ? plain : found->second;
 }
 
-std::optional<Proof> proveCancellation(const Region& kernel, const analysis::PointsTo& pointsTo, const Values& outputs,
+std::optional<Proof> proveCancellation(const Region& kernel, const Addresses& addresses, const Values& outputs,
                                        Maxima& maxima, const Lanes& lanes) {
-  return Prover(kernel, pointsTo, maxima, lanes).run(outputs);
+  return Prover(kernel, addresses, maxima, lanes).run(outputs);
 }
 
 }  // namespace unweave::autodiff

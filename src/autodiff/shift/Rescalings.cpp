@@ -111,18 +111,17 @@ class Restater {
     steps_ = 0;
     Polynomial above = expand(value, 0, false), below = expand(value, 1, false), e = Polynomial::symbol(condition_);
     std::array factors = {above.coefficient(condition_, 0), above.coefficient(condition_, 1)};
-    if (!exponential_ || above != factors[0] + factors[1] * e || below != factors[0] * e + factors[1]) return nullptr;
-    Builder at = Builder::after(*value->op());
-    auto isInSight = [&](const Value* other) { return other != value && isVisible(other, at.position()); };
+    if (!exponential_ || value == maximum_->result() || above != factors[0] + factors[1] * e || below != factors[0] * e + factors[1]) return nullptr;
+    auto isInSight = [&](const Value* other) { return isVisible(other, *value->op()); };
     for (const Polynomial& formula : {factors[0], factors[1], rate_})
       if (!std::ranges::all_of(formula.symbols(), isInSight)) return nullptr;
-    if (value == maximum_->result()) return nullptr;
     if (!isInSight(maximum_->result())) {
       if (&maximum_->parent() != value->region() || !std::ranges::all_of(maximum_->operands(), isInSight))
         return nullptr;
-      maximum_->moveBefore(at.position());
+      maximum_->moveBefore(*value->op());
     }
 
+    Builder at = Builder::after(*value->op());
     Value* sum = nullptr;
     for (unsigned side : {0, 1}) {
       if (factors[side].isZero()) continue;

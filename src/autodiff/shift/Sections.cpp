@@ -70,7 +70,7 @@ class Numbers {
 
 class Sections::Finder {
  public:
-  explicit Finder(Sections& sections) : result_(sections), pointsTo_(sections.pointsTo_) {}
+  explicit Finder(Sections& sections) : result_(sections), addresses_(sections.addresses_) {}
 
   void run(const std::vector<Op*>& accesses) {
     for (Op* access : accesses) {
@@ -86,7 +86,7 @@ class Sections::Finder {
 
  private:
   bool isLocal(const Op& access) const {
-    const Value* object = pointsTo_.of(access.operand(0)).single();
+    const Value* object = addresses_.of(access.operand(0)).single();
     return object && analysis::isLocal(object);
   }
 
@@ -120,7 +120,7 @@ class Sections::Finder {
     Op* loop = steps_[&access];
     Section own = unguarded(access, loop);
     return !analysis::isOrHolds(*loop, [&](const Op& op) {
-      if (!op.isAccess() || !(op.stores() || access.stores()) || !pointsTo_.mayOverlap(op, access)) return false;
+      if (!op.isAccess() || !(op.stores() || access.stores()) || !addresses_.mayOverlap(op, access)) return false;
       if (steps_[&op] != loop) return true;
       Section other = unguarded(op, loop);
       return !result_.areApart(own, other) && (own.base != other.base || own.offset != other.offset);
@@ -153,7 +153,7 @@ class Sections::Finder {
   /// The offsets into a local array, if they are constants.
   std::vector<int64_t> offsetsOf(const Op& access, Op* walk) {
     if (!isLocal(access)) return {};
-    Value* array = pointsTo_.of(access.operand(0)).single();
+    Value* array = addresses_.of(access.operand(0)).single();
     Indices indices({.wrapping = Indices::Wrapping::Listed, .first = {walk ? counterOf(*walk) : array}});
     IndexExpr offset = indices.of(access.operand(0));
     offset = offset - indices.of(array);
@@ -181,7 +181,7 @@ class Sections::Finder {
 
     Ids& ids = result_.ids_[&access];
     for (int64_t offset : section.guards.empty() ? offsetsOf(access, walk) : std::vector<int64_t>{}) {
-      unsigned array = numbers_.of(pointsTo_.of(access.operand(0)).single(), nullptr);
+      unsigned array = numbers_.of(addresses_.of(access.operand(0)).single(), nullptr);
       result_.alignments_[array] = kAnyAlignment;
       ids.push_back(idOf({&access, array, offset, section.bytes, {}, {}}));
     }
@@ -198,15 +198,21 @@ class Sections::Finder {
   }
 
   Sections& result_;
-  const analysis::PointsTo& pointsTo_;
+  const Addresses& addresses_;
   Numbers numbers_;
   std::unordered_map<const Op*, Op*> steps_;
   std::map<std::tuple<unsigned, int64_t, int64_t, decltype(Section::guards)>, Id> known_;
 };
 
-Sections::Sections(const Region& kernel, const analysis::PointsTo& pointsTo)
-    : pointsTo_(pointsTo), threadsMeet_(analysis::isOrHolds(*kernel.parentOp(), letsThreadsMeet)) {
+Sections::Sections(const Region& kernel, const Addresses& addresses)
+    : addresses_(addresses), threadsMeet_(analysis::isOrHolds(*kernel.parentOp(), letsThreadsMeet)) {
   Finder(*this).run(collect(kernel, &Op::isAccess));
+}
+
+const Sections::Ids& Sections::of(const Op& access) const {
+  static const Ids none;
+  auto found = ids_.find(&access);
+  return found == ids_.end() ? none : found->second;
 }
 
 /// Different parts of one aligned vector never meet, whichever threads and iterations reach them.
@@ -218,7 +224,7 @@ bool Sections::areApart(const Section& a, const Section& b) const {
 }
 
 bool Sections::mayOverlap(Id a, Id b) const {
-  return !areApart((*this)[a], (*this)[b]) && pointsTo_.mayOverlap(accessTo(a), accessTo(b));
+  return !areApart((*this)[a], (*this)[b]) && addresses_.mayOverlap(accessTo(a), accessTo(b));
 }
 
 bool Sections::covers(Id whole, Id part) const {
@@ -228,7 +234,7 @@ bool Sections::covers(Id whole, Id part) const {
 }
 
 bool Sections::isPrivate(Id id) const {
-  return !threadsMeet_ || std::ranges::all_of(pointsTo_.of(accessTo(id).operand(0)).targets, analysis::isLocal,
+  return !threadsMeet_ || std::ranges::all_of(addresses_.of(accessTo(id).operand(0)).targets, analysis::isLocal,
                                               &analysis::Target::object);
 }
 

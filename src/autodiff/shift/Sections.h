@@ -5,7 +5,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "analysis/memory/PointsTo.h"
+#include "autodiff/shift/Addresses.h"
 
 namespace unweave::autodiff {
 
@@ -21,9 +21,10 @@ class Sections {
   using Id = unsigned;
   using Ids = std::vector<Id>;
 
-  Sections(const ir::Region& kernel, const analysis::PointsTo& pointsTo);
+  Sections(const ir::Region& kernel, const Addresses& addresses);
 
-  const Ids& of(const ir::Op& access) const { return ids_.at(&access); }
+  /// None for an access that is newer than this.
+  const Ids& of(const ir::Op& access) const;
   /// A section that no store replaces. It stands for what the given one was in other iterations.
   Id earlierOf(Id id) const { return id + sections_.size(); }
   bool isEarlier(Id id) const { return id >= sections_.size(); }
@@ -53,7 +54,7 @@ class Sections {
   const Section& operator[](Id id) const { return sections_[id % sections_.size()]; }
   bool areApart(const Section& a, const Section& b) const;
 
-  const analysis::PointsTo& pointsTo_;
+  const Addresses& addresses_;
   bool threadsMeet_;
   std::vector<Section> sections_;
   std::unordered_map<const ir::Op*, Ids> ids_;

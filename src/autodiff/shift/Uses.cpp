@@ -27,7 +27,7 @@ void stopGradient(Use use) {
   if (!use.value()->isLiteral()) use.set(at.emit(Surrogate, {use.value(), at.zero(use.value()->type())}));
 }
 
-DerivativeFlow::DerivativeFlow(const Region& kernel, const analysis::PointsTo& pointsTo, const Values& outputs,
+DerivativeFlow::DerivativeFlow(const Region& kernel, const Addresses& addresses, const Values& outputs,
                                const Maxima& maxima) {
   std::vector<Op*> writes = collect(kernel, &Op::stores);
   auto addWrite = [&](Op& write, Value* consumer, Values& sources) {
@@ -38,7 +38,7 @@ DerivativeFlow::DerivativeFlow(const Region& kernel, const analysis::PointsTo& p
   Values stored;
   for (Op* write : writes)
     if (std::ranges::any_of(outputs,
-                            [&](const Value* output) { return pointsTo.of(write->operand(0)).contains(output); }))
+                            [&](const Value* output) { return addresses.of(write->operand(0)).contains(output); }))
       addWrite(*write, nullptr, stored);
   values_ = analysis::closureOf(stored, [&](Value* value) {
     Values sources;
@@ -49,7 +49,7 @@ DerivativeFlow::DerivativeFlow(const Region& kernel, const analysis::PointsTo& p
     }
     if (value->op() && value->op()->loads())
       for (Op* write : writes)
-        if (pointsTo.mayOverlap(*write, *value->op())) addWrite(*write, value, sources);
+        if (addresses.mayOverlap(*write, *value->op())) addWrite(*write, value, sources);
     return sources;
   });
 }

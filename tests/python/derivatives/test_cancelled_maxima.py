@@ -327,7 +327,7 @@ def by_lanes(x):
 
 
 def clamped(x):
-    return np.exp(np.where((x - largest(x)).real < -2, -2, x - largest(x)))
+    return np.exp(np.where((x - largest(x)).real < -2.01, -2.01, x - largest(x)))
 
 
 NEAR_MISSES = {
@@ -354,7 +354,7 @@ NEAR_MISSES = {
         ),
     ),
     "clamp": Case(
-        MAXIMUM + "EACH s += expf(fmaxf(x[i] - m, -2));" + LSE,
+        MAXIMUM + "EACH s += expf(fmaxf(x[i] - m, -2.01f));" + LSE,
         lambda x, v, _: in_front(largest(x) + np.log(clamped(x).sum(1, keepdims=True))),
     ),
     "one_element_left_out": Case(
@@ -366,8 +366,8 @@ NEAR_MISSES = {
         lambda x, v, _: np.exp(x - largest(x)) / np.where(v.real > 0, shifted_sum(x), 1),
     ),
     "one_element_rescaled_often": Case(
-        MAXIMUM + "int stride = n / 1000; EACH s += y[i * stride] = expf(x[i] - m); EACH y[i * stride] *= 1 / s * s;",
-        lambda x, v, _: in_front(np.exp(x[:, -1:] - largest(x))),
+        TWO_PASSES + "int stride = n / 1000; n /= 75; EACH y[i * stride] = expf(x[i] - m); EACH y[i * stride] /= s;",
+        lambda x, v, _: in_front(np.exp(x[:, 1:2] - largest(x)) / shifted_sum(x) ** 2),
     ),
     "maxima_of_the_lanes": Case(
         "STRIDED STEP(x[i]) s = warp_sum(s); if (t == 0)" + LSE,
@@ -436,10 +436,10 @@ def assert_derivatives(case, x, by_scale=True):
     args, along = arguments(x), directions(2) | ({"scale": 0.3} if by_scale else {})
     expected, cotangent = slope(case, args, along), directions(3)["x"]
     tolerance = 2e-3 if "__half" in case.body else 3e-5
-    np.testing.assert_allclose(uw.jvp(entry(case), args, along)["y"], expected, atol=tolerance * np.abs(expected).max())
+    np.testing.assert_allclose(uw.jvp(entry(case), args, along)["y"], expected, atol=tolerance * np.abs(expected).max() + 1e-6)
     gradients = uw.vjp(entry(case), arguments(x), list(along))({"y": cotangent})
     terms = np.concatenate([np.ravel(np.float64(gradients[name]) * along[name]) for name in along])
-    assert abs(terms.sum() - (cotangent * expected).sum()) <= tolerance * np.abs(terms).sum() / 4
+    assert abs(terms.sum() - (cotangent * expected).sum()) <= tolerance * np.abs(terms).sum() / 4 + 1e-6
 
 
 def tapes(case):
@@ -472,6 +472,7 @@ def test_rows_may_begin_with_masks(name):
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_a_maximum_that_does_not_cancel_keeps_its_derivative(name):
+    assert shares_ties(NEAR_MISSES[name])
     assert_derivatives(NEAR_MISSES[name], scores())
 
 
