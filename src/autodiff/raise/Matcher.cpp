@@ -111,6 +111,8 @@ class SectionFinder {
   std::optional<Section> ask(const Question& question, InstanceId result, const Op& position) const {
     const Cone& cone = question.cone;
     if (std::ranges::all_of(cone.steps, &Cone::Step::isLeaf)) {
+      // As a sum over the group, it would hide that the value comes with the maximum of the same thread.
+      if (context_.isProvisional) return std::nullopt;
       auto isStore = [&](NodeId node) { return trace_.instanceOf(node).op->is(Opcode::Store); };
       auto store = std::ranges::find_if(cone.interior, isStore);
       return store == cone.interior.end() ? std::nullopt : matchBroadcast(question, trace_.instanceOf(*store));

@@ -34,7 +34,8 @@ class Ranges {
     if (!range || range->low < 0 || range->high > kLargest) return std::nullopt;
     for (const analysis::Guard& guard : guards_) {
       if (guard.value != value || !guard.isUpper) continue;
-      if (auto limit = of(guard.limit, width, depth + 1)) range->high = std::min(range->high, limit->high - guard.isStrict);
+      if (auto limit = of(guard.limit, width, depth + 1))
+        range->high = std::min(range->high, limit->high - guard.isStrict);
     }
     return range;
   }
@@ -99,7 +100,8 @@ void Addresses::findParts(const Op& launch, const std::vector<Op*>& accesses) {
       std::optional<Range> range = ranges[i].of(accesses[i]->operand(0), width);
       if (!range) return;
       // The guards may rule the access out for this width.
-      if (range->low <= range->high) spans.emplace_back(range->low, range->high + byteSize(accessedType(*accesses[i])), i);
+      if (range->low <= range->high)
+        spans.emplace_back(range->low, range->high + byteSize(accessedType(*accesses[i])), i);
     }
     std::ranges::sort(spans);
     int64_t reached = 0;

@@ -24,22 +24,28 @@ class Emitter {
     maximum_ =
         select(maximum.equals(plan_.direction == Direction::Up ? -INFINITY : INFINITY), maximum.like(0), maximum);
     maximum_->name = plan_.maximum->name;
-    const Region& region = plan_.position->parent();
-    emit(region, at);
+    emit(plan_.position->parent(), at);
     Values sums;
-    for (Use exit : plan_.exits) {
-      Value* sum = exit.value();
-      if (!sum->definedBy(Load)) {
-        sums.push_back(rewrite::visibleIn(region, copies_[sum]));
-        continue;
-      }
-      Builder before(*sum->op());
-      sums.push_back(before.load(sum->type(), inCopy(before, sum->op()->operand(0))));
-    }
+    for (Use exit : plan_.exits) sums.push_back(sumAt(exit));
     return sums;
   }
 
  private:
+  Value* sumAt(Use exit) {
+    Value* sum = exit.value();
+    if (Op* load = sum->definedBy(Load)) {
+      Builder before(*load);
+      sum = before.load(sum->type(), inCopy(before, load->operand(0)));
+    } else {
+      sum = rewrite::visibleIn(plan_.position->parent(), copies_[sum]);
+    }
+    if (plan_.final == plan_.maximum) return sum;
+    Builder at(*exit.op);
+    Expr own(at, plan_.final);
+    Expr difference = select(own.equals(own.with(plan_.maximum)), own.like(0), own - own.with(maximum_));
+    return emitRescaled(at, sum, plan_.rate.emit(at, own.type()), difference);
+  }
+
   Value* of(const Builder& at, Value* value) const {
     return plan_.replaced.contains(value) ? convertedFloat(at, maximum_, value->type()) : copies_[value];
   }

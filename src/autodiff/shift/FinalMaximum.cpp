@@ -48,7 +48,7 @@ bool isNarrowing(const Op& op) { return op.is(FloatCast) && !widens(op); }
 
 class Planner {
  public:
-  Planner(const Facts& facts, Value* final) : facts_(facts), maxima_(facts.maxima), final_(final) {}
+  Planner(const Facts& facts, Value* final) : facts_(facts), maxima_(facts.maxima) { plan_.final = final; }
 
   std::optional<StandIn> run() {
     if (!findMaxima() || !findExits()) return std::nullopt;
@@ -72,7 +72,7 @@ class Planner {
   bool names(const Value* value, bool countsFinal) const {
     const Weight& weight = weightOf(value);
     return !weight.is(Lost) && std::ranges::any_of(weight.rates, [&](const auto& entry) {
-      return plan_.replaced.contains(entry.first) && (countsFinal || entry.first != final_);
+      return plan_.replaced.contains(entry.first) && (countsFinal || entry.first != plan_.final);
     });
   }
   bool isRunning(const Value* value) const { return names(value, false); }
@@ -80,7 +80,7 @@ class Planner {
   bool changes(const Value* value) const { return names(value, true) || sums_.contains(value); }
 
   bool findMaxima() {
-    ValueSet earlier = analysis::closureOf({final_}, [&](Value* value) {
+    ValueSet earlier = analysis::closureOf({plan_.final}, [&](Value* value) {
       if (!maxima_.contains(value)) return Values{};
       Values sources = maxima_.sourcesOf(value);
       sources.push_back(maxima_.rootOf(value));
@@ -99,7 +99,7 @@ class Planner {
     for (const Value* value : facts_.allMaxima)
       if (plan_.replaced.contains(value) && value->definedBy(Select) && maxima_.originalOf(value))
         guardOf(*value->op());
-    return isViable_ && direction && isFullFloat(final_->type());
+    return isViable_ && direction && isFullFloat(plan_.final->type());
   }
 
   /// The sums are followed until they have the final maximum, and are complete.
@@ -123,7 +123,7 @@ class Planner {
       if (!isSum(use.value()) || isSum(consumer) || weightOf(use.value()).is(Zero)) continue;
       if (!isFinal(use.value())) return false;
       if (std::ranges::count(plan_.exits, use) == 0) plan_.exits.push_back(use);
-      rate_ = weightOf(use.value()).rates.at(final_);
+      plan_.rate = weightOf(use.value()).rates.at(plan_.final);
     }
     return !plan_.exits.empty();
   }
@@ -148,15 +148,15 @@ class Planner {
     const Weight& weight = weightOf(full);
     if (weight.is(Offset)) return weight.rates.size() == 1 && hasEmpty(full, std::nullopt) && empty->isConstant();
     // A rescaling only multiplies sums that are still 0.
-    if (hasEmpty(full, rate_ * -1)) return empty->isConstant();
-    return hasEmpty(full, rate_) &&
-           (weightOf(empty).is(Zero) || (weightOf(empty).is(Factor) && hasEmpty(empty, rate_)));
+    if (hasEmpty(full, plan_.rate * -1)) return empty->isConstant();
+    return hasEmpty(full, plan_.rate) &&
+           (weightOf(empty).is(Zero) || (weightOf(empty).is(Factor) && hasEmpty(empty, plan_.rate)));
   }
 
   /// Of an exponent, if all the maxima are one, and so is whatever `isMaximum`.
   bool vanishes(Value* exponent, const std::function<bool(Value*)>& isMaximum) const {
     Polynomial::Closed closed = [&](Value* value) -> std::optional<Polynomial> {
-      if (plan_.replaced.contains(value) || isMaximum(value)) return Polynomial::symbol(final_);
+      if (plan_.replaced.contains(value) || isMaximum(value)) return Polynomial::symbol(plan_.final);
       if (!changes(value)) return Polynomial::symbol(value);
       const Op* op = value->op();
       if (op && op->hasFlag(flag::Restated)) return Polynomial::of(op->operand(1), closed);
@@ -170,8 +170,8 @@ class Planner {
   void checkFactor(Value* value) {
     Value *maximum = nullptr, *before = nullptr;
     for (const auto& [root, rate] : weightOf(value).rates)
-      require(plan_.replaced.contains(root) && (rate == rate_ || rate == rate_ * -1) &&
-              !std::exchange(rate == rate_ ? maximum : before, root));
+      require(plan_.replaced.contains(root) && (rate == plan_.rate || rate == plan_.rate * -1) &&
+              !std::exchange(rate == plan_.rate ? maximum : before, root));
     require(maximum != nullptr);
     if (!isViable_ || !value->op() || !rateOfExponential(*value->op())) return;
     Value* exponent = value->op()->operand(0);
@@ -196,7 +196,7 @@ class Planner {
     hasHiddenFactors_ = true;
     require(mayChange);
     for (const auto& [start, rate] : hidden->second) {
-      require(rate == rate_);
+      require(rate == plan_.rate);
       need(start, true);
       for (Value* symbol : rate.symbols()) need(symbol, false);
     }
@@ -369,26 +369,28 @@ class Planner {
 
   /// Where only one thread ends with the maximum, the reduction that it stands for gives it to all.
   bool chooseMaximum() {
-    Values candidates = {final_};
+    Values candidates = {plan_.final}, needed = plan_.rate.symbols();
+    needed.push_back(plan_.final);
+    auto canConvert = [&](Use exit) {
+      return std::ranges::all_of(needed, [&](const Value* value) { return isVisible(value, *exit.op); });
+    };
     for (Value* value : facts_.allMaxima) {
-      auto isInReach = [&](Use exit) { return value->region()->encloses(&exit.op->parent()); };
-      const Op* reduction = maxima_.rootOf(value) == final_ ? maxima_.reductionOf(value) : nullptr;
-      if (reduction && std::ranges::all_of(plan_.exits, isInReach)) candidates.push_back(reduction->result());
+      const Op* reduction = maxima_.rootOf(value) == plan_.final ? maxima_.reductionOf(value) : nullptr;
+      if (reduction && std::ranges::all_of(plan_.exits, canConvert)) candidates.push_back(reduction->result());
     }
     auto chosen = std::ranges::find_if(candidates, [&](Value* candidate) {
       return isVisible(candidate, *plan_.position) &&
              std::ranges::all_of(exchanges_, [&](const Op* op) { return facts_.lanes.agreeOn(candidate, *op); });
     });
-    if (chosen != candidates.end()) plan_.maximum = *chosen;
-    return plan_.maximum != nullptr;
+    if (chosen == candidates.end()) return false;
+    plan_.maximum = *chosen;
+    return true;
   }
 
   const Facts& facts_;
   const Maxima& maxima_;
-  Value* final_;
   StandIn plan_;
-  Polynomial rate_;  ///< That of every sum's factor.
-  ValueSet sums_;    ///< They have a running maximum, or have just been given the final one.
+  ValueSet sums_;  ///< They have a running maximum, or have just been given the final one.
   Values pending_, data_;
   std::vector<Op*> unplaced_;
   std::vector<const Op*> exchanges_;

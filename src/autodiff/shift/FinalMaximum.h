@@ -8,6 +8,8 @@ namespace unweave::autodiff {
 /// The code to repeat, with the final maximum in place of every running one.
 struct StandIn {
   ir::Value* maximum = nullptr;  ///< The same in all the threads that add to one sum.
+  ir::Value* final = nullptr;    ///< That of the source's sums. It may be less in threads that have no use for them.
+  Polynomial rate;               ///< That of every sum's factor.
   Direction direction = Direction::Up;
   ValueSet replaced;           ///< The maxima, running and final.
   ir::Op* position = nullptr;  ///< It goes before this. All that it repeats lies in the same region.

@@ -21,7 +21,8 @@ std::optional<Grouping> groupOf(const Op& exchange) {
   if (exchange.info().shape == Shape::Shuffle) {
     unsigned width = constantOr(exchange.operand(3), kWarpSize), distance = constantOr(exchange.operand(2), kWarpSize);
     // A butterfly may read from the segments before its own.
-    return Grouping{exchange.is(ShuffleXor) ? std::bit_ceil(std::min<unsigned>(distance, kWarpSize - 1) + 1) : width, 1};
+    return Grouping{exchange.is(ShuffleXor) ? std::bit_ceil(std::min<unsigned>(distance, kWarpSize - 1) + 1) : width,
+                    1};
   }
   if (!analysis::isGroupOp(exchange) || !exchange.operand(0)->isConstant()) return std::nullopt;
   Grouping group{constantOr(exchange.operand(0), 1), constantOr(exchange.operand(1), 1)};
@@ -47,8 +48,8 @@ bool Lanes::agreeOn(Value* value, const Op& exchange) const {
   bool agree = true;
   analysis::closureOf({value}, [&](Value* part) -> Values {
     if (!kernel_.defines(part) || isUniform(part)) return {};
+    if (const Op* reduction = maxima_.reductionOf(part, true); reduction && liesWithin(exchange, *reduction)) return {};
     if (Value* original = maxima_.originalOf(part)) return {original};
-    if (const Op* reduction = maxima_.reductionOf(part); reduction && liesWithin(exchange, *reduction)) return {};
     Op& op = *part->definer();
     Values sources = analysis::sourcesOf(part);
     if (op.is(If) || op.is(Loop)) {

@@ -55,11 +55,6 @@ bool startsMaximum(const Op& op) {
   return directionOf(op) || looksAtBoth(op.operand(0), a, b);
 }
 
-const Op* reductionBehind(const Op& op) {
-  const Op* reduction = op.is(Surrogate) ? op.operand(1)->op() : nullptr;
-  return reduction && analysis::isExtremumOfGroup(*reduction) ? reduction : nullptr;
-}
-
 Values valuesIn(const Region& kernel) {
   Values all;
   walk(kernel, [&](const Op& op) {
@@ -75,6 +70,11 @@ std::optional<Direction> directionOf(const Op& op) {
   if (op.is(FMax) || op.is(ReduceMax)) return Direction::Up;
   if (op.is(FMin) || op.is(ReduceMin)) return Direction::Down;
   return op.is(Select) ? orderIn(op.operand(0), op.operand(1), op.operand(2)) : std::nullopt;
+}
+
+const Op* reductionBehind(const Op& op) {
+  const Op* reduction = op.is(Surrogate) ? op.operand(1)->op() : nullptr;
+  return reduction && analysis::isExtremumOfGroup(*reduction) ? reduction : nullptr;
 }
 
 Op* findEarlier(const Op& place, const std::function<bool(const Op&)>& wanted,
@@ -185,15 +185,14 @@ Value* Maxima::rootOf(Value* value) const {
   return value;
 }
 
-const Op* Maxima::reductionOf(const Value* root) const {
-  const Op* op = root->op();
+const Op* Maxima::reductionOf(const Value* maximum, bool isForAll) const {
+  auto joins = [&](const Op& op) { return reductionBehind(op) && (!isForAll || op.hasFlag(flag::SameInGroup)); };
+  const Op* op = maximum->op();
   if (op && analysis::isExtremumOfGroup(*op)) return op;
-  if (op && reductionBehind(*op)) return reductionBehind(*op);
-  for (const Op* user : root->users()) {
-    if (&user->parent() != root->region()) continue;
-    if (user->operand(0) == root && reductionBehind(*user)) return reductionBehind(*user);
-    if (const Op* reduction = user->is(Bitcast) ? reductionOf(user->result()) : nullptr) return reduction;
-  }
+  if (op && joins(*op)) return reductionBehind(*op);
+  for (const Op* user : maximum->users())
+    if (&user->parent() == maximum->region() && user->operand(0) == maximum && joins(*user))
+      return reductionBehind(*user);
   return nullptr;
 }
 

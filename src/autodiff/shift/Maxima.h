@@ -16,6 +16,9 @@ enum class Direction : uint8_t { Up, Down };
 /// Up for an `fmax`, a `reduce_max` or a select of the larger of its arms, Down for their opposites, and else nothing.
 std::optional<Direction> directionOf(const ir::Op& op);
 
+/// The `reduce_min` or `reduce_max` from which a surrogate takes its derivative, or null.
+const ir::Op* reductionBehind(const ir::Op& op);
+
 /// A test such as `m == -INFINITY`: whether a maximum has met nothing but masks yet.
 struct EmptinessTest {
   ir::Value* maximum;
@@ -43,8 +46,9 @@ class Maxima {
   ir::Value* originalOf(const ir::Value* value) const;
   /// The first of those, which stands for them all. Any other value is its own.
   ir::Value* rootOf(ir::Value* value) const;
-  /// The `reduce_min` or `reduce_max` that a root equals in every thread that computes it, or null.
-  const ir::Op* reductionOf(const ir::Value* root) const;
+  /// The `reduce_min` or `reduce_max` that a maximum equals wherever its derivative is needed, or null. With
+  /// `isForAll`, the maximum must also be the same in all the threads of a group.
+  const ir::Op* reductionOf(const ir::Value* maximum, bool isForAll = false) const;
 
   /// Whether `value` is known to be at least `other`, or for Down at most.
   bool isBeyond(ir::Value* value, ir::Value* other, Direction direction) const;

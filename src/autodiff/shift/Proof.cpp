@@ -131,7 +131,8 @@ class Prover {
     auto differs = [&](Value* value) { return !lanes_.agreeOn(value, op); };
     Weight::Rates rates;
     for (const auto& [maximum, rate] : weight.rates) {
-      Value* theirs = differs(maximum) ? shuffledAlong(op, maximum) : maximum;
+      Value* theirs = shuffledAlong(op, maximum);
+      if (!theirs && !differs(maximum)) theirs = maximum;
       if (!theirs || std::ranges::any_of(rate.symbols(), differs)) return Weight::ofMaximum(maximum).lost();
       rates[theirs] = rate;
     }
@@ -153,7 +154,7 @@ class Prover {
     Use use{&store, 1};
     proof_.hiddenFactors.erase(use);
     Weight weight = of(use.value());
-    if (weight.is(Factor) && weight.rates.size() == 1 && !lanes_.agreeOn(weight.rates.begin()->first, store))
+    if (weight.is(Factor) && weight.rates.size() == 1)
       pairs_.discover(store, weight.rates.begin()->first, weight.rates.begin()->second);
     const Pairs::Pair* pair = weight.is(Plain) || weight.is(Factor) ? pairs_.of(store) : nullptr;
     Value* maximum = pair ? pairs_.storedWith(store, *pair) : nullptr;

@@ -23,7 +23,7 @@ struct Proof {
 
 /// Removes maxima until the rest can be shown to leave no trace in `outputs`, the arrays that outlive the kernel.
 /// Nothing if that leaves none, or takes too long. It may add loads that nothing uses.
-std::optional<Proof> proveCancellation(const ir::Region& kernel, const Addresses& addresses,
-                                       const ir::Values& outputs, Maxima& maxima, const Lanes& lanes);
+std::optional<Proof> proveCancellation(const ir::Region& kernel, const Addresses& addresses, const ir::Values& outputs,
+                                       Maxima& maxima, const Lanes& lanes);
 
 }  // namespace unweave::autodiff

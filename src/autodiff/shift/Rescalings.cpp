@@ -26,7 +26,12 @@ constexpr unsigned kDeepest = 6;
 
 bool isArithmetic(const Op& op) {
   constexpr std::array kOpened = {FAdd, FSub, FMul, FDiv, Fma, FNeg, FAbs, FMax, FMin};
-  return std::ranges::count(kOpened, op.opcode()) != 0 || rateOfExponential(op);
+  return std::ranges::count(kOpened, op.opcode()) != 0 || rateOfExponential(op) || reductionBehind(op);
+}
+
+size_t countUsers(const Op& extremum) {
+  const std::vector<Op*>& users = extremum.result()->users();
+  return users.size() == 1 && reductionBehind(*users[0]) ? countUsers(*users[0]) : users.size();
 }
 
 /// Nearest first.
@@ -51,8 +56,7 @@ class Restater {
       if (decides(*user)) std::ranges::copy(user->results(), std::back_inserter(chosen));
     // The smaller of the two may have a name too, but is only used in the difference.
     for (Op* user : compared_[compared_[0]->isLiteral()]->users())
-      if (takenBy(*user, 0) && (!maximum_ || user->result()->users().size() > maximum_->result()->users().size()))
-        maximum_ = user;
+      if (takenBy(*user, 0) && (!maximum_ || countUsers(*user) > countUsers(*maximum_))) maximum_ = user;
     if (!maximum_ || !isFullFloat(compared_[0]->type())) return;
     Values sources = chosen;
     for (Value* value : compared_)
@@ -85,6 +89,7 @@ class Restater {
     return Polynomial::of(root, [&](Value* value) -> std::optional<Polynomial> {
       const Op* op = value->op();
       if (!op || std::ranges::count(compared_, value) != 0 || ++steps_ > kMostSteps) return Polynomial::symbol(value);
+      if (reductionBehind(*op)) return expand(op->operand(0), side, isExponent);
       if (Value* taken = takenBy(*op, side)) return Polynomial::symbol(taken);
       if (decides(*op))
         return expand(op->is(If) ? op->region(side).yield().operand(value->index()) : op->operand(1 + side), side,
@@ -111,7 +116,9 @@ class Restater {
     steps_ = 0;
     Polynomial above = expand(value, 0, false), below = expand(value, 1, false), e = Polynomial::symbol(condition_);
     std::array factors = {above.coefficient(condition_, 0), above.coefficient(condition_, 1)};
-    if (!exponential_ || value == maximum_->result() || above != factors[0] + factors[1] * e || below != factors[0] * e + factors[1]) return nullptr;
+    if (!exponential_ || value == maximum_->result() || above != factors[0] + factors[1] * e ||
+        below != factors[0] * e + factors[1])
+      return nullptr;
     auto isInSight = [&](const Value* other) { return isVisible(other, *value->op()); };
     for (const Polynomial& formula : {factors[0], factors[1], rate_})
       if (!std::ranges::all_of(formula.symbols(), isInSight)) return nullptr;

@@ -31,8 +31,7 @@ class DerivativeFlow {
     ir::Value* consumer;  ///< For a store, a load that may see it. Null if it goes to an output.
   };
 
-  DerivativeFlow(const ir::Region& kernel, const Addresses& addresses, const ir::Values& outputs,
-                 const Maxima& maxima);
+  DerivativeFlow(const ir::Region& kernel, const Addresses& addresses, const ir::Values& outputs, const Maxima& maxima);
 
   /// In a fixed order.
   const std::vector<Edge>& edges() const { return edges_; }

@@ -1,5 +1,6 @@
 """A maximum that a softmax subtracts has no derivative, and the loop that rescales by it has no tape."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 
@@ -117,7 +118,7 @@ CANCELLING = {
     "log_sum_exp": Case(TWO_PASSES + LSE, lse),
     "softmax": Case(TWO_PASSES + SOFTMAX, softmax),
     "log_softmax": Case(TWO_PASSES + "EACH y[i] = x[i] - m - logf(s);", lambda x, v, _: x - log_sum(x), 1, False, False),
-    "in_place": Case(MAXIMUM + "EACH s += y[i] = expf(x[i] - m); EACH y[i] *= 1 / s;", softmax),
+    "in_place": Case(MAXIMUM + "EACH s += y[i] = expf(x[i] - m); EACH y[i] *= 1 / s;", softmax, is_taped=True),
     "by_comparison": Case("m = x[0]; EACH if (x[i] > m) m = x[i]; EACH s += expf(x[i] - m);" + LSE, lse),
     "temperature": Case(
         MAXIMUM + "EACH s += expf((x[i] - m) / scale); y[0] = m / scale + logf(s);",
@@ -220,6 +221,7 @@ CANCELLING = {
         STRIDED y[i] /= tree[0];""",
         softmax,
         BLOCK,
+        is_taped=True,
     ),
     "butterfly_of_pairs": Case(PARTIAL + "BUTTERFLY MERGE(XOR(m), XOR(s))" + SOFTMAX, softmax, 32),
     "pairs_to_lane_0": Case(PARTIAL + "BUTTERFLY MERGE(DOWN(m), DOWN(s)) if (t == 0)" + LSE, lse, 32),
@@ -449,7 +451,7 @@ def tapes(case):
 def shares_ties(case):
     """Whether the gradient asks which operand of a maximum has won."""
     listing = entry(case)._native.listing(None, uw._core.Mode.reverse, uw._core.Stage.kernel, ["x"])
-    return any(" feq " in line and "inf" not in line for line in listing.splitlines())
+    return bool(re.search(r"0\.5:f32, 1\.0:f32|fmul [^,]*, 0\.5:f32|reduce_m.. .*spare3", listing))
 
 
 @pytest.mark.parametrize("name", CANCELLING | GUARDED)
