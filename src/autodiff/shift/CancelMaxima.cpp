@@ -14,6 +14,7 @@
 
 #include "analysis/control/Groups.h"
 #include "analysis/control/Loops.h"
+#include "analysis/control/Nesting.h"
 #include "autodiff/shift/EmitStandIn.h"
 #include "autodiff/shift/Rescalings.h"
 #include "rewrite/build/Export.h"
@@ -112,6 +113,31 @@ void stopUnneeded(const Region& kernel, const Values& outputs, const Maxima& max
         std::ranges::for_each(usesBehind(result), stopGradient);
 }
 
+/// Nothing unless some exponential subtracts one of the maxima that are left.
+std::optional<Proof> prove(const Op& launch, const Addresses& addresses, const Values& outputs, Maxima& maxima) {
+  if (maxima.all().empty() || !isTraced(launch.function().body(), addresses)) return std::nullopt;
+  const Region& kernel = launch.region();
+  std::optional<Proof> proof = proveCancellation(kernel, addresses, outputs, maxima, Lanes(kernel, maxima));
+  auto subtracts = [&](const Op& op) {
+    return isExponential(op) && proof->weightOf(op.result()).is(Weight::Kind::Factor);
+  };
+  return proof && analysis::isOrHolds(launch, subtracts) ? std::move(proof) : std::nullopt;
+}
+
+/// Returns whether there were any.
+bool addStandIns(const Op& launch, const Values& outputs, const Maxima& maxima, const Proof& proof) {
+  const Region& kernel = launch.region();
+  // The proof may have added loads.
+  Addresses addresses(launch);
+  std::vector<StandIn> standIns = planStandIns(kernel, addresses, maxima, Lanes(kernel, maxima), proof,
+                                               DerivativeFlow(kernel, addresses, outputs, maxima));
+  std::vector<std::pair<Use, Value*>> sums;
+  for (const StandIn& standIn : standIns) std::ranges::copy(emitStandIn(standIn, proof), std::back_inserter(sums));
+  // Only now, since each plan is for the code as it was.
+  for (auto [exit, sum] : sums) restate(exit, sum);
+  return !standIns.empty();
+}
+
 void cancelIn(const Op& launch, const Parameters& wanted, bool isForReverse) {
   const Region& kernel = launch.region();
   std::vector<Restatement> restatements = restateRescalings(kernel);
@@ -119,32 +145,13 @@ void cancelIn(const Op& launch, const Parameters& wanted, bool isForReverse) {
   exportLastMaxima(Maxima(kernel, addresses));
   Maxima maxima(kernel, addresses);
   Values outputs = outputsOf(launch, wanted, addresses);
-  std::optional<Proof> proof;
-  std::vector<StandIn> standIns;
-  if (!maxima.all().empty() && isTraced(launch.function().body(), addresses)) {
-    analysis::Uniformity uniformity(launch.function());
-    proof = proveCancellation(kernel, addresses, outputs, maxima, Lanes(kernel, uniformity, maxima));
+  std::optional<Proof> proof = prove(launch, addresses, outputs, maxima);
+  if (proof) {
+    bool hasStandIns = isForReverse && addStandIns(launch, outputs, maxima, *proof);
+    showHiddenFactors(*proof);
+    stopMaxima(maxima);
+    if (hasStandIns) stopUnneeded(kernel, outputs, maxima);
   }
-  auto hasFactor = [&](const Op& op) {
-    return isExponential(op) && proof->weightOf(op.result()).is(Weight::Kind::Factor);
-  };
-  if (proof && collect(kernel, hasFactor).empty()) proof.reset();
-
-  if (proof && isForReverse) {
-    // The proof may have added loads.
-    Addresses allAddresses(launch);
-    analysis::Uniformity uniformity(launch.function());
-    standIns = planStandIns(kernel, allAddresses, maxima, Lanes(kernel, uniformity, maxima), *proof,
-                            DerivativeFlow(kernel, allAddresses, outputs, maxima));
-  }
-  std::vector<Values> sums;
-  sums.reserve(standIns.size());
-  for (const StandIn& standIn : standIns) sums.push_back(emitStandIn(standIn, *proof));
-  for (size_t i = 0; i < standIns.size(); ++i)
-    for (size_t exit = 0; exit < sums[i].size(); ++exit) restate(standIns[i].exits[exit], sums[i][exit]);
-  if (proof) showHiddenFactors(*proof);
-  if (proof) stopMaxima(maxima);
-  if (!standIns.empty()) stopUnneeded(kernel, outputs, maxima);
   // A tie of a maximum that keeps its derivative is settled on the source's own code.
   for (auto [surrogate, maximum] : restatements)
     if (!proof || !maxima.contains(maximum)) surrogate->replaceWith({surrogate->operand(0)});

@@ -17,7 +17,7 @@ class Emitter {
  public:
   Emitter(const StandIn& plan, const Proof& proof) : plan_(plan), proof_(proof), copies_(plan.position->function()) {}
 
-  Values run() {
+  std::vector<std::pair<Use, Value*>> run() {
     Builder at(*plan_.position);
     // If every term is masked, they must all come to 0.
     Expr maximum(at, plan_.maximum);
@@ -25,8 +25,9 @@ class Emitter {
         select(maximum.equals(plan_.direction == Direction::Up ? -INFINITY : INFINITY), maximum.like(0), maximum);
     maximum_->name = plan_.maximum->name;
     emit(plan_.position->parent(), at);
-    Values sums;
-    for (Use exit : plan_.exits) sums.push_back(sumAt(exit));
+    std::vector<std::pair<Use, Value*>> sums;
+    sums.reserve(plan_.exits.size());
+    for (Use exit : plan_.exits) sums.emplace_back(exit, sumAt(exit));
     return sums;
   }
 
@@ -155,7 +156,9 @@ class Emitter {
 
 }  // namespace
 
-Values emitStandIn(const StandIn& plan, const Proof& proof) { return Emitter(plan, proof).run(); }
+std::vector<std::pair<Use, Value*>> emitStandIn(const StandIn& plan, const Proof& proof) {
+  return Emitter(plan, proof).run();
+}
 
 Value* emitRescaled(const Builder& at, Value* value, Value* rate, Value* difference) {
   Value* factor = at.emit(Exp, {at.emit(FMul, {difference, rate})});

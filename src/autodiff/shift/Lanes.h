@@ -8,8 +8,8 @@ namespace unweave::autodiff {
 
 class Lanes {
  public:
-  Lanes(const ir::Region& kernel, const analysis::Uniformity& uniformity, const Maxima& maxima)
-      : kernel_(kernel), uniformity_(uniformity), maxima_(maxima) {}
+  Lanes(const ir::Region& kernel, const Maxima& maxima)
+      : kernel_(kernel), uniformity_(kernel.function()), maxima_(maxima) {}
 
   /// Whether `value` is the same in all the threads that `exchange` may connect. That is a shuffle, a reduction, a
   /// scan, or an access to memory, which connects the whole block.
@@ -20,7 +20,7 @@ class Lanes {
 
  private:
   const ir::Region& kernel_;
-  const analysis::Uniformity& uniformity_;
+  analysis::Uniformity uniformity_;
   const Maxima& maxima_;
 };
 

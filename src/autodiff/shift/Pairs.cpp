@@ -74,8 +74,16 @@ const Pairs::Pair* Pairs::of(const Op& access) const {
 }
 
 Value* Pairs::storedWith(const Op& store, const Pair& pair) {
-  const Op* other = storeBeside(store, pair, 1);
-  return other ? other->operand(1) : nullptr;
+  if (const Op* other = storeBeside(store, pair, 1)) return other->operand(1);
+  const Op* load = earlierLoad(store, addressOf(store) + pair.distance, pair);
+  return load ? load->result() : nullptr;
+}
+
+const Op* Pairs::earlierLoad(const Op& place, const IndexExpr& address, const Pair& pair) {
+  auto loadsIt = [&](const Op& op) {
+    return op.is(Load) && op.result()->type() == accessedType(*pair.maximum) && addressOf(op) == address;
+  };
+  return findEarlier(place, loadsIt, [&](const Op& op) { return overwrites(op, pair); });
 }
 
 Value* Pairs::loadedWith(Op& load, const Pair& pair) {
@@ -91,9 +99,7 @@ Value* Pairs::loadedWith(Op& load, const Pair& pair) {
     break;
   }
   IndexExpr address = addressOf(load) + pair.distance;
-  Type type = accessedType(*pair.maximum);
-  auto loadsIt = [&](const Op& op) { return op.is(Load) && op.result()->type() == type && addressOf(op) == address; };
-  if (const Op* found = findEarlier(*place, loadsIt, [&](const Op& op) { return overwrites(op, pair); }))
+  if (const Op* found = earlierLoad(*place, address, pair))
     return maxima_.contains(found->result()) ? found->result() : nullptr;
 
   IndexExpr offset = address - indices_.of(pair.placeholder);
@@ -103,7 +109,8 @@ Value* Pairs::loadedWith(Op& load, const Pair& pair) {
   if (place != &load || !std::ranges::all_of(offset.atoms(), isIndex) || !isVisible(pair.placeholder, load))
     return nullptr;
   Builder at(load);
-  Value* loaded = at.load(type, at.ptrAdd(pair.placeholder, rewrite::emitIndex(at, offset, indices_, Type::I32), 1));
+  Value* loaded = at.load(accessedType(*pair.maximum),
+                          at.ptrAdd(pair.placeholder, rewrite::emitIndex(at, offset, indices_, Type::I32), 1));
   loaded->op()->attributes.flags = load.attributes.flags;
   maxima_.addLoad(loaded, *pair.maximum);
   return loaded;

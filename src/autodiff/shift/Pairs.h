@@ -31,7 +31,7 @@ class Pairs {
 
   /// The pair whose sums an access may reach, or null.
   const Pair* of(const ir::Op& access) const;
-  /// The maximum that is stored with a sum, or null.
+  /// The maximum that is stored with a sum, or is already there. Null if it is not known.
   ir::Value* storedWith(const ir::Op& store, const Pair& pair);
   /// The maximum that goes with a sum that is loaded, or null. If the source does not load it first, this does.
   ir::Value* loadedWith(ir::Op& load, const Pair& pair);
@@ -39,6 +39,7 @@ class Pairs {
  private:
   analysis::IndexExpr addressOf(const ir::Op& access) { return indices_.of(access.operand(0)); }
   bool overwrites(const ir::Op& op, const Pair& pair) const;
+  const ir::Op* earlierLoad(const ir::Op& place, const analysis::IndexExpr& address, const Pair& pair);
   const ir::Op* storeBeside(const ir::Op& store, const Pair& pair, int direction);
 
   const ir::Region& kernel_;

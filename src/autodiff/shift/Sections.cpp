@@ -70,10 +70,11 @@ class Numbers {
 
 class Sections::Finder {
  public:
-  explicit Finder(Sections& sections) : result_(sections), addresses_(sections.addresses_) {}
+  Finder(Sections& sections, const Region& kernel)
+      : result_(sections), addresses_(sections.addresses_), accesses_(collect(kernel, &Op::isAccess)) {}
 
-  void run(const std::vector<Op*>& accesses) {
-    for (Op* access : accesses) {
+  void run() {
+    for (Op* access : accesses_) {
       steps_[access] = loopSteppingThrough(*access);
       if (auto [base, offset] = analysis::splitAddress(*access); offset == 0)
         for (Op* walk : {steps_[access], static_cast<Op*>(nullptr)}) {
@@ -81,7 +82,7 @@ class Sections::Finder {
           alignment = std::max(alignment, access->attributes.align);
         }
     }
-    for (Op* access : accesses) add(*access, steps_[access] && hasElementToItself(*access) ? steps_[access] : nullptr);
+    for (Op* access : accesses_) add(*access, steps_[access] && hasElementToItself(*access) ? steps_[access] : nullptr);
   }
 
  private:
@@ -140,10 +141,16 @@ class Sections::Finder {
       if (walk && walk->region().defines(condition)) return true;
       return std::ranges::any_of(op->operands(), [&](const Value* v) { return !v->isLiteral() && parts.contains(v); });
     };
+    auto holdsAll = [&](const Region& arm) {
+      return std::ranges::all_of(accesses_, [&](const Op* other) {
+        return arm.encloses(&other->parent()) || !addresses_.mayOverlap(*other, access);
+      });
+    };
     std::vector<const Region*> arms;
     for (const Op* inner = &access; !inner->parentOp()->is(Launch); inner = inner->parentOp()) {
       Op& outer = *inner->parentOp();
-      if (outer.is(If) && bounds(outer.operand(0)) &&
+      if (outer.is(Loop) && &outer != walk) break;
+      if (outer.is(If) && bounds(outer.operand(0)) && !holdsAll(inner->parent()) &&
           !(walk && numbers_.dependsOn(numbers_.of(outer.operand(0), walk), walk->region())))
         arms.push_back(&inner->parent());
     }
@@ -199,6 +206,7 @@ class Sections::Finder {
 
   Sections& result_;
   const Addresses& addresses_;
+  std::vector<Op*> accesses_;
   Numbers numbers_;
   std::unordered_map<const Op*, Op*> steps_;
   std::map<std::tuple<unsigned, int64_t, int64_t, decltype(Section::guards)>, Id> known_;
@@ -206,7 +214,7 @@ class Sections::Finder {
 
 Sections::Sections(const Region& kernel, const Addresses& addresses)
     : addresses_(addresses), threadsMeet_(analysis::isOrHolds(*kernel.parentOp(), letsThreadsMeet)) {
-  Finder(*this).run(collect(kernel, &Op::isAccess));
+  Finder(*this, kernel).run();
 }
 
 const Sections::Ids& Sections::of(const Op& access) const {

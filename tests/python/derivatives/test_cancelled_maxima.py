@@ -11,7 +11,7 @@ import unweave as uw
 
 ROWS, LENGTH, BLOCK, SCALE = 3, 150, 64, 0.7
 
-# Each kernel sees one row: the scores `x`, the values `v`, and the outputs `y` and `z`, all of length `n`.
+# Each kernel sees one row: the scores `x`, the values `v`, and the output `y`, all of length `n`.
 TEMPLATE = """
 #include <cfloat>
 #include <cuda_fp16.h>
@@ -33,9 +33,9 @@ struct Merge {
 };
 __device__ float warp_max(float m) { BUTTERFLY m = fmaxf(m, XOR(m)); return m; }
 __device__ float warp_sum(float s) { BUTTERFLY s += XOR(s); return s; }
-__global__ void rows(const float* x, const float* v, float* y, float* z, int n, float scale) {
+__global__ void rows(const float* x, const float* v, float* y, int n, float scale) {
   int t = threadIdx.x, first = blockIdx.x * n;
-  x += first, v += first, y += first, z += first;
+  x += first, v += first, y += first;
   float m = -INFINITY, s = 0;
   BODY
 }
@@ -64,10 +64,6 @@ def scaled_lse(x, v, scale):
 
 def softmax(x, v, scale):
     return np.exp(x - log_sum(x))
-
-
-def scaled_softmax(x, v, scale):
-    return softmax(x * scale, v, scale)
 
 
 def mean(x, v, scale):
@@ -104,7 +100,7 @@ PARTIAL = "m = -FLT_MAX; STRIDED STEP(x[i])"
 CHUNKS = """float acc[70] = {}, p[16];
     for (int base = 0; base < n; base += 16) {
       float top = m;
-      _Pragma("unroll 1") for (int j = 0; j < 16; ++j) { p[j] = base + j < n ? x[base + j] : -INFINITY; top = fmaxf(top, p[j]); }
+      _Pragma("unroll 1") for (int j = 0; j < 16; ++j) top = fmaxf(top, p[j] = base + j < n ? x[base + j] : -INFINITY);
       float shrink = expf(m - top);
       s *= shrink, m = top;
       _Pragma("unroll 1") for (int d = 0; d < 70; ++d) acc[d] *= shrink;
@@ -117,7 +113,9 @@ CHUNKS = """float acc[70] = {}, p[16];
 CANCELLING = {
     "log_sum_exp": Case(TWO_PASSES + LSE, lse),
     "softmax": Case(TWO_PASSES + SOFTMAX, softmax),
-    "log_softmax": Case(TWO_PASSES + "EACH y[i] = x[i] - m - logf(s);", lambda x, v, _: x - log_sum(x), 1, False, False),
+    "log_softmax": Case(
+        TWO_PASSES + "EACH y[i] = x[i] - m - logf(s);", lambda x, v, _: x - log_sum(x), 1, False, False
+    ),
     "in_place": Case(MAXIMUM + "EACH s += y[i] = expf(x[i] - m); EACH y[i] *= 1 / s;", softmax, is_taped=True),
     "by_comparison": Case("m = x[0]; EACH if (x[i] > m) m = x[i]; EACH s += expf(x[i] - m);" + LSE, lse),
     "temperature": Case(
@@ -167,7 +165,10 @@ CANCELLING = {
     ),
     "soft_minimum": Case(
         """m = INFINITY;
-        EACH { float d = -x[i]; if (d < m) { s = s * expf((d - m) * scale) + 1; m = d; } else s += expf((m - d) * scale); }
+        EACH {
+          float d = -x[i];
+          if (d < m) { s = s * expf((d - m) * scale) + 1; m = d; } else s += expf((m - d) * scale);
+        }
         y[0] = m - logf(s) / scale;""",
         lambda x, v, scale: -scaled_lse(x, v, scale) / scale,
         takes_masks=False,
@@ -180,6 +181,35 @@ CANCELLING = {
         lse,
     ),
     "chunks": Case(CHUNKS, means, is_taped=True),
+    "accumulated_in_the_output": Case(
+        """for (int d = 0; d < n - 80; ++d) y[d] = 0;
+        EACH {
+          float top = fmaxf(m, x[i]), shrink = expf(m - top), p = expf(x[i] - top);
+          s = s * shrink + p, m = top;
+          for (int d = 0; d < n - 80; ++d) y[d] = y[d] * shrink + p * v[(i + d) % n];
+        }
+        for (int d = 0; d < n - 80; ++d) y[d] /= s;""",
+        means,
+        is_taped=True,
+    ),
+    "local_sums": Case(
+        """float acc[128];
+        for (int d = 0; d < n - 80; ++d) acc[d] = 0;
+        EACH {
+          float top = fmaxf(m, x[i]), shrink = expf(m - top), p = expf(x[i] - top);
+          s = s * shrink + p, m = top;
+          for (int d = 0; d < n - 80; ++d) acc[d] = acc[d] * shrink + p * v[(i + d) % n];
+        }
+        for (int d = 0; d < n - 80; ++d) y[d] = acc[d] / s;""",
+        means,
+        is_taped=True,
+    ),
+    "two_at_once": Case(
+        """float low = INFINITY, other = 0;
+        EACH { STEP(x[i]) float d = fminf(low, -v[i]); other = other * expf(d - low) + expf(d + v[i]); low = d; }
+        y[0] = m + logf(s), y[1] = logf(other) - low;""",
+        lambda x, v, _: in_front(log_sum(x), log_sum(v)),
+    ),
     "nested_loops": Case(
         """for (int base = 0; base < n; base += 50) {
           float top = m;
@@ -242,6 +272,19 @@ CANCELLING = {
         lse,
         BLOCK,
     ),
+    "tree_with_branches": Case(
+        PARTIAL
+        + """__shared__ float ms[64], ss[64];
+        ms[t] = m, ss[t] = s; __syncthreads();
+        TREE {
+          float a = ms[t], b = ms[t + h];
+          if (b > a) ss[t] = ss[t] * expf(a - b) + ss[t + h], ms[t] = b; else ss[t] += ss[t + h] * expf(b - a);
+        }
+        if (t == 0) y[0] = ms[0] + logf(ss[0]);""",
+        lse,
+        BLOCK,
+        is_taped=True,
+    ),
     "tree_of_structs": Case(
         PARTIAL
         + """__shared__ Pair pairs[64];
@@ -255,7 +298,10 @@ CANCELLING = {
         PARTIAL
         + """extern __shared__ float ms[]; float* ss = ms + blockDim.x;
         ms[t] = m, ss[t] = s; __syncthreads();
-        TREE { float a = ms[t], b = ms[t + h], top = fmaxf(a, b); ms[t] = top; ss[t] = ss[t] * expf(a - top) + ss[t + h] * expf(b - top); }
+        TREE {
+          float a = ms[t], b = ms[t + h], top = ms[t] = fmaxf(a, b);
+          ss[t] = ss[t] * expf(a - top) + ss[t + h] * expf(b - top);
+        }
         m = ms[0], s = ss[0];"""
         + SOFTMAX,
         softmax,
@@ -319,8 +365,12 @@ GUARDED = {
 }
 
 
-def shifted_sum(x, by=None):
-    return np.exp(x - (largest(x) if by is None else by)).sum(1, keepdims=True)
+def shifted_sum(x):
+    return np.exp(x - largest(x)).sum(1, keepdims=True)
+
+
+def unscaled_sum(x):
+    return sum(np.exp(x[:, [i]] - largest(x[:, : i + 1])) for i in range(LENGTH))
 
 
 def by_lanes(x):
@@ -351,9 +401,7 @@ NEAR_MISSES = {
     ),
     "never_rescaled": Case(
         "EACH { m = fmaxf(m, x[i]); s += expf(x[i] - m); }" + LSE,
-        lambda x, v, _: in_front(
-            largest(x) + np.log(sum(np.exp(x[:, [i]] - largest(x[:, : i + 1])) for i in range(LENGTH)))
-        ),
+        lambda x, v, _: in_front(largest(x) + np.log(unscaled_sum(x))),
     ),
     "clamp": Case(
         MAXIMUM + "EACH s += expf(fmaxf(x[i] - m, -2.01f));" + LSE,
@@ -370,6 +418,18 @@ NEAR_MISSES = {
     "one_element_rescaled_often": Case(
         TWO_PASSES + "int stride = n / 1000; n /= 75; EACH y[i * stride] = expf(x[i] - m); EACH y[i * stride] /= s;",
         lambda x, v, _: in_front(np.exp(x[:, 1:2] - largest(x)) / shifted_sum(x) ** 2),
+    ),
+    "some_sums_not_rescaled": Case(
+        """float acc[128];
+        for (int d = 0; d < n - 80; ++d) acc[d] = 0;
+        EACH {
+          float top = fmaxf(m, x[i]), shrink = expf(m - top), p = expf(x[i] - top);
+          s = s * shrink + p, m = top;
+          for (int d = 1; d < n - 80; ++d) acc[d] *= shrink;
+          for (int d = 0; d < n - 80; ++d) acc[d] += p;
+        }
+        y[0] = acc[n / 1000] / s;""",
+        lambda x, v, _: in_front(unscaled_sum(x) / shifted_sum(x)),
     ),
     "maxima_of_the_lanes": Case(
         "STRIDED STEP(x[i]) s = warp_sum(s); if (t == 0)" + LSE,
@@ -408,7 +468,9 @@ NEAR_MISSES = {
 
 @cache
 def entry(case):
-    return uw.compile(("#include <cub/cub.cuh>" if "cub::" in case.body else "") + TEMPLATE.replace("BODY", case.body))["rows"][ROWS, case.threads, 8 * BLOCK]
+    return uw.compile(("#include <cub/cub.cuh>" if "cub::" in case.body else "") + TEMPLATE.replace("BODY", case.body))[
+        "rows"
+    ][ROWS, case.threads, 8 * BLOCK]
 
 
 def scores(seed=0):
@@ -419,7 +481,7 @@ def scores(seed=0):
 
 def arguments(x):
     v = np.random.default_rng(1).standard_normal(x.shape, np.float32)
-    return dict(x=x.astype(np.float32), v=v, y=np.zeros_like(v), z=np.zeros_like(v), n=LENGTH, scale=SCALE)
+    return dict(x=x.astype(np.float32), v=v, y=np.zeros_like(v), n=LENGTH, scale=SCALE)
 
 
 def directions(seed):
@@ -438,7 +500,9 @@ def assert_derivatives(case, x, by_scale=True):
     args, along = arguments(x), directions(2) | ({"scale": 0.3} if by_scale else {})
     expected, cotangent = slope(case, args, along), directions(3)["x"]
     tolerance = 2e-3 if "__half" in case.body else 3e-5
-    np.testing.assert_allclose(uw.jvp(entry(case), args, along)["y"], expected, atol=tolerance * np.abs(expected).max() + 1e-6)
+    np.testing.assert_allclose(
+        uw.jvp(entry(case), args, along)["y"], expected, atol=tolerance * np.abs(expected).max() + 1e-6
+    )
     gradients = uw.vjp(entry(case), arguments(x), list(along))({"y": cotangent})
     terms = np.concatenate([np.ravel(np.float64(gradients[name]) * along[name]) for name in along])
     assert abs(terms.sum() - (cotangent * expected).sum()) <= tolerance * np.abs(terms).sum() / 4 + 1e-6
