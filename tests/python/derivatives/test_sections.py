@@ -99,7 +99,9 @@ def scaled(steps, reference=total, block=128):
 
 SUMS = {
     "butterfly": scaled("BUTTERFLY(v, add)", grouped(np.sum, 32)),
-    "rising_butterfly": scaled("for (int o = 1; o < 8; o *= 2) v += __shfl_xor_sync(ALL, v, o, 8);", grouped(np.sum, 8)),
+    "rising_butterfly": scaled(
+        "for (int o = 1; o < 8; o *= 2) v += __shfl_xor_sync(ALL, v, o, 8);", grouped(np.sum, 8)
+    ),
     "down_and_broadcast": scaled("DOWN(v, add) v = __shfl_sync(ALL, v, 0);", grouped(np.sum, 32)),
     "down_to_lane_0": Case(
         "DOWN(v, add) if (i % 32 == 0 && i / 32 < 9 * rows) y[i] = v * v;",
@@ -130,8 +132,22 @@ SUMS = {
         lambda x: np.sin(total(x)),
     ),
     "serial_second_stage": scaled("DOWN(v, add) PARTS(v) v = 0; for (int k = 0; k < blockDim.x / 32; ++k) v += s[k];"),
-    "guarded_store": scaled("if (i < 1000 * rows) s[t] = x[i] * x[i]; else s[t] = 0; SYNC "
-        "for (int h = 64; h > 0; h /= 2) { if (t < h) s[t] += s[t + h]; SYNC } v = s[0];", lambda x: total(x * x)),
+    "guarded_store": scaled(
+        "if (i < 1000 * rows) s[t] = x[i] * x[i]; else s[t] = 0; SYNC "
+        "for (int h = 64; h > 0; h /= 2) { if (t < h) s[t] += s[t + h]; SYNC } v = s[0];",
+        lambda x: total(x * x),
+    ),
+    "summed_in_shared_memory": scaled(
+        """s[t] = 0; for (int k = 0; k < rows; ++k) s[t] += sin(k + v); SYNC
+        for (int h = 64; h > 0; h /= 2) { if (t < h) s[t] += s[t + h]; SYNC } v = s[0];""",
+        lambda x: total(np.sin(x) + np.sin(1 + x)),
+    ),
+    "broadcast_into_a_loop": Case(
+        """typedef cub::BlockReduce<double, 1024> B; __shared__ B::TempStorage p; __shared__ double result;
+        v = B(p).Reduce(v, cub::Sum(), blockDim.x); if (t == 0) result = sqrt(v); SYNC
+        for (int k = t; k < 64 * rows; k += blockDim.x) y[i - t + k] = result * a;""",
+        lambda x, w: np.sqrt(total(x)) * w,
+    ),
     "two_at_once": Case(
         """__shared__ double2 p[128]; p[t] = make_double2(v, v * a); SYNC
         for (int h = 64; h > 0; h /= 2) { if (t < h) { p[t].x += p[t + h].x; p[t].y += p[t + h].y; } SYNC }
@@ -237,7 +253,9 @@ SCANS = {
         lambda x, w: recurrence(w, x) * recurrence(w, x)[:, -1:],
     ),
 }
-MERGE_LANES = """for (int o = 16; o > 0; o /= 2) merge(n, m, q, SHUFFLE(ALL, n, o), SHUFFLE(ALL, m, o), SHUFFLE(ALL, q, o));"""
+MERGE_LANES = (
+    """for (int o = 16; o > 0; o /= 2) merge(n, m, q, SHUFFLE(ALL, n, o), SHUFFLE(ALL, m, o), SHUFFLE(ALL, q, o));"""
+)
 WELFORD = {
     "welford_butterfly": Case(
         "double n = lane < 10 * rows ? 1 : 0, m = v, q = 0;"
@@ -256,7 +274,8 @@ WELFORD = {
         for (int k = t; k < 50 * rows; k += 128) merge(n, m, q, 1, x[i - t + k], 0.0);
         counts[t] = n; s[t] = m; s[128 + t] = q; SYNC
         for (int h = 64; h > 0; h /= 2) {
-          if (t < h) { merge(n, m, q, counts[t + h], s[t + h], s[128 + t + h]); counts[t] = n; s[t] = m; s[128 + t] = q; }
+          if (t < h) { merge(n, m, q, counts[t + h], s[t + h], s[128 + t + h]);
+            counts[t] = n; s[t] = m; s[128 + t] = q; }
           SYNC }
         y[i] = (v - s[0]) / s[128];""",
         lambda x, w: standardized(x, 128, 100),
@@ -266,7 +285,9 @@ RAISED = SUMS | PRODUCTS | MAXIMA | SCANS | WELFORD
 
 STEPS = "s[t] = v; SYNC for (int h = 64; h > 0; h /= 2) {{ if ({}) s[t] += s[t + h]; SYNC }}"
 NEAR_MISSES = {
-    "leaf_twice": scaled("s[t] = v; SYNC v = s[5]; for (int k = 0; k < 128; ++k) v += s[k];", lambda x: total(x) + x[:, 5:6]),
+    "leaf_twice": scaled(
+        "s[t] = v; SYNC v = s[5]; for (int k = 0; k < 128; ++k) v += s[k];", lambda x: total(x) + x[:, 5:6]
+    ),
     "lane_left_out": scaled(STEPS.format("t < h && t + h != 127") + "v = s[0];", lambda x: total(x) - x[:, 127:]),
     "halving_an_odd_size": scaled("TREE(v, add)", lambda x: total(x * (np.arange(96) % 3 != 2)), 96),
     "partial_results": scaled(
@@ -284,7 +305,8 @@ NEAR_MISSES = {
         lambda x, w: x[:, :100].sum(1, keepdims=True) * (np.arange(128) < 100),
     ),
     "left_from_the_last_iteration": Case(
-        "if (t == 0) s[0] = 1; SYNC for (int k = 0; k < rows; ++k) { v = s[0] * x[i]; SYNC TREE(v, add) } y[i] = a * v;",
+        "if (t == 0) s[0] = 1; SYNC for (int k = 0; k < rows; ++k) { v = s[0] * x[i]; SYNC TREE(v, add) }"
+        "y[i] = a * v;",
         lambda x, w: w * total(x) ** 2,
     ),
     "mask_from_the_data": Case(
