@@ -569,3 +569,8 @@ def test_an_infinite_score_takes_all_of_a_branching_sum():
     cotangent = in_front(np.ones((ROWS, 1))).astype(np.float32)
     gradient = uw.vjp(entry(CANCELLING["branch"]), arguments(x), ["x"])({"y": cotangent})["x"]
     np.testing.assert_array_equal(gradient, np.isinf(x))
+
+
+@pytest.mark.parametrize("name", ["tree_of_pairs", "tree_in_dynamic_memory", "warps_then_block", "chunks"])
+def test_a_stand_in_has_no_hazards(name):
+    assert not uw.check(entry(CANCELLING[name]), arguments(scores()), wrt=["x", "v"])
