@@ -17,7 +17,8 @@ std::vector<Use> usesBehind(const Value* value) {
   if (op->is(If)) return {{&op->region(0).yield(), index}, {&op->region(1).yield(), index}};
   if (op->is(Loop)) return {{op, index + 1}, {&op->region().yield(), index + 1}};
   std::vector<Use> uses;
-  for (unsigned i = op->is(Surrogate); i < op->operands().size(); ++i)
+  // A maximum that was raised only for this pass goes back to the source's own derivative.
+  for (unsigned i = op->is(Surrogate) && !reductionBehind(*op); i < op->operands().size(); ++i)
     if (Type type = op->operand(i)->type(); type != Type::Bool && type != Type::Ptr) uses.push_back({op, i});
   return uses;
 }

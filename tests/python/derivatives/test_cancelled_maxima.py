@@ -448,6 +448,14 @@ NEAR_MISSES = {
         ),
         32,
     ),
+    "beside_one_that_cancels": Case(
+        """__shared__ float tree[32];
+        tree[t] = v[t]; __syncthreads(); TREE tree[t] = fmaxf(tree[t], tree[t + h]);
+        EACH STEP(x[i])
+        if (t == 0) y[0] = m + logf(s) + tree[0];""",
+        lambda x, v, _: in_front(log_sum(x) + largest(v[:, :32])),
+        32,
+    ),
     "a_neighbours_sum": Case(
         """__shared__ float ms[32], ss[32];
         STRIDED STEP(x[i]) ms[t] = m, ss[t] = s; __syncthreads();
@@ -514,7 +522,7 @@ def tapes(case):
 
 def shares_ties(case):
     """Whether the gradient asks which operand of a maximum has won."""
-    listing = entry(case)._native.listing(None, uw._core.Mode.reverse, uw._core.Stage.kernel, ["x"])
+    listing = entry(case)._native.listing(None, uw._core.Mode.reverse, uw._core.Stage.kernel, ["x", "v"])
     return bool(re.search(r"0\.5:f32, 1\.0:f32|fmul [^,]*, 0\.5:f32|reduce_m.. .*spare3", listing))
 
 
