@@ -15,6 +15,7 @@
 #include "autodiff/raise/PromoteSlots.h"
 #include "autodiff/raise/Raise.h"
 #include "autodiff/raise/ReverseByShape.h"
+#include "autodiff/shift/CancelMaxima.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "autodiff/tiles/GatherTiles.h"
 #include "autodiff/tiles/JoinStores.h"
@@ -65,9 +66,10 @@ void finishHost(ir::Function& function) {
   run("place-on-host", transform::placeOnHost, function);
 }
 
+enum class Mode : uint8_t { Forward, ForwardForSecondOrder, Reverse };
+
 /// Values stay as they are, but a plain run needs none of this.
-FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& request,
-                         bool isForSecondOrder = false) {
+FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& request, Mode mode) {
   FunctionPtr entry = ir::clone(prepared);
   if (run("join-stores", autodiff::joinStores, *entry)) run("simplify", rewrite::simplify, *entry);
   run("swap-loops", autodiff::recognizeSwapLoops, *entry);
@@ -75,8 +77,10 @@ FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& 
   // Unpacking shows the kinks that are written on bits.
   run("dead-code", rewrite::removeDeadCode, *entry);
   run("promote-slots", autodiff::promoteSharedSlots, *entry);
+  bool isForSecondOrder = mode == Mode::ForwardForSecondOrder;
   autodiff::RaiseOptions raising{request.inputs, request.block, true, isForSecondOrder};
   run("raise", autodiff::raiseSections, *entry, raising);
+  run("cancel-maxima", autodiff::cancelMaxima, *entry, request.outputs, mode == Mode::Reverse);
   run("drop-provisional", autodiff::dropProvisionalExtrema, *entry);
   run("settle-kinks", autodiff::settleKinks, *entry, isForSecondOrder);
   run("atomic-updates", autodiff::rewriteAtomicUpdates, *entry, request.inputs);
@@ -149,7 +153,8 @@ FunctionPtr prepare(const ir::Function& lowered, const transform::Aliasing& alia
 }
 
 FunctionPtr prepareTangents(const ir::Function& prepared, const autodiff::Request& request) {
-  FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request, true), request);
+  FunctionPtr derivative =
+      autodiff::forwardMode(*exposeFloats(prepared, request, Mode::ForwardForSecondOrder), request);
   tidyDerivative(*derivative);
   run("mark-kinks", autodiff::markKinksSettled, *derivative);
   return derivative;
@@ -162,7 +167,7 @@ FunctionPtr finishPrimal(const ir::Function& prepared) {
 }
 
 FunctionPtr finishForwardMode(const ir::Function& prepared, const autodiff::Request& request) {
-  FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request), request);
+  FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request, Mode::Forward), request);
   finishDerivative(*derivative, false);
   return derivative;
 }
@@ -174,7 +179,7 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
   if (forced && checkpoints == 0) checkpoints = parseCheckpoints(forced);
   request.isForCheckpoints = tapes == Tapes::Bounded || forced;
   autodiff::ReverseMode derivative =
-      autodiff::reverseByShape(*exposeFloats(prepared, request), request, [&](ir::Function& launch) {
+      autodiff::reverseByShape(*exposeFloats(prepared, request, Mode::Reverse), request, [&](ir::Function& launch) {
         inspect("differentiate-launch", launch);
         if (request.isForCheckpoints) run("bound-tapes", autodiff::boundTapes, launch, checkpoints);
         // What is left shows which buffers the host must find again.

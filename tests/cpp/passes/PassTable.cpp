@@ -14,6 +14,7 @@
 #include "autodiff/kinks/Kinks.h"
 #include "autodiff/raise/PromoteSlots.h"
 #include "autodiff/raise/Raise.h"
+#include "autodiff/shift/CancelMaxima.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "autodiff/tiles/GatherTiles.h"
 #include "autodiff/tiles/JoinStores.h"
@@ -258,6 +259,8 @@ const std::map<std::string, Pass> kPasses = {
     {"atomic-updates", withParameters(autodiff::rewriteAtomicUpdates, "inputs")},
     {"bound-tapes", [](FunctionPtr& f, Options& o) { autodiff::boundTapes(*f, o.number("checkpoints")); }},
     {"bypass-bits", plain(autodiff::bypassFloatBits)},
+    {"cancel-maxima",
+     [](FunctionPtr& f, Options& o) { autodiff::cancelMaxima(*f, o.parameters("outputs"), o.has("reverse")); }},
     {"differentiate", differentiate},
     {"differentiate-launch", differentiateLaunch},
     {"drop-provisional", plain(autodiff::dropProvisionalExtrema)},
