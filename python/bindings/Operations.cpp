@@ -1,3 +1,4 @@
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -26,6 +27,9 @@ using Kind = DataType::Kind;
 
 /// The address, the name of the dtype, the shape, the device and the stream of a contiguous array.
 using View = std::tuple<uintptr_t, std::string_view, std::vector<size_t>, std::string, uintptr_t>;
+
+/// The members of detail::Residuals.
+using Kept = std::optional<std::tuple<std::vector<size_t>, std::vector<size_t>, size_t>>;
 
 /// Such as "float32".
 DataType typeNamed(std::string_view name) {
@@ -57,11 +61,25 @@ std::vector<Array> arraysOf(const std::vector<View>& views) {
 
 void construct(Operation* self, const Entry& entry, const std::vector<std::pair<Path, nb::object>>& constants,
                const std::vector<std::pair<std::vector<Path>, bool>>& slots, std::vector<std::vector<size_t>> groups,
-               size_t open, const Influences& influences, bool isDeterministic, std::optional<int64_t> memoryBudget) {
+               size_t open, const Influences& influences, bool isDeterministic, std::optional<int64_t> memoryBudget,
+               const Kept& kept) {
   Operation operation{entry, {}, {}, std::move(groups), open, influences, isDeterministic, memoryBudget};
+  if (kept) operation.residuals = std::make_from_tuple<detail::Residuals>(*kept);
   for (const auto& [path, value] : constants) operation.constants.emplace_back(path, importValue(value));
   for (const auto& [paths, isDeclared] : slots) operation.slots.push_back({paths, isDeclared});
   new (self) Operation(std::move(operation));
+}
+
+Kept residualsFor(const Operation& self, const std::vector<View>& operands, const std::vector<size_t>& inputs) {
+  std::optional<detail::Residuals> residuals = self.residualsFor(arraysOf(operands), inputs);
+  return residuals ? Kept({residuals->inputs, residuals->outputs, residuals->bytes}) : std::nullopt;
+}
+
+nb::ndarray<nb::numpy, uint8_t> allocateWarm(size_t bytes) {
+  using Owner = std::shared_ptr<void>;
+  auto memory = std::make_unique<Owner>(detail::allocateWarm(bytes));
+  void* data = memory->get();
+  return {data, {bytes}, nb::capsule(memory.release(), [](void* held) noexcept { delete static_cast<Owner*>(held); })};
 }
 
 }  // namespace
@@ -86,14 +104,15 @@ void bindOperations(nb::module_& core) {
       .def_ro("writes_constants", &Influences::writesConstants);
   core.def("influences_on", &Operation::influencesOn);
   auto check = [](const Operation& self, const Views& operands) { self.check(arraysOf(operands)); };
-  auto run = [](const Operation& self, const Views& operands, const Views& results) {
-    self.run(arraysOf(operands), arraysOf(results));
-  };
+  auto run = [](const Operation& self, const Views& operands, const Views& results, uintptr_t parallel,
+                unsigned teamSize) { self.run(arraysOf(operands), arraysOf(results), {parallel, teamSize}); };
   nb::class_<Operation>(core, "Operation")
       .def("__init__", &construct, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none())
+           nb::arg().none(), nb::arg().none())
       .def("check", check, Releasing())
+      .def("residuals_for", residualsFor, Releasing())
       .def("run", run, Releasing());
+  core.def("allocate_warm", allocateWarm);
 }
 
 }  // namespace unweave::python

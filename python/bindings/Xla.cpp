@@ -1,6 +1,8 @@
 // The foreign function that compiled JAX programs call. It runs on XLA's threads, and never needs Python.
 #include <nanobind/stl/string.h>
+#include <sys/mman.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <span>
@@ -57,6 +59,14 @@ std::vector<Array> arraysOf(const xla::Buffers& buffers, const Array& home) {
   return arrays;
 }
 
+/// XLA takes its arrays from malloc at each run, so a large one is often fresh pages. A huge page costs one fault.
+void preferHugePages(const Array& result) {
+  constexpr uintptr_t HugePage = 2 << 20;
+  auto start = reinterpret_cast<uintptr_t>(result.data);
+  uintptr_t begin = (start + HugePage - 1) & -HugePage, end = (start + result.bytes()) & -HugePage;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+}
+
 xla::Error* findGpu(const xla::CallFrame& frame, Array& home) {
   xla::Question<uintptr_t> stream{.context = frame.context};
   xla::Question<int32_t> ordinal{.context = frame.context};
@@ -80,9 +90,9 @@ xla::Error* handle(xla::CallFrame* frame) noexcept try {
   Array home;
   if (xla::Error* error = IsOnGpu ? findGpu(*frame, home) : nullptr) return error;
   const auto* key = static_cast<const xla::Text*>(frame->attributes.values[0]);
-  Registry::instance()
-      .find({key->data, key->size})
-      .run(arraysOf(frame->operands, home), arraysOf(frame->results, home));
+  std::vector<Array> results = arraysOf(frame->results, home);
+  if (!IsOnGpu) std::ranges::for_each(results, preferHugePages);
+  Registry::instance().find({key->data, key->size}).run(arraysOf(frame->operands, home), results);
   return nullptr;
 } catch (const std::exception& error) {
   xla::ErrorRequest request{.message = error.what()};

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from unweave import _arrays, _core
 from unweave._derivatives import Arguments, split_arguments, whole_number
-from unweave._errors import ArgumentError, CompileError
+from unweave._errors import ArgumentError, CompileError, LaunchError
 from unweave._module import Entry
 
 Array = TypeVar("Array")
@@ -22,6 +22,9 @@ Leaves = tuple[tuple[Path, str], ...]
 
 ARRAY, DECLARED, NUMBER, NULL, EMPTY = "array", "declared", "number", "null", "empty"
 """The kinds of leaf that arguments have."""
+
+View = tuple[int, str, Sequence[int], str, int]
+"""The address, the name of the dtype, the shape, the device and the stream of a contiguous array."""
 
 MOST_GROUPS = 3
 
@@ -78,6 +81,8 @@ class Pattern:
         self.receivers = [_core.receiver_at(entry._native, path) for path, _ in self.arrays]
         self.influences = _core.influences_on(entry._native)
         self.key = f"{entry._module._key} {entry._name} {leaves} {memory_budget}"
+        self.keeps_nothing: set[object] = set()
+        """The slots and inputs of the calls that never have residuals."""
         self.written = tuple(receiver.name for receiver in self.receivers if receiver.is_written)
         for (_, is_declared), receiver in zip(self.arrays, self.receivers, strict=True):
             if is_declared and receiver.name and not receiver.is_written:
@@ -85,6 +90,11 @@ class Pattern:
                     f"'{receiver.name}' was declared as an output, but '{entry.name}' does not write it\n"
                     "help: give an array for it"
                 )
+
+    def split_numbers(self, numbers: Sequence[Any]) -> tuple[Sequence[int], Sequence[Any]]:
+        """Takes a launch shape, if there is one, followed by the numbers among the leaves."""
+        first = len(numbers) - sum(kind == NUMBER for _, kind in self.leaves)
+        return numbers[:first], numbers[first:]
 
     def call(self, slots: tuple[Group, ...]) -> "Operation":
         """The operation that runs the entry. Each slot lists the arrays that are one buffer."""
@@ -96,6 +106,14 @@ def pattern_of(entry: Entry, leaves: Leaves, memory_budget: int | None) -> Patte
     patterns: dict[object, Pattern] = entry._module._patterns
     key = entry._name, leaves, memory_budget
     return patterns.get(key) or patterns.setdefault(key, Pattern(entry, leaves, memory_budget))
+
+
+class Residuals(NamedTuple):
+    """What a call keeps for its gradient by the slots `inputs`: some of its outputs, and an array of `size` bytes."""
+
+    inputs: Group
+    outputs: Group
+    size: int
 
 
 class Term(NamedTuple):
@@ -112,6 +130,7 @@ class Operation:
     slots: tuple[Group, ...]
     groups: tuple[Group, ...]
     open: int
+    residuals: Residuals | None = None
 
     def __post_init__(self) -> None:
         if len(self.groups) > MOST_GROUPS:
@@ -121,11 +140,11 @@ class Operation:
             )
 
     def __repr__(self) -> str:
-        return f"{self.pattern.entry.name}{self.groups}:{self.open}"
+        return f"{self.pattern.entry.name}{self.groups}:{self.open}{tuple(self.residuals or ()) or ''}"
 
     @functools.cached_property
     def key(self) -> str:
-        return f"{self.pattern.key} {self.slots} {self.groups} {self.open}"
+        return f"{self.pattern.key} {self.slots} {self.groups} {self.open} {self.residuals}"
 
     @property
     def is_call(self) -> bool:
@@ -133,7 +152,7 @@ class Operation:
 
     @property
     def uses_variables(self) -> bool:
-        """A call does, and gives a copy of them as its last result. Its derivatives use that copy."""
+        """A call does, and gives a copy of them after its outputs. Its derivatives use that copy."""
         return self.is_call and self.pattern.influences.state_bytes > 0
 
     @property
@@ -149,13 +168,42 @@ class Operation:
         return self.pattern.arrays[self.slots[slot][0]][1]
 
     def results_like(self, operands: Sequence[Any]) -> Iterator[tuple[tuple[int, ...], Any]]:
-        """The shape of each result but the state, and the operand that has its type."""
+        """The shape of each result of the open group, and the operand that has its type."""
         for slot in self.groups[self.open]:
             yield tuple(operands[slot].shape)[self.is_declared(slot) :], operands[slot]
 
+    @property
+    def extra_results(self) -> list[int]:
+        """The sizes of the arrays of bytes that a call gives after its outputs: its state, and its residuals."""
+        sizes = self.pattern.influences.state_bytes, self.residuals.size if self.residuals else 0
+        return [size for size in sizes if size and self.is_call]
+
+    def keeping(self, inputs: Group, shape: Sequence[int], values: Sequence[Any], views: list[View]) -> "Operation":
+        """The same call, keeping what its gradient by these slots would compute again. Errors are left for later."""
+        if not inputs or (self.slots, inputs) in self.pattern.keeps_nothing:
+            return self
+        try:
+            found = self.bind(shape, values).residuals_for(views, inputs)
+        except CompileError:
+            found = None
+        except (ArgumentError, LaunchError):
+            return self
+        if found is None:
+            self.pattern.keeps_nothing.add((self.slots, inputs))
+            return self
+        return self.with_residuals(Residuals(inputs, tuple(found[1]), found[2]))
+
+    def with_residuals(self, residuals: Residuals | None) -> "Operation":
+        is_empty = residuals is None or not (residuals.outputs or residuals.size)
+        return dataclasses.replace(self, residuals=None if is_empty else residuals)
+
     def primals(self, operands: Sequence[Array], results: Sequence[Array]) -> list[Array]:
-        """What the derivatives of this operation are taken at."""
-        return [*operands, *results[len(self.groups[0]) :]] if self.is_call else list(operands)
+        """What the derivatives of this operation are taken at, and then its residuals."""
+        if not self.is_call:
+            return list(operands)
+        outputs, extra = self.groups[0], list(results[len(self.groups[0]) :])
+        kept = [results[outputs.index(slot)] for slot in self.residuals.outputs] if self.residuals else []
+        return [*operands, *extra[: self.uses_variables], *kept, *extra[self.uses_variables :]]
 
     def bind(self, shape: Sequence[int], values: Sequence[Any], is_deterministic: bool = False) -> _core.Operation:
         """`values` are the numbers among the leaves, and `shape` is a launch shape of seven integers or none."""
@@ -167,32 +215,31 @@ class Operation:
         ]
         slots = [([pattern.arrays[i][0] for i in slot], pattern.arrays[slot[0]][1]) for slot in self.slots]
         entry = pattern.entry._module._shaped(pattern.entry._name, shape)
-        settings = pattern.influences, is_deterministic, pattern.memory_budget
+        settings = pattern.influences, is_deterministic, pattern.memory_budget, self.residuals
         return _core.Operation(entry, constants, slots, self.groups, self.open, *settings)
 
     def push_forward(self, operands: Sequence[Any], tangents: Sequence[Any], is_float: Sequence[bool]) -> list[Term]:
         """The summands of the results' tangents. A tangent that is zero is None. `operands` are as `primals` gives."""
         positions = [i for i in range(len(self.groups[self.open])) if is_float[i]]
         opened = [self.groups[self.open][i] for i in positions]
-        primals, closed = list(operands[: self.num_primals]), self._split(operands)
+        closed = self._split(operands)
         terms = []
         if moved := _given(range(len(self.slots)), tangents):
-            terms.append(self._term(primals, {**closed, len(self.groups): moved}, self.open, opened, positions))
+            terms.append(self._term(operands, {**closed, len(self.groups): moved}, self.open, opened, positions))
         for index, group in self._split(tangents).items():
             if moved := _given(group.keys(), group.values()):
-                terms.append(self._term(primals, {**closed, index: moved}, self.open, opened, positions))
+                terms.append(self._term(operands, {**closed, index: moved}, self.open, opened, positions))
         return terms if positions else []
 
     def pull_back(self, operands: Sequence[Any], cotangents: Sequence[Any], is_wanted: Sequence[bool]) -> list[Term]:
         """The cotangents of the operands that are wanted. A cotangent that is zero is None."""
-        primals = list(operands[: self.num_primals])
         closed = {**self._split(operands), self.open: _given(self.groups[self.open], cotangents)}
         places = {len(self.groups): {slot: slot for slot in range(len(self.slots))}}
         terms = []
         for index, place in (places | self._split(range(len(operands)))).items():
             wanted = {slot: position for slot, position in place.items() if is_wanted[position]}
             if wanted and closed[self.open]:
-                terms.append(self._term(primals, closed, index, list(wanted), list(wanted.values())))
+                terms.append(self._term(operands, closed, index, list(wanted), list(wanted.values())))
         return terms
 
     def _split(self, operands: Sequence[Array]) -> dict[int, dict[int, Array]]:
@@ -202,12 +249,21 @@ class Operation:
         return {index: {slot: next(remaining) for slot in group} for index, group in closed}
 
     def _term(
-        self, primals: list[Any], closed: dict[int, dict[int, Any]], open: int, opened: list[int], positions: list[int]
+        self,
+        operands: Sequence[Any],
+        closed: dict[int, dict[int, Any]],
+        open: int,
+        opened: list[int],
+        positions: list[int],
     ) -> Term:
+        """The residuals go on to a first derivative, which is the gradient that they are for or its transpose."""
         groups = closed | {open: dict.fromkeys(opened)}
-        operation = Operation(self.pattern, self.slots, tuple(tuple(groups[i]) for i in sorted(groups)), open)
+        slots = tuple(tuple(groups[i]) for i in sorted(groups))
+        residuals = self.residuals if self.residuals and slots[1:] == (self.residuals.inputs,) else None
         seeds = [seed for index in sorted(closed) if index != open for seed in closed[index].values()]
-        return Term(operation, primals + seeds, positions)
+        kept = operands[-(len(residuals.outputs) + bool(residuals.size)) :] if residuals else ()
+        operation = Operation(self.pattern, self.slots, slots, open, residuals)
+        return Term(operation, [*operands[: self.num_primals], *seeds, *kept], positions)
 
 
 def _given(slots: Any, arrays: Any) -> dict[int, Any]:

@@ -78,7 +78,7 @@ def _state_read(operation: Operation, results: Sequence[Tensor]) -> Tensor | Non
     influences = operation.pattern.influences
     if not operation.uses_variables or influences.writes_constants or influences.writes_device_variables:
         return None
-    state = results[-1]
+    state = results[len(operation.groups[0])]
     is_wrapped = type(state) is not Tensor or torch._C._functorch.is_functorch_wrapped_tensor(state)
     return None if is_wrapped or state.is_meta else state
 

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.interpreters.ad import primitive_linearizations
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 from numpy.typing import NDArray
@@ -162,16 +163,22 @@ def _type_of(array: NDArray[Any]) -> jax.core.ShapedArray:
     return jax.core.ShapedArray(array.shape, array.dtype)
 
 
-def _result_types(*given: Any, operation: Operation, constants: _Constants) -> Any:
-    """Also refuses what cannot run, since an error from inside XLA would lose its class."""
-    operands, shape = constants.with_outputs(given, _type_of), constants.shape
+def _trial(given: Sequence[Any], constants: _Constants, device: str = "") -> tuple[Sequence[int], list[_pure.View]]:
+    """A launch shape and operands with no memory, from the types of the primitive's."""
+    shape = constants.shape
     if shape and jax.default_backend() != "cpu":
         shape = (*shape[:-1], min(shape[-1], 0))  # only the run knows how much shared memory its GPU has
-    operation.bind(shape, constants.numbers).check([(0, x.dtype.name, x.shape, "", 0) for x in operands])
-    types = [_type_beside(given, extents, like.dtype) for extents, like in operation.results_like(operands)]
-    if not operation.uses_variables:
-        return types, frozenset()
-    return [*types, _type_beside(given, (operation.pattern.influences.state_bytes,), np.uint8)], {constants.effect}
+    return shape, [(0, x.dtype.name, x.shape, device, 0) for x in constants.with_outputs(given, _type_of)]
+
+
+def _result_types(*given: Any, operation: Operation, constants: _Constants) -> Any:
+    """Also refuses what cannot run, since an error from inside XLA would lose its class."""
+    shape, views = _trial(given, constants)
+    operation.bind(shape, constants.numbers).check(views)
+    results = operation.results_like(constants.with_outputs(given, _type_of))
+    types = [_type_beside(given, extents, like.dtype) for extents, like in results]
+    types += [_type_beside(given, (size,), np.uint8) for size in operation.extra_results]
+    return types, {constants.effect} if operation.uses_variables else frozenset()
 
 
 def _lower(context: Any, *given: Any, operation: Operation, constants: _Constants) -> Any:
@@ -204,15 +211,44 @@ def _known(tangents: Sequence[Any]) -> list[Any]:
     return [None if isinstance(x, ad.Zero) or x.dtype == jax.dtypes.float0 else x for x in tangents]
 
 
+def _is_float(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.floating))
+
+
+def _push_forward(
+    primals: Sequence[Any], tangents: Sequence[Any], types: Sequence[Any], operation: Operation, constants: _Constants
+) -> list[Any]:
+    """The tangents of results that have these types."""
+    terms = operation.push_forward(primals, constants.with_outputs(_known(tangents)), [*map(_is_float, types)])
+    sums = _pure.total(terms, len(types), constants.apply)
+    return [ad.Zero(like.to_tangent_aval()) if x is None else x for x, like in zip(sums, types, strict=True)]
+
+
 def _jvp(given: Sequence[Any], tangents: Sequence[Any], *, operation: Operation, constants: _Constants) -> Any:
     operands = constants.with_outputs(given)
     results = constants.apply(operation, operands)
-    is_float = [jnp.issubdtype(result.dtype, jnp.floating) for result in results]
-    seeds = constants.with_outputs(_known(tangents))
-    terms = operation.push_forward(operation.primals(operands, results), seeds, is_float)
-    sums = _pure.total(terms, len(results), constants.apply)
-    zeros = (ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results)
-    return results, [zero if tangent is None else tangent for tangent, zero in zip(sums, zeros, strict=True)]
+    types = [*map(jax.typeof, results)]
+    return results, _push_forward(operation.primals(operands, results), tangents, types, operation, constants)
+
+
+def _linearize(*arguments: Any, operation: Operation, constants: _Constants) -> Any:
+    """As `_jvp`, in the two steps that reverse mode takes. Only here does a call keep residuals."""
+    is_moved, *given = arguments[isinstance(arguments[0], bool) :]  # newer versions first say if it is for a vjp
+    is_moved = [moves and _is_float(x) for moves, x in zip(is_moved, given, strict=True)]
+    count = len(operation.groups[operation.open]) + len(operation.extra_results)
+    if operation.is_call and not operation.residuals:
+        shape, views = _trial([*map(jax.typeof, given)], constants, "cuda:0" if jax.default_backend() == "gpu" else "")
+        inputs = tuple(slot for slot, moves in enumerate(constants.with_outputs(is_moved)) if moves)
+        operation = operation.keeping(inputs, shape, constants.numbers, views)
+    operands = constants.with_outputs(given)
+    results = constants.apply(operation, operands)
+    types = [*map(jax.typeof, results[:count])]
+
+    def linear(saved: Sequence[Any], *tangents: Any) -> list[Any]:
+        return _push_forward(constants.with_outputs(saved), tangents, types, operation, constants)
+
+    saved = constants.without_outputs(operation.primals(operands, results))
+    return results[:count], [any(is_moved) and _is_float(like) for like in types], saved, linear
 
 
 def _transpose(cotangents: Sequence[Any], *given: Any, operation: Operation, constants: _Constants) -> list[Any]:
@@ -244,6 +280,7 @@ _primitive.multiple_results = True
 _primitive.def_impl(_evaluate_now)
 _primitive.def_effectful_abstract_eval(_result_types)
 ad.primitive_jvps[_primitive] = _jvp
+primitive_linearizations[_primitive] = _linearize
 ad.primitive_transposes[_primitive] = _transpose
 partial_eval.custom_partial_eval_rules[_primitive] = _evaluate_known
 batching.primitive_batchers[_primitive] = _batch

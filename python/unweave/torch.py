@@ -8,7 +8,7 @@ import ast
 import functools
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch._higher_order_ops import effects
 
-from unweave import _pure, _torch_checkpoints
+from unweave import _pure, _torch_checkpoints, _torch_residuals, _torch_resources
 from unweave._derivatives import Arguments, require_entry
 from unweave._errors import ArgumentError, LaunchError
 from unweave._module import Entry, constant_when_compiled, modules
@@ -105,6 +105,7 @@ def _call(key: str, numbers: list[Any], arrays: list[Tensor]) -> list[Tensor]:
         _torch_checkpoints.before_call(pattern)
     device = _device(operation, [arrays[slot[0]] for slot in operation.slots])
     operands = [_operand(arrays[slot[0]], pattern, slot[0], device) for slot in operation.slots]
+    operation = _torch_residuals.plan(operation, numbers, operands)
     results = _Apply.apply(_Bound(operation, numbers), *operands)
     _torch_checkpoints.after_call(operation, results)
     written = zip(operation.groups[0], results, strict=False)
@@ -151,7 +152,8 @@ class _Bound:
     def arguments(self) -> tuple[str, str, list[Any]]:
         """What the operator takes before its operands."""
         operation = self.operation
-        return operation.pattern.key, repr((operation.slots, operation.groups, operation.open)), self.numbers
+        form = operation.slots, operation.groups, operation.open, tuple(operation.residuals or ())
+        return operation.pattern.key, repr(form), self.numbers
 
     def apply(self, operation: Operation, operands: Sequence[Tensor]) -> Any:
         return _Apply.apply(_Bound(operation, self.numbers), *operands)
@@ -170,7 +172,8 @@ class _Apply(torch.autograd.Function):
         ctx.num_operands, ctx.is_float = len(operands), [result.is_floating_point() for result in output]
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*(result for result in output if not result.is_floating_point()))
-        saved = ctx.bound.operation.primals(operands, output)
+        results, ctx.watches = _torch_residuals.to_save(ctx.bound.operation, output)
+        saved = ctx.bound.operation.primals(operands, results)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
         ctx.state = _torch_checkpoints.state_to_compare(ctx.bound.operation, output)
@@ -182,15 +185,15 @@ class _Apply(torch.autograd.Function):
             is_wanted = [
                 wanted and _is_used(node) for wanted, (node, _) in zip(is_wanted, ctx.next_functions, strict=True)
             ]
-        saved = ctx.saved_tensors
+        operation, saved = _torch_residuals.without_changed(operation, ctx.saved_tensors, ctx.watches)
         if ctx.state is not None:
-            _torch_checkpoints.require_same_state(operation.pattern, ctx.state, saved[-1])
+            _torch_checkpoints.require_same_state(operation.pattern, ctx.state, saved[ctx.num_operands])
         terms = operation.pull_back(saved, cotangents, is_wanted)
         return None, *_pure.total(terms, ctx.num_operands, ctx.bound.apply)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        terms = ctx.bound.operation.push_forward(ctx.saved_tensors, tangents, ctx.is_float)
+        terms = ctx.bound.operation.with_residuals(None).push_forward(ctx.saved_tensors, tangents, ctx.is_float)
         return tuple(_pure.total(terms, len(ctx.is_float), ctx.bound.apply))
 
     @staticmethod
@@ -222,36 +225,43 @@ def _parse(form: str) -> Any:
     return ast.literal_eval(form)
 
 
-def _allocate(key: str, form: str, _numbers: list[Any], operands: list[Tensor]) -> list[Tensor]:
-    operation = Operation(_pattern(key), *_parse(form))
-    results = [torch.empty(shape, dtype=x.dtype, device=x.device) for shape, x in operation.results_like(operands)]
-    if operation.uses_variables:
-        device = _device(operation, operands)
-        results.append(torch.empty(operation.pattern.influences.state_bytes, dtype=torch.uint8, device=device))
+def _operation(key: str, form: str) -> Operation:
+    *parts, residuals = _parse(form)
+    return Operation(_pattern(key), *parts).with_residuals(_pure.Residuals(*residuals) if residuals else None)
+
+
+def _results(operation: Operation, operands: list[Tensor], empty: Callable[..., Tensor]) -> list[Tensor]:
+    results = [empty(shape, dtype=x.dtype, device=x.device) for shape, x in operation.results_like(operands)]
+    for size in operation.extra_results:
+        results.append(empty((size,), dtype=torch.uint8, device=_device(operation, operands)))
     return results
 
 
+def _allocate(key: str, form: str, _numbers: list[Any], operands: list[Tensor]) -> list[Tensor]:
+    return _results(_operation(key, form), operands, torch.empty)
+
+
 def _run(key: str, form: str, numbers: list[Any], operands: list[Tensor]) -> list[Tensor]:
-    operation = Operation(_pattern(key), *_parse(form))
-    results, operands = _allocate(key, form, numbers, operands), [x.contiguous() for x in operands]
-    first = len(numbers) - sum(kind == _pure.NUMBER for _, kind in operation.pattern.leaves)
-    views = [*map(_view, operands)], [*map(_view, results)]
+    operation = _operation(key, form)
+    results, operands = _results(operation, operands, _torch_resources.empty), [x.contiguous() for x in operands]
+    shape, values = operation.pattern.split_numbers(numbers)
+    arguments = [*map(_view, operands)], [*map(_view, results)], *_torch_resources.team_for([*operands, *results])
     try:
-        operation.bind(numbers[:first], numbers[first:], torch.are_deterministic_algorithms_enabled()).run(*views)
+        operation.bind(shape, values, torch.are_deterministic_algorithms_enabled()).run(*arguments)
     except LaunchError as error:
         if not torch.is_deterministic_algorithms_warn_only_enabled() or "be deterministic" not in str(error):
             raise
         warnings.warn(str(error), stacklevel=1)
-        operation.bind(numbers[:first], numbers[first:]).run(*views)
+        operation.bind(shape, values).run(*arguments)
     return results
 
 
 def _run_tracked(key: str, form: str, numbers: list[Any], operands: list[Tensor]) -> list[Tensor]:
     """For a graph that holds the bare operator, as that of torch.export does."""
-    return list(_Apply.apply(_Bound(Operation(_pattern(key), *_parse(form)), numbers), *operands))
+    return list(_Apply.apply(_Bound(_operation(key, form), numbers), *operands))
 
 
-def _view(tensor: Tensor) -> tuple[int, str, Sequence[int], str, int]:
+def _view(tensor: Tensor) -> _pure.View:
     stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else 0
     device = "" if tensor.is_cpu else str(tensor.device)
     return tensor.data_ptr(), str(tensor.dtype).removeprefix("torch."), tensor.shape, device, stream

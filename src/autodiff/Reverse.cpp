@@ -8,6 +8,8 @@
 #include "autodiff/kernel/ReadBack.h"
 #include "autodiff/kernel/ReplayLog.h"
 #include "autodiff/kernel/ReverseLaunch.h"
+#include "autodiff/residuals/SavedValues.h"
+#include "autodiff/residuals/Sizes.h"
 #include "ir/Clone.h"
 #include "rewrite/build/LoopGuard.h"
 #include "rewrite/guards/Ownership.h"
@@ -32,9 +34,13 @@ void absorbGuardsOfHostLoops(Function& entry) {
     if (!analysis::launchAround(*loop)) rewrite::absorbGuard(*loop, std::numeric_limits<unsigned>::max());
 }
 
-/// Whether each state is stored to a place of its own depends on the arguments, so both versions are kept.
-void preferReadingBack(const Function& entry, const Request& request,
-                       const std::function<std::unique_ptr<Function>()>& readingBack, ReverseMode& mode) {
+/// Gives the backward function of a single launch.
+using LaunchReverser = std::function<std::unique_ptr<Function>(bool readsBack, bool savesValues)>;
+
+/// Null unless a loop can read its states back from outputs. Whether each state is stored to a place of its own depends
+/// on the arguments, and the caller may not have kept the outputs, so there are two versions.
+std::unique_ptr<Function> readingBack(const Function& entry, const Request& request, const LaunchReverser& reverse,
+                                      std::vector<Residual>& residuals) {
   std::unique_ptr<Function> both = clone(entry);
   addDerivativeParameters(*both, request, true);
   Op& launch = *onlyLaunch(*both);
@@ -45,25 +51,55 @@ void preferReadingBack(const Function& entry, const Request& request,
   for (const Op* store : storesOfStates(launch, pointsTo)) {
     const Value* buffer = pointsTo.of(store->operand(0)).single();
     Value* isIntact = rewrite::emitOwnershipTests(launch, buffer, pointsTo).isTouchedOnce;
-    if (isIntact->is(0)) return;
+    if (isIntact->is(0)) return nullptr;
     areIntact = host.emit(Opcode::And, {areIntact, isIntact});
     buffers.insert(buffer->index());
   }
-  if (buffers.empty()) return;
+  if (buffers.empty()) return nullptr;
 
+  std::unique_ptr<Function> reading = reverse(true, true);
+  Cloner outputs(*both);
+  for (unsigned index : buffers) {
+    residuals.push_back({Residual::Output, entry.parameter(index)->name + "_after", index});
+    Value* output = residualParameter(*both, residuals, residuals.size() - 1, entry.buffer(index).layout);
+    outputs.map(reading->parameter(index), output);
+    areIntact = host.emit(Opcode::And, {areIntact, emitIsKept(host, output)});
+  }
   Op& choice = host.createIf(areIntact);
   choice.attributes.flags = flag::Versions;
   launch.erase();
-  auto inlineInto = [&](const Region& side, const Function& version) {
-    Cloner inliner(*both);
-    for (const Value* parameter : version.body().arguments())
-      inliner.map(parameter, both->parameter(parameter->index()));
-    inliner.inlineRegion(version.body(), Builder::atEnd(side));
+  inlineByRoles(*reading, Builder::atEnd(choice.region(0)), outputs);
+  inlineByRoles(*reverse(false, false), Builder::atEnd(choice.region(1)), Cloner(*both));
+  return both;
+}
+
+void reverseKernel(const Function& entry, const Request& request, const LaunchPass& finishLaunch, SavedValues& saved,
+                   ReverseMode& mode) {
+  bool hasLog = !mode.residuals.empty();
+  auto reverse = [&](bool readsBack, bool savesValues) {
+    std::unique_ptr<Function> function = clone(entry);
+    addDerivativeParameters(*function, request, true);
+    if (hasLog) recallResults(*function);
+    auto sweep = [&] { mode.toClear = reverseLaunch(*function, request, readsBack); };
+    savesValues ? saved.chooseAround(*function, sweep) : sweep();
+    if (finishLaunch) finishLaunch(*function);
+    return function;
   };
-  inlineInto(choice.region(0), *readingBack());
-  inlineInto(choice.region(1), *mode.backward);
-  mode.backward = std::move(both);
-  mode.readBack = {buffers.begin(), buffers.end()};
+  if (request.keepsOutputs && !hasLog) mode.backward = readingBack(entry, request, reverse, mode.residuals);
+  if (!mode.backward) mode.backward = reverse(false, true);
+}
+
+/// A function that needs its buffers becomes one that is the plain entry without them.
+std::unique_ptr<Function> withFallback(const Function& entry, const Function& keeping, unsigned firstBuffer) {
+  std::unique_ptr<Function> both = clone(entry);
+  std::vector<Op*> plain = both->body().ops();
+  Builder start = Builder::atStart(both->body());
+  Op& choice =
+      start.createIf(emitIsKept(start, parameterLike(*both, keeping.parameterWith({Role::Residual, firstBuffer}))));
+  choice.attributes.flags = flag::Versions;
+  inlineByRoles(keeping, Builder::atEnd(choice.region(0)), Cloner(*both));
+  for (Op* op : plain) op->moveBefore(choice.region(1).yield());
+  return both;
 }
 
 }  // namespace
@@ -78,25 +114,28 @@ ReverseMode reverseMode(const Function& source, const Request& request, const La
   Activity refusals(entry, request, pointsTo, nondeterminism);
 
   ReverseMode mode;
-  if (std::vector<Op*> logged = unrepeatableOps(entry, nondeterminism); !logged.empty()) {
-    mode.logBytesPerThread = logBytesPerThread(logged);
-    mode.recording = clone(entry);
-    recordResults(*mode.recording);
+  ForwardFunction forward{clone(entry)};
+  bool hasLog = !unrepeatableOps(entry, nondeterminism).empty();
+  if (hasLog) forward.demands.push_back(recordResults(*forward.function, mode.residuals));
+  std::vector saved = SavedValues::ofLaunches(entry, request, mode.residuals, request.keepsValues && !hasLog);
+  ForwardFunction keepingBuffers;
+  if (isJustKernel(entry, request)) {
+    reverseKernel(entry, request, finishLaunch, saved.front(), mode);
+  } else {
+    keepingBuffers = reverseHostProgram(entry, request, finishLaunch, saved, mode);
   }
-  if (!isJustKernel(entry, request)) {
-    reverseHostProgram(entry, request, finishLaunch, mode);
-    return mode;
+
+  if (keepingBuffers.function) {
+    mode.sizes = measureResiduals(keepingBuffers, mode.residuals, request);
+    mode.forward = withFallback(entry, *keepingBuffers.function, keepingBuffers.demands[0].sizes[0].residual);
+  } else {
+    for (size_t i = 0; Op* launch : collect(forward.function->body(), Opcode::Launch))
+      saved[i++].emitStores(*launch, forward.demands);
+    if (forward.demands.empty()) return mode;
+    mode.sizes = measureResiduals(forward, mode.residuals, request);
+    mode.forward = std::move(forward.function);
   }
-  auto backward = [&](bool readsBack) {
-    std::unique_ptr<Function> function = clone(entry);
-    addDerivativeParameters(*function, request, true);
-    if (mode.recording) recallResults(*function);
-    mode.toClear = reverseLaunch(*function, request, readsBack);
-    if (finishLaunch) finishLaunch(*function);
-    return function;
-  };
-  mode.backward = backward(false);
-  if (request.keepsOutputs && !mode.recording) preferReadingBack(entry, request, [&] { return backward(true); }, mode);
+  if (!hasLog) removeWorkForDerivatives(*mode.forward);
   return mode;
 }
 

@@ -176,8 +176,9 @@ class Parser {
     Role role;
     for (auto [name, kind] : kRoleNames)
       if (role.kind == Role::Primal && in_.accept(name)) role.kind = kind;
-    if (!role.isOfPrimal()) return role;
+    if (!role.isOfPrimal() && role.kind != Role::Residual) return role;
     in_.expect('=');
+    if (role.kind == Role::Residual) return {role.kind, static_cast<unsigned>(in_.integer())};
     if (in_.peek() != '%') in_.fail("expected a parameter");
     return {role.kind, parseOperand()->index()};
   }

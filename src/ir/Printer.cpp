@@ -67,6 +67,7 @@ class Printer {
       Role role = function.role(value->index());
       for (auto [name, kind] : kRoleNames)
         if (role.kind == kind) text += fmt::format(" {}", name);
+      if (role.kind == Role::Residual) return fmt::format("{}={}", text, role.of);
       return role.isOfPrimal() ? text + '=' + spell(function.parameter(role.of)) : text;
     };
     bool plainName = !function.name.empty() && std::ranges::all_of(function.name, isNameCharacter);

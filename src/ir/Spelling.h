@@ -19,10 +19,8 @@ inline constexpr std::pair<std::string_view, int64_t Attributes::*> kNumberNames
 
 inline constexpr std::pair<std::string_view, Role::Kind> kRoleNames[] = {
     {"derivative_of", Role::DerivativeOf},
-    {"result_of", Role::ResultOf},
     {"extent_of", Role::ExtentOf},
     {"residual", Role::Residual},
-    {"log", Role::Log},
     {"budget", Role::Budget},
 };
 

@@ -180,14 +180,13 @@ bool fitsRole(const Function& function, const Value* parameter) {
   Role role = function.role(parameter->index());
   if (role == Role{}) return true;
   if (function.kind == Function::Kind::Kernel || function.parameterWith(role) != parameter) return false;
+  if (role.kind == Role::Residual) return parameter->type() == Type::Ptr;
   if (role.isOfPrimal() ? role.of >= parameter->index() || function.role(role.of) != Role{} : role.of != 0)
     return false;
   Type type = parameter->type(), primal = function.parameter(role.of)->type();
   switch (role.kind) {
     case Role::DerivativeOf: return type == Type::Ptr || type == primal;
-    case Role::ResultOf: return type == Type::Ptr && primal == Type::Ptr;
     case Role::ExtentOf: return type == Type::I64 && primal == Type::Ptr;
-    case Role::Log: return type == Type::Ptr;
     default: return type == Type::I64;
   }
 }

@@ -34,15 +34,25 @@ struct Pool {
   std::atomic<unsigned> workers = 0, chosenWorkers = 0;
   std::atomic<bool> isBusy = false;
   WorkerThreads* threads = nullptr;  ///< Belongs to whoever set isBusy.
+  /// OpenMP hangs in the child of a fork, so there this is true for good.
+  std::atomic<bool> hasTeam = false;
+  WorkerThreads* besideTeam = nullptr;  ///< Belongs to whoever set hasTeam.
 };
 
 Pool pool;
+thread_local bool leadsTeam = false;
+
+WorkerThreads& withHelpers(WorkerThreads*& threads, unsigned helpers) {
+  if (!threads || threads->helpers() != helpers) delete std::exchange(threads, new WorkerThreads(helpers));
+  return *threads;
+}
 
 /// The threads did not survive, so they can be neither used nor joined.
 void forgetPoolAfterFork() {
   pool.workers = pool.chosenWorkers.load();
   pool.isBusy = false;
   pool.threads = nullptr;
+  pool.hasTeam = true;
 }
 
 [[maybe_unused]] const int forkHandler = pthread_atfork(nullptr, nullptr, forgetPoolAfterFork);
@@ -89,9 +99,7 @@ void runOnWorkers(unsigned count, const std::function<void(unsigned worker)>& wo
   Job job{work, stop};
   std::function task = [&](unsigned worker) { runWorker(job, worker); };
   if (count > 1 && workerCount() > 1 && !pool.isBusy.exchange(true)) {
-    if (!pool.threads || pool.threads->helpers() != workerCount() - 1)
-      delete std::exchange(pool.threads, new WorkerThreads(workerCount() - 1));
-    pool.threads->run(count, task, [&] {
+    (leadsTeam ? *pool.besideTeam : withHelpers(pool.threads, workerCount() - 1)).run(count, task, [&] {
       if (stop && !*stop) job.attempt(InterruptPoll());
     });
     pool.isBusy = false;
@@ -100,6 +108,29 @@ void runOnWorkers(unsigned count, const std::function<void(unsigned worker)>& wo
   }
   if (job.isInterrupted) throw Interruption();
   if (job.failure) std::rethrow_exception(job.failure);
+}
+
+// One region lasts for all of the work. The end of a region waits for every thread, which is slow on a busy machine.
+void runWithOpenMp(GompParallel parallel, unsigned teamSize, const std::function<void()>& work) {
+  unsigned workers = workerCount();
+  if (!parallel || teamSize <= 1 || teamSize > workers || pool.hasTeam.exchange(true)) return work();
+  WorkerThreads& threads = withHelpers(pool.besideTeam, workers - teamSize);
+  std::atomic<bool> isOver = false;
+  std::exception_ptr failure;
+  leadsTeam = true;
+  auto member = [&] {
+    if (!leadsTeam) return threads.helpUntil(isOver);
+    try {
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    threads.dismiss(isOver);
+  };
+  parallel([](void* run) { (*static_cast<decltype(member)*>(run))(); }, &member, teamSize, 0);
+  leadsTeam = false;
+  pool.hasTeam = false;
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace unweave::runtime

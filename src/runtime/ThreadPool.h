@@ -22,4 +22,10 @@ void setWorkerCount(unsigned count);
 /// Work that may be long should watch `stop`. That is set when a worker fails, or the caller is interrupted.
 void runOnWorkers(unsigned count, const std::function<void(unsigned worker)>& work, std::atomic<bool>* stop = nullptr);
 
+using GompParallel = void (*)(void (*task)(void*), void* data, unsigned threads, unsigned flags);
+
+/// Calls `work`. Meanwhile the others of an OpenMP team of this size take the places of as many of our threads: they
+/// spin after each of their own regions, and would keep ours from the cores. Does without if `parallel` is null.
+void runWithOpenMp(GompParallel parallel, unsigned teamSize, const std::function<void()>& work);
+
 }  // namespace unweave::runtime

@@ -22,14 +22,16 @@ bool soon(Condition&& holds) {
 
 WorkerThreads::WorkerThreads(unsigned helpers) : helpers_(helpers) {
   try {
-    while (threads_.size() < helpers) threads_.emplace_back(&WorkerThreads::help, this);
+    while (threads_.size() < helpers) threads_.emplace_back([this] { helpUntil(isDismissed_); });
   } catch (const std::system_error&) {
     return;
   }
 }
 
-WorkerThreads::~WorkerThreads() {
-  isDismissed_ = true;
+WorkerThreads::~WorkerThreads() { dismiss(isDismissed_); }
+
+void WorkerThreads::dismiss(std::atomic<bool>& isOver) {
+  isOver = true;
   ++round_;
   round_.notify_all();
 }
@@ -51,8 +53,8 @@ void WorkerThreads::run(unsigned count, const std::function<void(unsigned)>& tas
   for (std::unique_lock lock(mutex_); !finished_.wait_for(lock, kLongestSleep, isDone);) whileWaiting();
 }
 
-void WorkerThreads::help() {
-  for (uint32_t seen = round_; !isDismissed_; seen = round_) {
+void WorkerThreads::helpUntil(const std::atomic<bool>& isOver) {
+  for (uint32_t seen = round_; !isOver; seen = round_) {
     takeTasks();
     if (!soon([&] { return round_ != seen; })) round_.wait(seen);
   }

@@ -26,8 +26,11 @@ class WorkerThreads {
   /// the caller runs now and then once it has none left.
   void run(unsigned count, const std::function<void(unsigned)>& task, const std::function<void()>& whileWaiting);
 
+  /// Has the calling thread help too, until it is dismissed through `isOver`.
+  void helpUntil(const std::atomic<bool>& isOver);
+  void dismiss(std::atomic<bool>& isOver);
+
  private:
-  void help();
   void takeTasks();
 
   unsigned helpers_;

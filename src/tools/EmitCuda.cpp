@@ -82,6 +82,13 @@ Call callFor(const std::shared_ptr<const CompiledEntry>& entry, const EmitOption
   return {entry, assumptions};
 }
 
+std::string describe(const autodiff::Residual& residual) {
+  if (residual.isLog()) return "what a second run might not find again";
+  return residual.kind == autodiff::Residual::Values
+             ? "results of loops and reductions; if null, they are computed again"
+             : "a temporary, or checkpoints; if null, they are computed again";
+}
+
 class Emitter {
  public:
   Emitter(const Call& call, const EmitOptions& options)
@@ -117,20 +124,28 @@ class Emitter {
     return finish(std::move(host));
   }
 
-  cuda::ReversePrograms reverseMode(const autodiff::Request& request) const {
+  cuda::ReversePrograms reverseMode(autodiff::Request request) const {
+    request.keepsValues = true;
     autodiff::ReverseMode mode =
         finishReverseMode(*prepared_, request, Tapes::Bounded, options_.checkpoints.value_or(0));
-    cuda::ReversePrograms programs{.logBytesPerThread = mode.logBytesPerThread};
-    if (ir::Value* budget = mode.backward->parameterWith({ir::Role::Budget})) {
-      budget->replaceUsesWith(mode.backward->integer(ir::Type::I64, options_.memoryBudget.value_or(0)));
-      mode.backward->eraseParameter(budget->index());
+    for (ir::Function* function : {mode.sizes.get(), mode.forward.get(), mode.backward.get()}) {
+      ir::Value* budget = function ? function->parameterWith({ir::Role::Budget}) : nullptr;
+      if (!budget) continue;
+      budget->replaceUsesWith(function->integer(ir::Type::I64, options_.memoryBudget.value_or(0)));
+      function->eraseParameter(budget->index());
     }
-    programs.toClear.insert(mode.toClear.begin(), mode.toClear.end());
-    std::vector<analysis::BufferEffects> effects = analysis::bufferEffects(*mode.backward);
-    for (unsigned index : subject_.written)
-      if (effects[index].isRead) programs.snapshots.insert(index);
+    cuda::ReversePrograms programs{.toClear = {mode.toClear.begin(), mode.toClear.end()}};
+    for (const autodiff::Residual& residual : mode.residuals) {
+      if (residual.isComputed()) {
+        programs.computed.push_back({residual.name, describe(residual), residual.isLog()});
+        programs.mayOverflow |= residual.kind == autodiff::Residual::UnboundedLog;
+      } else if (subject_.written.contains(residual.of)) {
+        programs.snapshots.insert(residual.of);
+      }
+    }
     refuseIfPointedInto(programs.snapshots);
-    programs.forward = finish(mode.recording ? std::move(mode.recording) : finishPrimal(*prepared_));
+    if (mode.sizes) programs.sizes = finish(std::move(mode.sizes));
+    programs.forward = finish(mode.forward ? std::move(mode.forward) : finishPrimal(*prepared_));
     programs.backward = finishDerivative(std::move(mode.backward));
     return programs;
   }

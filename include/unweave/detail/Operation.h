@@ -47,9 +47,27 @@ struct Slot {
   bool isDeclared = false;
 };
 
-/// The operands are an array for each slot, the state, and those of the closed groups. The results are those of the
-/// open group. The state, if there is any, is a copy of the global variables: the last result where k is 0, and an
-/// operand from then on. No operand is written, and no variable unless k is 0.
+/// What a call keeps for one gradient, which would otherwise compute it again.
+struct Residuals {
+  std::vector<size_t> inputs;   ///< The slots that the gradient is by. Any other derivative ignores the residuals.
+  std::vector<size_t> outputs;  ///< The slots whose results it reads.
+  size_t bytes = 0;             ///< Of the array that holds the rest. There is none if this is 0.
+};
+
+/// The threads of an OpenMP runtime. They spin between its regions, so they had better do our work than compete with
+/// it.
+struct OpenMpTeam {
+  uintptr_t parallel = 0;  ///< The address of GOMP_parallel.
+  unsigned size = 0;
+};
+
+/// Uninitialised memory of the host. It comes from a pool, since touching fresh pages costs more than most kernels do.
+std::shared_ptr<void> allocateWarm(size_t bytes);
+
+/// The operands are an array for each slot, the state, those of the closed groups, and the residuals. The results are
+/// those of the open group. The state, if there is any, is a copy of the global variables: the next result where k is
+/// 0, and an operand from then on. So is the array of residuals, which as an operand follows the outputs among them.
+/// No operand is written, and no variable unless k is 0.
 struct Operation {
   /// A path that leads nowhere has a receiver with no name, and is refused when the operation is checked or run.
   static Receiver receiverAt(const Entry& entry, const Path& path);
@@ -57,7 +75,10 @@ struct Operation {
 
   /// Throws what `run` would for arguments of these types and shapes, and reads none of them.
   void check(std::span<const Array> operands) const;
-  void run(std::span<const Array> operands, std::span<const Array> results) const;
+  /// What a call with such arguments had better keep for its gradient by these slots. Nothing if it never has anything
+  /// to keep. A scalar that is an array is taken for 0: a wrong guess only has the gradient compute more.
+  std::optional<Residuals> residualsFor(std::span<const Array> operands, const std::vector<size_t>& inputs) const;
+  void run(std::span<const Array> operands, std::span<const Array> results, OpenMpTeam team = {}) const;
 
   Entry entry;
   std::vector<std::pair<Path, Value>> constants;
@@ -69,6 +90,7 @@ struct Operation {
   /// A GPU refuses what it cannot do in this mode. The variables are then as they were, for a run without it.
   bool isDeterministic = false;
   std::optional<int64_t> memoryBudget;  ///< As in VjpOptions.
+  std::optional<Residuals> residuals;
 };
 
 }  // namespace unweave::detail

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "api/frameworks/PackedResiduals.h"
 #include "api/frameworks/Paths.h"
 #include "driver/Errors.h"
 #include "runtime/Determinism.h"
@@ -14,6 +15,9 @@ namespace unweave::frameworks {
 using namespace driver;
 
 namespace {
+
+/// Less than this is filled in about the time that it takes to ask whether it has to be.
+constexpr size_t LeastTestedBytes = 64 << 10;
 
 runtime::DevicePtr deviceOf(const Array& array) {
   return array.device.empty() ? runtime::host() : openStream(array.device, array.stream);
@@ -79,7 +83,11 @@ Array Evaluation::aligned(Array array, const Slot& slot) {
   for (const Parameter* leaf : call_.entry().signature().leaves())
     if (call_.bufferOf(leaf->index) == bufferOf(slot))
       alignment = std::max(alignment, call_.entry().effects(leaf->index).alignment);
-  if (reinterpret_cast<uintptr_t>(array.data) % std::min(alignment, MaxAlignment) == 0) return array;
+  return aligned(std::move(array), std::min(alignment, MaxAlignment));
+}
+
+Array Evaluation::aligned(Array array, unsigned alignment) {
+  if (reinterpret_cast<uintptr_t>(array.data) % alignment == 0) return array;
   std::byte* copy = allocate(call_.device(), array.bytes());
   call_.device().copy(copy, bytesOf(array), array.bytes());
   array.data = copy;
@@ -92,10 +100,49 @@ std::byte* Evaluation::allocate(const runtime::Device& device, size_t bytes) {
   return memory.get();
 }
 
-autodiff::Parameters Evaluation::inputsIn(size_t group) const {
+autodiff::Parameters Evaluation::inputsAmong(const std::vector<size_t>& slots) const {
   Selection inputs;
-  for (size_t slot : operation_.groups[group]) checkInput(call_, *inputs.emplace_back(slots_[slot].parameter));
+  for (size_t slot : slots) checkInput(call_, *inputs.emplace_back(slots_[slot].parameter));
   return indicesOf(call_, inputs);
+}
+
+const ReversePrograms& Evaluation::keepingPrograms(const std::vector<size_t>& inputs) const {
+  return call_.specialization().reverseMode(keepingRequest(requestFor(call_, inputsAmong(inputs))), call_.backend());
+}
+
+bool Evaluation::usesResiduals() const {
+  return operation_.residuals && operation_.residuals->inputs == operation_.groups[1];
+}
+
+const ReversePrograms& Evaluation::gradientPrograms() const {
+  return usesResiduals() ? keepingPrograms(operation_.groups[1])
+                         : call_.specialization().reverseMode(firstRequest(), call_.backend());
+}
+
+/// A log has no size that a framework could know in advance, so its gradient runs the entry again.
+std::optional<detail::Residuals> Evaluation::planResiduals(const std::vector<size_t>& inputs) const {
+  const ReversePrograms& programs = keepingPrograms(inputs);
+  if (programs.hasLog() || !(programs.forward || programs.keeps(autodiff::Residual::Output))) return std::nullopt;
+  detail::Residuals residuals{inputs, {}, bytesToPack(programs, call_, operation_.memoryBudget)};
+  for (const autodiff::Residual& residual : programs.residuals)
+    for (size_t slot : operation_.groups[0])
+      if (residual.kind == autodiff::Residual::Output && residual.of == bufferOf(slots_[slot]))
+        residuals.outputs.push_back(slot);
+  return residuals;
+}
+
+Residuals Evaluation::givenResiduals(const ReversePrograms& programs) {
+  const auto& [inputs, outputs, bytes] = *operation_.residuals;
+  std::span<const Array> given = operands_.last(outputs.size() + (bytes != 0));
+  Residuals residuals(programs.residuals.size());
+  if (bytes != 0) residuals = unpackResiduals(programs, call_, aligned(given.back(), MaxAlignment));
+  for (size_t number = 0; number < residuals.size(); ++number) {
+    const autodiff::Residual& residual = programs.residuals[number];
+    for (size_t i = 0; i < outputs.size() && residual.kind == autodiff::Residual::Output; ++i)
+      if (const Slot& slot = slots_[outputs[i]]; bufferOf(slot) == residual.of)
+        residuals[number] = {bytesOf(aligned(given[i], slot)), given[i].bytes()};
+  }
+  return residuals;
 }
 
 /// Of the closed groups, in order.
@@ -125,6 +172,21 @@ void Evaluation::start(const Slot& slot, std::byte* memory) {
   call_.moveBuffer(bufferOf(slot), memory);
 }
 
+/// An output that the entry replaces needs no initial contents.
+void Evaluation::placeOutputs(std::span<const Array> results) {
+  const std::vector<size_t>& outputs = operation_.groups[0];
+  std::vector<std::byte> isReplaced(call_.arguments().size());
+  if (std::ranges::any_of(outputs, [&](size_t slot) { return slots_[slot].array.bytes() >= LeastTestedBytes; })) {
+    const HostProgram& tests = call_.specialization().overwriteTests();
+    Residuals answers = {{isReplaced.data(), isReplaced.size()}};
+    for (size_t i = 0; i < outputs.size(); ++i) call_.moveBuffer(bufferOf(slots_[outputs[i]]), bytesOf(results[i]));
+    tests.run(argumentsFor(tests, call_.arguments(), {}, {answers}), call_.device(), {});
+  }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (const Slot& slot = slots_[outputs[i]]; isReplaced[bufferOf(slot)] == std::byte{0})
+      start(slot, bytesOf(results[i]));
+}
+
 /// A backward program writes none of the entry's buffers, and may not even read them.
 void Evaluation::placeBuffers(const ReversePrograms* onlyBackward) {
   for (const Slot& slot : slots_) {
@@ -132,7 +194,7 @@ void Evaluation::placeBuffers(const ReversePrograms* onlyBackward) {
     unsigned index = bufferOf(slot);
     if (!call_.isWritten(index) || (onlyBackward && slot.array.data)) {
       call_.moveBuffer(index, bytesOf(aligned(slot.array, slot)));
-    } else if (onlyBackward && !onlyBackward->backwardEffects[index].isRead) {
+    } else if (onlyBackward && !onlyBackward->reads(index)) {
       // It is still compared with null and with other pointers. Memory of the host that nothing touches costs nothing.
       call_.moveBuffer(index, allocate(*runtime::host(), slot.array.bytes()));
     } else if (order() > 0) {
@@ -181,7 +243,7 @@ void Evaluation::compile() const {
   if (operation_.open == 0) {
     call_.specialization().forwardMode(firstRequest());
   } else {
-    call_.specialization().reverseMode(firstRequest(), call_.backend());
+    gradientPrograms();
   }
 }
 
@@ -190,7 +252,7 @@ void Evaluation::run(std::span<const Array> results) {
   // A derivative runs the entry again, and must find its threads in the same order.
   runtime::DeterministicScope scope(operation_.isDeterministic || (isOrdered && !isOnGpu));
   if (order() == 0) return runEntry(results);
-  if (isOrdered && isOnGpu && call_.specialization().reverseMode(firstRequest(), Backend::Cuda).recording) {
+  if (isOrdered && isOnGpu && call_.specialization().reverseMode(firstRequest(), Backend::Cuda).hasLog()) {
     ir::refuse(call_.entry().lowered().location,
                fmt::format("'{}' uses the result of an atomic, which a GPU would not give again", call_.entry().name()),
                "do that part in a call of its own, or use vjp, which keeps those results");
@@ -203,29 +265,38 @@ void Evaluation::run(std::span<const Array> results) {
 
 void Evaluation::runEntry(std::span<const Array> results) {
   placeBuffers(nullptr);
-  for (size_t i = 0; i < operation_.groups[0].size(); ++i) start(slots_[operation_.groups[0][i]], bytesOf(results[i]));
-  bool hasState = operation_.influences.stateBytes != 0;
-  if (hasState) transferState(results.back(), Transfer::Save);
+  placeOutputs(results);
+  const Array* state = operation_.influences.stateBytes != 0 ? &results[operation_.groups[0].size()] : nullptr;
+  if (state) transferState(*state, Transfer::Save);
   try {
-    call_.run(call_.specialization().primal(), call_.arguments(), launcherFor(call_.backend()));
+    Launcher launcher = launcherFor(call_.backend());
+    if (operation_.residuals && operation_.residuals->bytes != 0) return runKeeping(results.back(), launcher);
+    call_.run(call_.specialization().primal(), call_.arguments(), launcher);
   } catch (const ir::Error&) {
-    if (hasState && operation_.isDeterministic) transferState(results.back(), Transfer::PutBack);
+    if (state && operation_.isDeterministic) transferState(*state, Transfer::PutBack);
     throw;
   }
 }
 
+void Evaluation::runKeeping(const Array& residuals, const Launcher& launcher) const {
+  const ReversePrograms& programs = keepingPrograms(operation_.residuals->inputs);
+  std::optional<Residuals> places = packResiduals(programs, call_, residuals);
+  const HostProgram& program = places ? *programs.forward : call_.specialization().primal();
+  // It keeps every state of a loop, so it has no use for a budget.
+  call_.run(program, argumentsFor(program, call_.arguments(), {}, {places.value_or(Residuals()), 1}), launcher);
+}
+
 Shadows Evaluation::gradients(const Shadows& cotangents, std::span<const Array> results) {
-  autodiff::Request request = firstRequest();
-  const ReversePrograms& programs = call_.specialization().reverseMode(request, call_.backend());
-  placeBuffers(programs.recording ? nullptr : &programs);
+  const ReversePrograms& programs = gradientPrograms();
+  placeBuffers(programs.hasLog() ? nullptr : &programs);
+  GradientOptions options{.inputs = inputsIn(1), .memoryBudget = operation_.memoryBudget, .wantsOutputs = false};
+  if (usesResiduals()) options.residuals = givenResiduals(programs);
   ForwardRun::Destinations destinations;
   for (size_t i = 0; i < results.size(); ++i)
     if (const Slot& slot = slots_[operation_.groups[1][i]]; slot.isBuffer())
       destinations[bufferOf(slot)] = bytesOf(results[i]);
   Launcher launcher = launcherFor(call_.backend());
-  ForwardRun run(call_, {.inputs = request.inputs, .memoryBudget = operation_.memoryBudget, .wantsOutputs = false},
-                 launcher);
-  return run.pullback(cotangents, call_.device(), launcher, destinations);
+  return ForwardRun(call_, options, launcher).pullback(cotangents, call_.device(), launcher, destinations);
 }
 
 Shadows Evaluation::otherDerivative(const std::vector<Shadows>& seeds) {

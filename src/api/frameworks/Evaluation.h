@@ -17,6 +17,7 @@ class Evaluation {
 
   /// Refuses a first derivative that cannot be taken.
   void compile() const;
+  std::optional<detail::Residuals> planResiduals(const std::vector<size_t>& inputs) const;
   void run(std::span<const Array> results);
 
  private:
@@ -32,21 +33,29 @@ class Evaluation {
   Arguments arguments(const driver::CompiledEntry& entry, bool isTrial) const;
   driver::Call::Aliases aliases(const driver::CompiledEntry& entry) const;
   Array aligned(Array array, const Slot& slot);
+  Array aligned(Array array, unsigned alignment);
   std::byte* allocate(const runtime::Device& device, size_t bytes);
 
   size_t order() const { return operation_.groups.size() - 1; }
   unsigned bufferOf(const Slot& slot) const { return call_.bufferOf(slot.parameter->index); }
-  autodiff::Parameters inputsIn(size_t group) const;
+  autodiff::Parameters inputsAmong(const std::vector<size_t>& slots) const;
+  autodiff::Parameters inputsIn(size_t group) const { return inputsAmong(operation_.groups[group]); }
   autodiff::Request firstRequest() const { return requestFor(call_, inputsIn(1)); }
+  const driver::ReversePrograms& keepingPrograms(const std::vector<size_t>& inputs) const;
+  bool usesResiduals() const;
+  const driver::ReversePrograms& gradientPrograms() const;
+  driver::Residuals givenResiduals(const driver::ReversePrograms& programs);
   std::vector<driver::Shadows> seeds();
 
   void start(const Slot& slot, std::byte* memory);
+  void placeOutputs(std::span<const Array> results);
   void placeBuffers(const driver::ReversePrograms* onlyBackward);
   enum class Transfer : uint8_t { Save, PutBack };
   void transferState(const Array& state, Transfer transfer) const;
   void restoreState();
 
   void runEntry(std::span<const Array> results);
+  void runKeeping(const Array& residuals, const driver::Launcher& launcher) const;
   driver::Shadows gradients(const driver::Shadows& cotangents, std::span<const Array> results);
   driver::Shadows otherDerivative(const std::vector<driver::Shadows>& seeds);
   void deliver(const Slot& slot, const driver::Shadows& found, const Array& result) const;

@@ -5,11 +5,14 @@
 #include "api/frameworks/Evaluation.h"
 #include "api/frameworks/Paths.h"
 #include "driver/Errors.h"
+#include "runtime/ThreadPool.h"
 
 namespace unweave::detail {
 
 using driver::withPublicErrors;
 using frameworks::Evaluation;
+
+std::shared_ptr<void> allocateWarm(size_t bytes) { return runtime::host()->allocate(bytes); }
 
 Receiver Operation::receiverAt(const Entry& entry, const Path& path) {
   const driver::Parameter* parameter = frameworks::parameterAt(entry.compiled_->signature(), path);
@@ -46,8 +49,18 @@ void Operation::check(std::span<const Array> operands) const {
   withPublicErrors([&] { Evaluation(*this, entry.compiled_, entry.shape_, operands, true).compile(); });
 }
 
-void Operation::run(std::span<const Array> operands, std::span<const Array> results) const {
-  withPublicErrors([&] { Evaluation(*this, entry.compiled_, entry.shape_, operands, false).run(results); });
+std::optional<Residuals> Operation::residualsFor(std::span<const Array> operands,
+                                                 const std::vector<size_t>& inputs) const {
+  return withPublicErrors(
+      [&] { return Evaluation(*this, entry.compiled_, entry.shape_, operands, true).planResiduals(inputs); });
+}
+
+void Operation::run(std::span<const Array> operands, std::span<const Array> results, OpenMpTeam team) const {
+  withPublicErrors([&] {
+    Evaluation evaluation(*this, entry.compiled_, entry.shape_, operands, false);
+    runtime::runWithOpenMp(reinterpret_cast<runtime::GompParallel>(team.parallel), team.size,
+                           [&] { evaluation.run(results); });
+  });
 }
 
 }  // namespace unweave::detail

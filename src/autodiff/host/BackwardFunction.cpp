@@ -11,13 +11,6 @@ namespace unweave::autodiff {
 
 using namespace ir;
 
-namespace {
-
-/// Without a budget, checkpoints may take one part in this many of the free memory.
-constexpr int kDefaultShare = 4;
-
-}  // namespace
-
 BackwardFunction::BackwardFunction(const PrimalProgram& program, const RerunPlan& plan)
     : program_(program),
       plan_(plan),
@@ -30,10 +23,12 @@ BackwardFunction::BackwardFunction(const PrimalProgram& program, const RerunPlan
   memory = ObjectMemory(describeObjects());
   divider_ = end().emit(Opcode::Not, {end().boolean(true)})->op();
 
+  if (!plan.results.empty()) turn_.keepsAllStates = start().emit(Opcode::Not, {start().boolean(true)});
+
   primals = shadows = parameters();
   for (unsigned object = 0; object < primals.starts.size(); ++object) {
     if (program.offsets.pointsTo()[object]->isArgument()) {
-      primals.pinned.insert(object);
+      if (!plan.resultsInPlace.contains(object)) primals.pinned.insert(object);
     } else {
       // A kernel may test a pointer that it never reads through.
       Value* bytes = plan.rebuilt.contains(object) ? memory[object].bytes : start().integer(Type::I64, 1);
@@ -56,11 +51,6 @@ void BackwardFunction::addParameters() {
                      function_->addParameter(parameter->type(), parameter->name, source.buffer(i), source.role(i)));
   }
   addDerivativeParameters(*function_, program_.request, true);
-  for (unsigned object : plan_.results) {
-    const Value* origin = program_.offsets.pointsTo()[object];
-    function_->addParameter(Type::Ptr, origin->name + "_after", source.buffer(origin->index()),
-                            {Role::ResultOf, origin->index()});
-  }
 }
 
 /// Allocations are null in it.
@@ -118,7 +108,7 @@ Value* BackwardFunction::budgetForLoop() {
   Builder at = start();
   Expr given(at, function_->addParameter(Type::I64, "memory_budget", {}, {Role::Budget}));
   auto share = [](const Builder& b) {
-    return Values{Expr(b, b.create(Opcode::FreeMemory, {}, {Type::I64}).result()) / kDefaultShare};
+    return Values{Expr(b, b.create(Opcode::FreeMemory, {}, {Type::I64}).result()) / kDefaultShareOfMemory};
   };
   Expr total(at, at.ifElse(given > 0, [&](const Builder&) { return Values{given}; }, share)[0]);
   // The checkpoints of a loop stay while those of later and of inner loops are made.
@@ -150,20 +140,44 @@ Effect BackwardFunction::effectOf(const Builder& at, const Op& action, unsigned 
   return plan_.footprints.effectOf(at, action, object, memory[object].bytes, rerun.values);
 }
 
+Value* BackwardFunction::keepsAllStates(const Builder& at, const Op& loop, Value* allFit) {
+  if (!sparesResiduals() || loop.parentOp()) return allFit;
+  keepNoBuffersIf(at.emit(Opcode::Not, {allFit}));
+  return at.emit(Opcode::Or, {allFit, turn_.keepsAllStates});
+}
+
+Locations BackwardFunction::sparingResiduals(const Op& op, Locations locations) const {
+  if (sparesResiduals() && !op.parentOp()) locations.pinned |= plan_.rebuilt - plan_.resultsInPlace;
+  return locations;
+}
+
+/// What the sweep computes in its own loops and branches is about its own memory.
+void BackwardFunction::keepNoBuffersIf(Value* overwrites) {
+  if (sparesResiduals() && (overwrites->isLiteral() || overwrites->region() == &function_->body()))
+    overwrites_.push_back(overwrites);
+}
+
 void BackwardFunction::turn(const Locations& last, ReverseMode& mode) {
-  for (unsigned object : plan_.results) {
-    Value* result = function_->parameterWith({Role::ResultOf, program_.offsets.pointsTo()[object]->index()});
-    end().create(Opcode::Copy, {result, last.starts[object], end().emit(Opcode::Extent, {result})});
+  for (unsigned object : plan_.results - plan_.resultsInPlace) {
+    Value* result = function_->parameter(program_.offsets.pointsTo()[object]->index());
+    end().create(Opcode::Copy, {result, last.starts[object], memory[object].bytes});
   }
+  if (!plan_.results.empty()) turn_.marker = end().emit(Opcode::Not, {end().boolean(true)})->op();
   for (unsigned object : program_.shadowed) shadows.starts[object] = shadowFor(object);
   mode.toClear = clearGradients();
 }
 
-void BackwardFunction::finish(ReverseMode& mode) {
+ForwardFunction BackwardFunction::finish(ReverseMode& mode) {
   scope.release(end());
   divider_->erase();
+  for (Value* overwrites : overwrites_) {
+    Builder at(*turn_.marker);
+    turn_.marker->setOperand(0, Expr(at, turn_.marker->operand(0)) & !Expr(at, overwrites));
+  }
   variables.promote();
+  if (turn_.marker) return splitAtTurn(std::move(function_), turn_, mode);
   mode.backward = std::move(function_);
+  return {};
 }
 
 }  // namespace unweave::autodiff

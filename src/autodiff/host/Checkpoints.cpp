@@ -60,7 +60,8 @@ Value* Checkpoints::countSlots(const Builder& at) const {
   Expr states = Expr(at, iterations_) + 1, budget(at, backward_.budgetForLoop());
   Expr allFit = states * scalarBytes + states.with(versions_.bytesForAll(at)) <= budget;
   Expr affordable = (budget / (budget.with(versions_.bytesForOne(at)) + scalarBytes)).apply(Opcode::SMax, 2);
-  Value* slots = select(allFit, states, affordable.apply(Opcode::SMin, states));
+  Value* slots =
+      select(allFit.with(backward_.keepsAllStates(at, loop_, allFit)), states, affordable.apply(Opcode::SMin, states));
   slots->name = "slots";
   return slots;
 }

@@ -30,24 +30,31 @@ namespace {
 
 class HostSweep {
  public:
-  HostSweep(const PrimalProgram& program, const LaunchPass& finishLaunch)
+  HostSweep(const PrimalProgram& program, const LaunchPass& finishLaunch, std::vector<SavedValues>& saved)
       : program_(program),
-        gradients_(differentiateLaunches(program, finishLaunch)),
+        saved_(saved),
+        gradients_(differentiateLaunches(program, finishLaunch, saved)),
         plan_(planReruns(program, gradients_)),
         backward_(program, plan_),
         adjoints_(program.activity, backward_.variables, backward_.start(), backward_.scope) {}
 
-  void build(ReverseMode& mode) {
+  ForwardFunction build(ReverseMode& mode) {
     Builder at = backward_.end();
     Values scalars = scalarsAmong(program_.function->body().arguments());
     for (const Value* scalar : scalars) adjoints_.setGradient(scalar, backward_.derivativeOf(scalar));
     Locations locations = backward_.primals;
     std::vector<Step> steps = goForward(at, program_.function->body(), locations, plan_.results);
+    std::unordered_map<const Op*, Op*> launchesForward = backward_.rerun.launches;
     backward_.turn(locations, mode);
     goBack(at, steps);
     for (const Value* scalar : scalars)
       if (Value* adjoint = adjoints_.take(at, scalar)) emitAddScalar(at, backward_.derivativeOf(scalar), adjoint);
-    backward_.finish(mode);
+    ForwardFunction forward = backward_.finish(mode);
+    if (!forward.function) return {};
+    for (size_t i = 0; const Op* launch : collect(program_.function->body(), Opcode::Launch))
+      if (const SavedValues& saved = saved_[i++]; launchesForward.contains(launch))
+        saved.emitStores(*launchesForward.at(launch), forward.demands);
+    return forward;
   }
 
  private:
@@ -101,7 +108,11 @@ class HostSweep {
     Objects needed = plan_.needs.withSweep(loop, wanted);
     makeWritable(at, step, locations, needed);
     step.checkpoints = std::make_unique<Checkpoints>(at, backward_, loop, locations, step.scope);
-    if (!(plan_.needs.writtenBy(loop) & wanted).empty()) locations = step.checkpoints->runToEnd(at, needed);
+    if (!(plan_.needs.writtenBy(loop) & wanted).empty()) {
+      locations = step.checkpoints->runToEnd(at, needed);
+    } else if (!loop.parentOp() && !(plan_.needs.writtenBy(loop) & needed).empty()) {
+      backward_.keepNoBuffersIf(at.boolean(true));  // the sweep makes the checkpoints, from the first state
+    }
     locations.pinned |= plan_.needs.ofSweep(loop);
   }
 
@@ -113,6 +124,8 @@ class HostSweep {
                           ? backward_.effectOf(at, op, object)
                           : Effect{at.boolean(true), at.boolean(true), at.boolean(false)};
       Value* isKept = kept.contains(object) ? at.emit(Opcode::Not, {effect.replaces}) : at.boolean(false);
+      if (auto inPlace = locations.appendOnly.find(object); inPlace != locations.appendOnly.end())
+        backward_.keepNoBuffersIf(inPlace->second);
       backward_.memory.makeWritable(at, object, effect.writes, isKept, locations, step.scope);
     }
   }
@@ -122,7 +135,7 @@ class HostSweep {
     if (op.is(Opcode::Alloc)) return sweepAllocation(at, op);
     if (!plan_.needs.isSwept(op)) return;
     switch (op.opcode()) {
-      case Opcode::If: return sweepIf(at, op, step.before);
+      case Opcode::If: return sweepIf(at, op, backward_.sparingResiduals(op, step.before));
       case Opcode::Loop: return sweepLoop(at, op, *step.checkpoints);
       case Opcode::Launch:
         return gradients_.at(&op).emit(at, {backward_.rerun, backward_.memory, step.before, backward_.shadows,
@@ -248,7 +261,7 @@ class HostSweep {
     iteration.value()->name = "iteration";
     for (const auto& [argument, adjoint] : carried)
       adjoints_.add(inside, body.yield().operand(argument->index() + 1), adjoint.get(inside));
-    sweep(inside, body, checkpoints.stateAt(inside, iteration));
+    sweep(inside, body, backward_.sparingResiduals(loop, checkpoints.stateAt(inside, iteration)));
     checkpoints.pop(inside);
     for (const auto& [argument, adjoint] : carried) hand(inside, adjoint, argument);
     remaining.setNext(iteration);
@@ -259,6 +272,7 @@ class HostSweep {
   }
 
   const PrimalProgram& program_;
+  const std::vector<SavedValues>& saved_;
   LaunchGradients gradients_;
   RerunPlan plan_;
   BackwardFunction backward_;
@@ -267,10 +281,10 @@ class HostSweep {
 
 }  // namespace
 
-void reverseHostProgram(const Function& entry, const Request& request, const LaunchPass& finishLaunch,
-                        ReverseMode& mode) {
-  PrimalProgram program(entry, request, mode.recording != nullptr);
-  HostSweep(program, finishLaunch).build(mode);
+ForwardFunction reverseHostProgram(const Function& entry, const Request& request, const LaunchPass& finishLaunch,
+                                   std::vector<SavedValues>& saved, ReverseMode& mode) {
+  PrimalProgram program(entry, request, std::ranges::any_of(mode.residuals, &Residual::isLog));
+  return HostSweep(program, finishLaunch, saved).build(mode);
 }
 
 }  // namespace unweave::autodiff

@@ -41,7 +41,7 @@ class LaunchGradient::Extractor {
     function_->location = launch.function().location;
   }
 
-  Version extract(const LaunchPass& finish) {
+  Version extract(const LaunchPass& finish, SavedValues* saved = nullptr) {
     Values used = freeValues(launch_.region()), pointers;
     std::ranges::copy_if(used, std::back_inserter(pointers), [](const Value* v) { return v->type() == Type::Ptr; });
     for (Value* scalar : launch_.operands()) addScalar(scalar);
@@ -54,7 +54,7 @@ class LaunchGradient::Extractor {
     for (Value* pointer : pointers) addBuffers(pointer);
     addLinks();
     cloneLaunch(pointers);
-    differentiate(finish);
+    differentiate(finish, saved);
     return std::move(version_);
   }
 
@@ -135,11 +135,12 @@ class LaunchGradient::Extractor {
     values_.inlineRegion(launch_.region(), inside);
   }
 
-  void differentiate(const LaunchPass& finish) {
+  void differentiate(const LaunchPass& finish, SavedValues* saved) {
     request_.sparesExtents = program_.request.sparesExtents;
     request_.isForCheckpoints = program_.request.isForCheckpoints;
     addDerivativeParameters(*function_, request_, true);
-    reverseLaunch(*function_, request_);
+    auto sweep = [&] { reverseLaunch(*function_, request_); };
+    saved ? saved->chooseAround(*function_, sweep) : sweep();
     if (finish) finish(*function_);
     for (const auto& [index, place] : version_.buffers) takeExtentAsParameter(*function_, function_->parameter(index));
     version_.backward = std::move(function_);
@@ -154,8 +155,9 @@ class LaunchGradient::Extractor {
   Version version_;
 };
 
-LaunchGradient::LaunchGradient(const Op& launch, const PrimalProgram& program, const LaunchPass& finish)
-    : apart_(Extractor(launch, program, false).extract(finish)) {
+LaunchGradient::LaunchGradient(const Op& launch, const PrimalProgram& program, const LaunchPass& finish,
+                               SavedValues& saved)
+    : apart_(Extractor(launch, program, false).extract(finish, &saved)) {
   Objects changed = program.writtenBy(launch) | program.shadowed;
   Values used = freeValues(launch.region());
   std::erase_if(used, [](const Value* value) { return value->type() != Type::Ptr; });
@@ -193,6 +195,7 @@ void LaunchGradient::emit(const Builder& at, const Version& version, const Setti
   bool needsPromise = !std::ranges::all_of(version.buffers, [](const auto& buffer) { return buffer.second.isFixed(); });
   auto argumentFor = [&](unsigned index) {
     Role role = backward.role(index);
+    if (role.kind == Role::Residual) return parameterLike(at.function(), backward.parameter(index));
     bool isPrimal = role.kind == Role::Primal;
     unsigned primal = isPrimal ? index : role.of;
     if (auto scalar = version.scalars.find(primal); scalar != version.scalars.end())

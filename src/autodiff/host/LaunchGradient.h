@@ -2,6 +2,7 @@
 
 #include "autodiff/host/PrimalProgram.h"
 #include "autodiff/host/Rerun.h"
+#include "autodiff/residuals/SavedValues.h"
 
 namespace unweave::autodiff {
 
@@ -9,7 +10,7 @@ namespace unweave::autodiff {
 /// and differentiated as a kernel is. If the host's pointers may or may not lead to one object there are two versions.
 class LaunchGradient {
  public:
-  LaunchGradient(const ir::Op& launch, const PrimalProgram& program, const LaunchPass& finish);
+  LaunchGradient(const ir::Op& launch, const PrimalProgram& program, const LaunchPass& finish, SavedValues& saved);
 
   const Objects& reads() const { return reads_; }
 
@@ -24,8 +25,8 @@ class LaunchGradient {
   void emit(const ir::Builder& at, const Setting& setting) const;
 
  private:
-  /// What each primal parameter stands for, by its index. The function takes derivatives of them too, and the extent of
-  /// each buffer.
+  /// What each primal parameter stands for, by its index. The function takes derivatives of them too, the extent of
+  /// each buffer, and the launch's residuals.
   struct Version {
     std::map<unsigned, ir::Value*> scalars;
     std::map<unsigned, ObjectOffset> buffers;

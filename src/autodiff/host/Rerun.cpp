@@ -42,7 +42,8 @@ void Rerun::emitWithAddresses(const Builder& at, const Op& op, const Locations& 
     if (address->name.empty() && !address->isLiteral()) address->name = pointer->name;
     values.map(pointer, address);
   }
-  values.clone(op, at);
+  Op& copy = values.clone(op, at);
+  if (isLaunch) launches[&op] = &copy;
 }
 
 void Rerun::emitIf(const Builder& at, const Op& branch, const Locations& locations, const Objects& wanted) {

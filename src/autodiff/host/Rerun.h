@@ -24,6 +24,8 @@ class Rerun {
 
   /// What each scalar of the program became when it was last emitted.
   ir::Cloner values;
+  /// The same for each launch that has been.
+  std::unordered_map<const ir::Op*, ir::Op*> launches;
   /// Is shown each action that a rerun passes, whether it is run or not, and may send it to other locations.
   std::function<void(const ir::Builder&, const ir::Op&, Locations&)> onAction;
 

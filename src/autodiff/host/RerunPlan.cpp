@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/control/Nesting.h"
 #include "ir/Memory.h"
 
 namespace unweave::autodiff {
@@ -72,35 +73,54 @@ bool differsInRerun(const Op& op) {
 bool canStandInForEntry(const PrimalProgram& program) {
   const Function& function = *program.function;
   auto holdsAddresses = [&](const Value* parameter) { return !function.buffer(parameter->index()).pointsInto.empty(); };
-  return !function.parameterWith({Role::Log}) && program.unrepeatableWrites.empty() &&
-         collect(function.body(), differsInRerun).empty() &&
+  // Nor does its host code fail, and emitted source has no dry run to find out whether the entry's would.
+  if (program.request.sparesExtents && !collect(function.body(), Opcode::Fail).empty()) return false;
+  bool hasLog = function.parameterWith({Role::Residual}) != nullptr;
+  return !hasLog && program.unrepeatableWrites.empty() && collect(function.body(), differsInRerun).empty() &&
          std::ranges::none_of(function.body().arguments(), holdsAddresses);
 }
 
-/// What is nested in a branch is run again for its sweep anyway.
-bool rerunsLoop(const PrimalProgram& program, const Objects& rebuilt) {
+/// Whether the sweep needs what a loop, or a launch outside loops, writes. What is nested in a branch is run again for
+/// its sweep anyway.
+bool reruns(Opcode opcode, const PrimalProgram& program, const Objects& rebuilt) {
   auto rebuilds = [&](const Op& op) { return !(program.writtenBy(op) & rebuilt).empty(); };
-  return std::ranges::any_of(program.function->body().ops(), [&](const Op* op) {
-    return op->is(Opcode::Loop) && !collect(op->region(), rebuilds).empty();
-  });
+  return std::ranges::any_of(program.function->body().ops(),
+                             [&](const Op* op) { return op->is(opcode) && analysis::isOrHolds(*op, rebuilds); });
 }
 
-/// The arguments that the program writes, if the backward function should compute them: see Request::givesResults.
-/// Otherwise none. The sweep needs the objects in `rebuilt`.
-Objects chooseResults(const PrimalProgram& program, const Objects& rebuilt) {
-  if (!program.request.givesResults || !canStandInForEntry(program) || !rerunsLoop(program, rebuilt)) return {};
+/// The objects that nothing reads, and whose writes go nowhere else.
+Objects findOnlyWritten(const PrimalProgram& program) {
+  Objects objects = program.written;
+  walk(program.function->body(), [&](const Op& op) {
+    if (op.is(Opcode::Launch)) return;
+    Objects written = program.writtenBy(op);
+    objects = objects - program.readBy(op) - (written.size() > 1 ? written : Objects{});
+  });
+  return objects;
+}
+
+/// The arguments that the program writes, if the way forward should run in its place. Otherwise none. The sweep needs
+/// the objects in `rebuilt`.
+Objects chooseResults(const PrimalProgram& program, const Objects& rebuilt, const Objects& onlyWritten) {
+  if (!program.request.keepsValues || !canStandInForEntry(program)) return {};
   Objects results = program.written;
   std::erase_if(results, [&](unsigned object) { return !program.offsets.pointsTo()[object]->isArgument(); });
-  return results;
+  // Any other result would have to be copied, which takes its size, and only a loop makes up for that.
+  bool addsNoCopy = (results - rebuilt - onlyWritten).empty();
+  bool pays = reruns(Opcode::Loop, program, rebuilt) ? addsNoCopy || !program.request.sparesExtents
+                                                     : addsNoCopy && reruns(Opcode::Launch, program, rebuilt);
+  return pays ? results : Objects{};
 }
 
 }  // namespace
 
-LaunchGradients differentiateLaunches(const PrimalProgram& program, const LaunchPass& finish) {
+LaunchGradients differentiateLaunches(const PrimalProgram& program, const LaunchPass& finish,
+                                      std::vector<SavedValues>& saved) {
   LaunchGradients gradients;
-  for (const Op* launch : collect(program.function->body(), Opcode::Launch))
-    if (!(program.writtenBy(*launch) & program.shadowed).empty())
-      gradients.try_emplace(launch, *launch, program, finish);
+  std::vector<Op*> launches = collect(program.function->body(), Opcode::Launch);
+  for (size_t i = 0; i < launches.size(); ++i)
+    if (!(program.writtenBy(*launches[i]) & program.shadowed).empty())
+      gradients.try_emplace(launches[i], *launches[i], program, finish, saved[i]);
   return gradients;
 }
 
@@ -109,7 +129,8 @@ RerunPlan planReruns(const PrimalProgram& program, const LaunchGradients& gradie
   // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): it only fills a set
   for (const auto& [launch, gradient] : gradients) rebuilt |= gradient.reads();
   rebuilt = findRebuilt(program, rebuilt);
-  Objects results = chooseResults(program, rebuilt);
+  Objects onlyWritten = findOnlyWritten(program) - rebuilt, results = chooseResults(program, rebuilt, onlyWritten);
+  Objects inPlace = results & onlyWritten;
   rebuilt = findRebuilt(program, rebuilt | results);
   refuseUnrepeatableWrites(program, rebuilt);
   std::unordered_map<const Op*, Action> actions;
@@ -117,7 +138,7 @@ RerunPlan planReruns(const PrimalProgram& program, const LaunchGradients& gradie
     Objects writes = program.writtenBy(*op);
     auto gradient = gradients.find(op);
     auto isActive = [&](const Value* value) { return program.activity.isActive(value); };
-    Action action{.reads = program.readBy(*op) | (updatedBy(*op, program) & rebuilt),
+    Action action{.reads = program.readBy(*op) | (updatedBy(*op, program) & (rebuilt - inPlace)),
                   .writes = writes & rebuilt,
                   .replaces = replacedBy(*op, program.offsets),
                   .sweepReads = gradient == gradients.end() ? Objects{} : gradient->second.reads(),
@@ -125,7 +146,8 @@ RerunPlan planReruns(const PrimalProgram& program, const LaunchGradients& gradie
     if (!writes.empty() || action.isSwept || !action.replaces.empty()) actions.emplace(op, std::move(action));
     if (op->is(Opcode::Launch)) trimKernel(*op, program, rebuilt);
   }
-  return {BufferLiveness(std::move(actions)), rebuilt, results, Footprints(program, rebuilt & program.written)};
+  return {BufferLiveness(std::move(actions)), rebuilt, results, inPlace,
+          Footprints(program, (rebuilt & program.written) - inPlace)};
 }
 
 }  // namespace unweave::autodiff

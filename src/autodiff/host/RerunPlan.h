@@ -7,13 +7,15 @@ namespace unweave::autodiff {
 
 using LaunchGradients = std::unordered_map<const ir::Op*, LaunchGradient>;
 
-/// Of the launches that write to a shadowed object.
-LaunchGradients differentiateLaunches(const PrimalProgram& program, const LaunchPass& finish);
+/// Of the launches that write to a shadowed object. `saved` has an item for each launch.
+LaunchGradients differentiateLaunches(const PrimalProgram& program, const LaunchPass& finish,
+                                      std::vector<SavedValues>& saved);
 
 struct RerunPlan {
   BufferLiveness needs;
-  Objects rebuilt;  ///< The objects whose contents are ever needed.
-  Objects results;  ///< The arguments whose last contents it hands back.
+  Objects rebuilt;         ///< The objects whose contents are ever needed.
+  Objects results;         ///< The arguments that the way forward writes, if it is to run in the entry's place.
+  Objects resultsInPlace;  ///< Those of them that nothing reads, which need no memory of their own.
   Footprints footprints;
 };
 

@@ -18,12 +18,14 @@ using namespace ir;
 namespace {
 
 constexpr int kWordBytes = 8, kRecordBytes = 16;
+/// The first guesses at the size of an unbounded log.
+constexpr int kGuessForThread = 64, kGuessForHost = 1 << 16;
 
 class Log {
  public:
   explicit Log(Function& function)
       : hasHostList_(!onlyLaunch(function)),
-        log_(function.addParameter(Type::Ptr, "log", {Layout::of(Type::I64), true, {}}, {Role::Log})),
+        log_(function.addParameter(Type::Ptr, "log", {Layout::of(Type::I64), true, {}}, {Role::Residual})),
         start_(Builder::atStart(function.body())),
         variables_(function),
         hostCursor_(variables_.declare(Type::I64, "log_offset")) {
@@ -160,15 +162,21 @@ std::vector<Op*> unrepeatableOps(const Function& function, const Nondeterminism&
   return collect(function.body(), [&](const Op& op) { return nondeterminism.hasUnrepeatableResult(op); });
 }
 
-std::optional<uint64_t> logBytesPerThread(const std::vector<Op*>& logged) {
-  auto isInLoop = [](const Op* op) { return analysis::loopDepth(*op) != 0; };
-  if (!onlyLaunch(logged.front()->function()) || std::ranges::any_of(logged, isInLoop)) return std::nullopt;
-  return kRecordBytes * logged.size();
-}
-
-void recordResults(Function& function) {
+Demand recordResults(Function& function, std::vector<Residual>& residuals) {
   std::vector<Op*> ops = loggedOps(function);
+  Op* launch = onlyLaunch(function);
+  bool isBounded = launch && std::ranges::none_of(ops, [](const Op* op) { return analysis::loopDepth(*op) != 0; });
+  residuals.push_back({isBounded ? Residual::Log : Residual::UnboundedLog, "log"});
+
+  Builder at = launch ? Builder(*launch) : Builder::atStart(function.body());
+  Expr bytes(at, at.integer(Type::I64, isBounded ? kRecordBytes * std::ssize(ops)
+                                       : launch  ? kGuessForThread
+                                                 : kGuessForHost));
+  for (unsigned i = 0; launch && i < launch_operand::SharedBytes; ++i) bytes = bytes * bytes.with(launch->operand(i));
+  Value* size = bytes.apply(Opcode::SMax, 0) + kWordBytes;
+  Demand demand{at.emit(Opcode::Not, {at.boolean(false)}), {{0, size}}, false};
   Log(function).record(ops);
+  return demand;
 }
 
 RecalledLoads recallResults(Function& function) {

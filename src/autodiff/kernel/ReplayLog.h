@@ -4,17 +4,15 @@
 #include <unordered_map>
 
 #include "autodiff/Nondeterminism.h"
+#include "autodiff/residuals/Residuals.h"
 
 namespace unweave::autodiff {
 
 /// The operations of a function whose results must be logged.
 std::vector<ir::Op*> unrepeatableOps(const ir::Function& function, const Nondeterminism& nondeterminism);
 
-/// See ReverseMode::logBytesPerThread.
-std::optional<uint64_t> logBytesPerThread(const std::vector<ir::Op*>& logged);
-
-/// Adds the log as a parameter, and writes the results to it. ReverseMode::recording describes the overflow.
-void recordResults(ir::Function& function);
+/// Adds the log as the first residual, and writes the results to it.
+Demand recordResults(ir::Function& function, std::vector<Residual>& residuals);
 
 /// The host's loads of numbers, each with what the log says that it gave.
 using RecalledLoads = std::unordered_map<const ir::Op*, ir::Value*>;

@@ -133,8 +133,10 @@ class Checker final : public Observer {
 
   void leaves(Taint taint, const Access& store) override {
     Lifetime* target = lifetimeOf(*store.array);
-    if (target && store.op.hasFlag(ir::flag::Carry) && !taints_.isAboutNumber(taint))
-      return target->setWritten(store.address, store.size, false);
+    if (store.op.hasFlag(ir::flag::Carry) && !taints_.isAboutNumber(taint)) {
+      if (target) target->setWritten(store.address, store.size, false);
+      return;
+    }
     bool isCopy = store.op.operand(1)->definedBy(Load) && taints_.isAboutUnwritten(taint);
     if (!isCopy || !target || !target->allocatedAt) return dependsOn(taint, store.op);
     target->setWritten(store.address, store.size, false);

@@ -115,10 +115,6 @@ void Convention::writeReturnIfEmpty(Writer& out) const {
     out.line(fmt::format("if ({0}.x == 0 || {0}.y == 0 || {0}.z == 0) return cudaSuccess;", grid_));
 }
 
-std::string Convention::threadCount() const {
-  return fmt::format("size_t({0}.x) * {0}.y * {0}.z * {1}.x * {1}.y * {1}.z", grid_, block_);
-}
-
 std::string Convention::explain(const Derivative& derivative) const {
   const std::string& of = derivative.of;
   if (kind_ == Derivatives::Tangents) {
@@ -157,16 +153,18 @@ Binding Convention::addressOfDerivative(unsigned index) const {
   return {prefixed("&", {binding.code.text + "->" + path.substr(1)}, member), binding.bytes};
 }
 
-Launcher Convention::launcher(const std::string& name, const Program& program, const Binding& log) const {
+Launcher Convention::launcher(const std::string& name, const Program& program,
+                              const std::vector<Binding>& residuals) const {
   Launcher launcher{name, stream_, subject_.limits, {}, names_, kind_ == Derivatives::Tangents ? "_jvp" : ""};
   bool isDerived = false;
   for (unsigned index = 0; index < program.host->numParameters(); ++index) {
     ir::Role role = program.host->role(index);
-    isDerived |= role.kind != ir::Role::Primal;
+    // Saving a few values takes no registers to speak of. A log, the one residual with a size, does.
+    isDerived |= role.kind == ir::Role::Residual ? !residuals[role.of].bytes.empty() : role.kind != ir::Role::Primal;
     switch (role.kind) {
       case ir::Role::Primal: launcher.bindings.push_back(bindings_[index]); break;
       case ir::Role::DerivativeOf: launcher.bindings.push_back(addressOfDerivative(role.of)); break;
-      case ir::Role::Log: launcher.bindings.push_back(log); break;
+      case ir::Role::Residual: launcher.bindings.push_back(residuals[role.of]); break;
       default: ir::internalError("a launcher has nothing for '" + program.host->parameter(index)->name + "'");
     }
   }

@@ -21,15 +21,13 @@ class Convention {
   /// A sentence on each derivative and each count.
   std::vector<std::string> explanations() const;
 
-  /// Binds each parameter of a program by its role. `log` is for one that takes a log.
-  Launcher launcher(const std::string& name, const Program& program, const Binding& log = {}) const;
+  /// Binds each parameter of a program by its role. `residuals` are by number.
+  Launcher launcher(const std::string& name, const Program& program, const std::vector<Binding>& residuals = {}) const;
   const Binding& binding(unsigned index) const { return bindings_[index]; }
   /// The whole that a derivative is part of.
   const Binding& derivativeOf(unsigned index) const { return derivatives_[derivativeAt_.at(index).first].whole; }
   Names& names() { return names_; }
   const std::string& stream() const { return stream_; }
-  /// Of a kernel.
-  std::string threadCount() const;
 
  private:
   struct Leaf {

@@ -16,10 +16,11 @@ using Strings = std::vector<std::string>;
 /// The buffers whose sizes a program asks for, itself or through their derivatives.
 Indices measuredBy(const Program& program) {
   Indices measured;
+  if (!program.host) return measured;
   for (const ir::Op* extent : ir::collect(program.host->body(), ir::Opcode::Extent)) {
     unsigned index = extent->operand(0)->index();
     ir::Role role = program.host->role(index);
-    if (role.kind != ir::Role::Log) measured.insert(role.isOfPrimal() ? role.of : index);
+    if (role.kind != ir::Role::Residual) measured.insert(role.isOfPrimal() ? role.of : index);
   }
   return measured;
 }
@@ -123,7 +124,6 @@ class ReverseFile {
   ReverseFile(const Subject& subject, ReversePrograms programs)
       : subject_(subject),
         programs_(std::move(programs)),
-        hasLog_(programs_.backward.host->parameterWith({ir::Role::Log}) != nullptr),
         file_(subject, Derivatives::Gradients, counted()),
         convention_(file_.convention),
         out_(file_.out),
@@ -132,7 +132,8 @@ class ReverseFile {
     Names members;
     for (unsigned index : programs_.snapshots)
       members_[index] = members.claimMember(subject.entry.parameter(index)->name);
-    if (hasLog_) log_ = members.claimMember("log");
+    for (const auto& residual : programs_.computed)
+      computed_.push_back(members.claimMember(residual.name.empty() ? "buffer" : residual.name));
   }
 
   std::string print() {
@@ -144,12 +145,12 @@ class ReverseFile {
   }
 
  private:
-  bool mayRunAgain() const { return hasLog_ && !programs_.logBytesPerThread; }
-  const Indices& saved() const { return mayRunAgain() ? subject_.written : programs_.snapshots; }
+  const Indices& saved() const { return programs_.mayOverflow ? subject_.written : programs_.snapshots; }
   std::string helper(std::string_view name) { return file_.parts.helpers.use(name); }
 
   Indices counted() const {
     Indices buffers = measuredBy(programs_.backward);
+    for (const Program* program : {&programs_.sizes, &programs_.forward}) buffers.merge(measuredBy(*program));
     buffers.insert(saved().begin(), saved().end());
     std::ranges::copy_if(programs_.toClear, std::inserter(buffers, buffers.end()),
                          [&](unsigned index) { return subject_.entry.parameter(index)->type() == ir::Type::Ptr; });
@@ -159,7 +160,7 @@ class ReverseFile {
   Strings members() const {
     Strings names;
     for (const auto& [index, name] : members_) names.push_back(name);
-    if (hasLog_) names.push_back(log_);
+    names.insert(names.end(), computed_.begin(), computed_.end());
     return names;
   }
 
@@ -170,13 +171,15 @@ class ReverseFile {
     out.open("struct " + type_);
     for (const auto& [index, name] : members_)
       out.line(fmt::format("void* {} = nullptr;  // as it was before the {} ran", name, subject_.noun()));
-    if (hasLog_) out.line(fmt::format("void* {} = nullptr;  // what a second run might not find again", log_));
+    for (size_t i = 0; i < computed_.size(); ++i)
+      out.line(fmt::format("void* {} = nullptr;  // {}", computed_[i], programs_.computed[i].description));
     out.close(";");
   }
 
-  std::string allocate(const std::string& wish, const std::string& bytes) {
+  std::string allocate(const std::string& wish, const std::string& bytes,
+                       const CType& type = CType::of(ir::Type::Ptr)) {
     std::string name = convention_.names().claim(wish);
-    out_.line("void* " + name + ";");
+    out_.line(fmt::format("{} {};", type.spelling(), name));
     out_.line(checked(fmt::format("{}.allocate(&{}, {})", scratch_, name, bytes)));
     return name;
   }
@@ -193,10 +196,19 @@ class ReverseFile {
     out_.line(fmt::format("{}->{} = {}.keep({});", residuals_, member, scratch_, memory));
   }
 
-  void writeForwardProgram(const std::string& name, const Binding& log = {}) {
-    Launcher launcher = convention_.launcher(name, programs_.forward, log);
+  void writeWithScratch(const std::string& name, Program& program, const std::vector<Binding>& residuals) {
+    Launcher launcher = convention_.launcher(name, program, residuals);
     launcher.scratch = scratch_;
-    writeProgram(programs_.forward, launcher, file_.parts, out_);
+    writeProgram(program, launcher, file_.parts, out_);
+  }
+
+  /// The type that a program takes a residual to have.
+  static CType typeOf(const Program& program, unsigned number) {
+    const ir::Value* parameter = program.host->parameterWith({ir::Role::Residual, number});
+    if (!parameter) return CType::of(ir::Type::Ptr);
+    const ir::Layout& layout = program.host->buffer(parameter->index()).layout;
+    return layout.fields.size() == 1 ? CType::pointer(Element::of(CType::of(layout.fields[0].type)))
+                                     : CType::of(ir::Type::Ptr);
   }
 
   struct Snapshot {
@@ -207,10 +219,11 @@ class ReverseFile {
     std::string name = file_.nameFor("forward");
     Strings parameters = convention_.parameters(false);
     parameters.push_back(fmt::format("{}* {}", type_, residuals_));
-    file_.open(name, parameters,
-               fmt::format("runs the {}, and fills the residuals.{}", subject_.noun(),
-                           mayRunAgain() ? " It waits for the stream, and starts again if its log was too short."
-                                         : noteOnWaiting(programs_.forward)));
+    file_.open(
+        name, parameters,
+        fmt::format("runs the {}, and fills the residuals.{}", subject_.noun(),
+                    programs_.mayOverflow ? " It waits for the stream, and starts again if its log was too short."
+                                          : noteOnWaiting(programs_.forward)));
     out_.line(fmt::format("*{} = {}();", residuals_, type_));
     convention_.writeChecks(false, file_.parts.helpers, out_);
     convention_.writeReturnIfEmpty(out_);
@@ -226,41 +239,53 @@ class ReverseFile {
           snapshots[index] = {address, allocate(buffer.code.text + "_before", buffer.bytes), buffer.bytes};
       copy(snapshot.scratch, address, buffer.bytes);
     }
-    if (hasLog_) {
-      writeRecording(name, snapshots);
-    } else {
-      writeForwardProgram(name);
-    }
+    writeRun(name, snapshots);
     for (const auto& [index, member] : members_) handOver(member, snapshots.at(index).scratch);
     convention_.names().closeScope();
     file_.close();
   }
 
-  std::string firstLogBytes() const {
-    constexpr uint64_t kGuessPerThread = 64, kGuessForHost = 1 << 16;
-    if (!subject_.isKernel) return std::to_string(kGuessForHost);
-    return fmt::format("8 + {} * {}", convention_.threadCount(), programs_.logBytesPerThread.value_or(kGuessPerThread));
+  /// Returns the name of an array with the bytes of each residual that is computed.
+  std::string writeSizes(const std::string& name) {
+    std::string sizes = convention_.names().claim("residual_bytes");
+    CType size = CType::of(ir::Type::I64);
+    out_.line(fmt::format("{} {}[{}] = {{}};", size.spelling(), sizes, computed_.size()));
+    out_.open("");
+    writeWithScratch(name, programs_.sizes, {{{sizes, CType::pointer(Element::of(size))}}});
+    out_.close();
+    return sizes;
   }
 
-  void writeRecording(const std::string& name, const std::map<unsigned, Snapshot>& snapshots) {
-    std::string bytes = convention_.names().claim("log_bytes");
-    out_.line(fmt::format("size_t {} = {};", bytes, firstLogBytes()));
-    if (mayRunAgain()) out_.open("while (true)");
-    std::string log = allocate("log_scratch", bytes);
-    zero(log, bytes);
-    std::string needed = convention_.names().claim("needed");
-    writeForwardProgram(name, {{log, CType::of(ir::Type::Ptr)}, bytes});
-    if (!mayRunAgain()) return handOver(log_, log);
+  void writeRun(const std::string& name, const std::map<unsigned, Snapshot>& snapshots) {
+    std::string sizes = computed_.empty() ? "" : writeSizes(name);
+    if (programs_.mayOverflow) out_.open("while (true)");
+    Strings memory;
+    std::vector<Binding> bindings;
+    for (unsigned i = 0; i < computed_.size(); ++i) {
+      std::string bytes = fmt::format("{}[{}]", sizes, i);
+      bool isLog = programs_.computed[i].startsAsZeros;
+      CType type = typeOf(programs_.forward, i);
+      memory.push_back(allocate(computed_[i] + "_kept", bytes, type));
+      if (isLog) zero(memory[i], bytes);
+      bindings.push_back({{memory[i], type}, isLog ? bytes : ""});
+    }
+    std::string needed = programs_.mayOverflow ? convention_.names().claim("needed") : "";
+    writeWithScratch(name, programs_.forward, bindings);
+    if (programs_.mayOverflow) return writeRetry(bindings[0], needed, snapshots);
+    for (size_t i = 0; i < computed_.size(); ++i) handOver(computed_[i], memory[i]);
+  }
 
-    out_.line("size_t " + needed + ";");
-    out_.line(checked(fmt::format("{}(&{}, {}, 8, {})", helper("read_back"), needed, log, convention_.stream())));
-    out_.open(fmt::format("if ({} <= {})", needed, bytes));
-    handOver(log_, log);
+  void writeRetry(const Binding& log, const std::string& needed, const std::map<unsigned, Snapshot>& snapshots) {
+    const std::string& memory = log.code.text;
+    out_.line(fmt::format("{} {};", CType::of(ir::Type::I64).spelling(), needed));
+    out_.line(checked(fmt::format("{}(&{}, {}, 8, {})", helper("read_back"), needed, memory, convention_.stream())));
+    out_.open(fmt::format("if ({} <= {})", needed, log.bytes));
+    handOver(computed_[0], memory);
     out_.line("break;");
     out_.close();
-    out_.line(fmt::format("{}.release({});", scratch_, log));
+    out_.line(fmt::format("{}.release({});", scratch_, memory));
     out_.comment("The next run is scheduled anew, and may need more.");
-    out_.line(fmt::format("{} = 2 * {};", bytes, needed));
+    out_.line(fmt::format("{} = 2 * {};", log.bytes, needed));
     for (const auto& [index, snapshot] : snapshots) copy(snapshot.buffer, snapshot.scratch, snapshot.bytes);
     out_.close();
   }
@@ -283,7 +308,11 @@ class ReverseFile {
     auto kept = [&](const std::string& member) {
       return CExpression{residuals_ + "." + member, CType::of(ir::Type::Ptr)};
     };
-    Launcher launcher = convention_.launcher(name, programs_.backward, {kept(log_)});
+    std::vector<Binding> computed;
+    computed.reserve(computed_.size());
+    for (unsigned i = 0; i < computed_.size(); ++i)
+      computed.push_back({cast(kept(computed_[i]), typeOf(programs_.backward, i))});
+    Launcher launcher = convention_.launcher(name, programs_.backward, computed);
     for (const auto& [index, member] : members_) {
       Binding& buffer = launcher.bindings[index];
       buffer = {cast(kept(member), buffer.code.type), buffer.bytes};
@@ -310,12 +339,12 @@ class ReverseFile {
 
   const Subject& subject_;
   ReversePrograms programs_;
-  bool hasLog_;
   File file_;
   Convention& convention_;
   Writer& out_;
-  std::string type_, residuals_, log_, scratch_;
-  std::map<unsigned, std::string> members_;
+  std::string type_, residuals_, scratch_;
+  std::map<unsigned, std::string> members_;  ///< For the snapshots, by buffer.
+  Strings computed_;                         ///< For the others, by number.
 };
 
 }  // namespace

@@ -25,10 +25,17 @@ struct Subject {
 };
 
 struct ReversePrograms {
-  Program forward, backward;
-  std::optional<uint64_t> logBytesPerThread;  ///< Of a log, after its first word, if that is always enough.
-  Indices snapshots;                          ///< Written buffers whose initial contents the backward program reads.
-  Indices toClear;                            ///< Inputs whose gradients the launcher must set to zero.
+  /// A residual that the forward program fills. They are in the order of their numbers.
+  struct Computed {
+    std::string name, description;
+    bool startsAsZeros;
+  };
+
+  Program sizes, forward, backward;  ///< As in autodiff::ReverseMode. The first is empty if nothing is computed.
+  std::vector<Computed> computed;
+  bool mayOverflow = false;  ///< Whether the only one is a log whose size is a guess.
+  Indices snapshots;         ///< Written buffers whose initial contents the backward program reads.
+  Indices toClear;           ///< Inputs whose gradients the launcher must set to zero.
 };
 
 std::string printPrimal(const Subject& subject, Program program);

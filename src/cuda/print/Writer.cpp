@@ -131,7 +131,7 @@ void Writer::blankLine() {
 }
 
 void Writer::open(const std::string& head, ir::Location origin) {
-  line(head + " {", origin);
+  line(head.empty() ? "{" : head + " {", origin);
   ++depth_;
 }
 

@@ -5,32 +5,34 @@
 #include "driver/compile/Memoize.h"
 
 namespace unweave::driver {
-namespace {
 
-/// Results are used only at the function's top level.
-size_t opsUpToLastResult(const ir::Function& function) {
-  auto isResult = [&](const ir::Value* value) {
-    return value->isArgument() && function.role(value->index()).kind == ir::Role::ResultOf;
-  };
-  std::vector<ir::Op*> ops = function.body().ops();
-  while (!ops.empty() && std::ranges::none_of(ops.back()->operands(), isResult)) ops.pop_back();
-  return ops.size();
-}
-
-}  // namespace
+using autodiff::Residual;
 
 ReversePrograms::ReversePrograms(autodiff::ReverseMode functions, const KernelCache& kernels)
-    : backward(std::move(functions.backward), kernels),
-      backwardEffects(analysis::bufferEffects(backward.function())),
-      wayForward(opsUpToLastResult(backward.function())),
-      readBack(std::move(functions.readBack)) {
-  if (functions.recording) recording.emplace(std::move(functions.recording), kernels);
+    : backward(std::move(functions.backward), kernels), residuals(std::move(functions.residuals)) {
+  if (!functions.forward) return;
+  sizes.emplace(std::move(functions.sizes));
+  forward.emplace(std::move(functions.forward), kernels);
+}
+
+bool ReversePrograms::keeps(Residual::Kind kind) const {
+  return std::ranges::count(residuals, kind, &Residual::kind) != 0;
+}
+
+bool ReversePrograms::reads(unsigned index) const {
+  return std::ranges::any_of(residuals,
+                             [&](const Residual& r) { return r.kind == Residual::Argument && r.of == index; });
 }
 
 Specialization::Specialization(FunctionPtr prepared, KernelCache kernels)
     : kernels_(std::move(kernels)),
       prepared_(std::move(prepared)),
       primal_(memoize("primal", finishPrimal, *prepared_), kernels_) {}
+
+const HostProgram& Specialization::overwriteTests() const {
+  return overwriteTests_.get(true,
+                             [&] { return HostProgram(memoize("overwritten", finishOverwriteTests, *prepared_)); });
+}
 
 const HostProgram& Specialization::forwardMode(const autodiff::Request& request) const {
   return forward_.get(

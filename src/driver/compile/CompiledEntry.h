@@ -13,13 +13,16 @@ namespace unweave::driver {
 struct ReversePrograms {
   ReversePrograms(autodiff::ReverseMode functions, const KernelCache& kernels);
 
-  std::optional<HostProgram> recording;
+  bool keeps(autodiff::Residual::Kind kind) const;
+  bool hasLog() const { return !residuals.empty() && residuals.front().isLog(); }
+  bool hasCheckpoints() const { return backward.function().parameterWith({ir::Role::Budget}) != nullptr; }
+  /// Whether the backward program needs the contents of a buffer.
+  bool reads(unsigned index) const;
+
+  std::optional<HostProgram> sizes, forward;
   HostProgram backward;
-  std::vector<analysis::BufferEffects> backwardEffects;
-  /// How many operations of the backward function's top level it takes to compute its results. 0 if it gives none.
-  size_t wayForward;
-  autodiff::Parameters readBack;
-  /// What the last recording needed, so that the next is unlikely to overflow and run twice.
+  std::vector<autodiff::Residual> residuals;
+  /// What the last unbounded log needed, so that the next is unlikely to overflow and run twice.
   mutable std::atomic<size_t> logBytes = 0;
 };
 
@@ -30,6 +33,8 @@ class Specialization {
 
   const ir::Function& prepared() const { return *prepared_; }
   const HostProgram& primal() const { return primal_; }
+  /// See transform/finish/Overwritten.h.
+  const HostProgram& overwriteTests() const;
   const HostProgram& forwardMode(const autodiff::Request& request) const;
   const ReversePrograms& reverseMode(const autodiff::Request& request, Backend backend) const;
   /// The forward-mode derivative as an entry of its own, to be differentiated again.
@@ -39,6 +44,7 @@ class Specialization {
   KernelCache kernels_;
   FunctionPtr prepared_;
   HostProgram primal_;
+  Cache<bool, HostProgram> overwriteTests_;
   Cache<autodiff::Request, HostProgram> forward_;
   Cache<std::pair<autodiff::Request, Tapes>, ReversePrograms> reverse_;
   Cache<autodiff::Request, std::unique_ptr<Specialization>> withTangents_;

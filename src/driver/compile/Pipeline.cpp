@@ -10,6 +10,7 @@
 #include "autodiff/checkpoint/BoundTapes.h"
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
+#include "autodiff/residuals/Residuals.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "check/interpreter/Interpreter.h"
 #include "cpu/Backend.h"
@@ -23,6 +24,7 @@
 #include "rewrite/simplify/Simplify.h"
 #include "transform/finish/MergeShared.h"
 #include "transform/finish/Narrow.h"
+#include "transform/finish/Overwritten.h"
 #include "transform/finish/PlaceOnHost.h"
 #include "transform/grid/SplitGrid.h"
 #include "transform/kernel/Accumulate.h"
@@ -129,6 +131,13 @@ FunctionPtr finishPrimal(const ir::Function& prepared) {
   return primal;
 }
 
+FunctionPtr finishOverwriteTests(const ir::Function& prepared) {
+  FunctionPtr tests = ir::clone(prepared);
+  run("test-overwritten", transform::reduceToOverwriteTests, *tests);
+  run("simplify", rewrite::simplify, *tests);
+  return tests;
+}
+
 FunctionPtr finishForwardMode(const ir::Function& prepared, const autodiff::Request& request) {
   FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request), request);
   finishDerivative(*derivative, false);
@@ -149,8 +158,13 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
         run("simplify", rewrite::simplify, launch);
         run("scatter-to-gather", autodiff::scatterToGather, launch);
       });
-  if (derivative.recording) finishDerivative(*derivative.recording, false);
+  if (derivative.forward) {
+    inspect("keep-residuals", *derivative.forward);
+    finishDerivative(*derivative.sizes, false);
+    finishDerivative(*derivative.forward, false);
+  }
   finishDerivative(*derivative.backward, request.isForCheckpoints);
+  autodiff::addArgumentsRead(derivative);
   return derivative;
 }
 

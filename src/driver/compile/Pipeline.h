@@ -27,6 +27,7 @@ FunctionPtr prepareTangents(const ir::Function& prepared, const autodiff::Reques
 
 /// These take a prepared function, and give host functions that are ready to run.
 FunctionPtr finishPrimal(const ir::Function& prepared);
+FunctionPtr finishOverwriteTests(const ir::Function& prepared);
 FunctionPtr finishForwardMode(const ir::Function& prepared, const autodiff::Request& request);
 autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::Request request,
                                         Tapes tapes = Tapes::Growing, unsigned checkpoints = 0);

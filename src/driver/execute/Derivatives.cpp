@@ -11,11 +11,11 @@ namespace unweave::driver {
 namespace {
 
 using autodiff::contains;
+using autodiff::Residual;
 using runtime::Argument;
 using runtime::Buffer;
 using runtime::Device;
 
-constexpr Buffer SmallestLog = {.bytes = 64 * 1024, .name = "log"};
 constexpr Buffer ScalarGradient = {.bytes = sizeof(double), .elementSize = sizeof(double)};
 
 bool overlapsWrittenBuffer(const Call& call, const Buffer& buffer) {
@@ -55,6 +55,12 @@ Shadows shadowsForTangents(const Call& call, Shadows tangents, const autodiff::R
 /// For the run that computes an entry's values, beside its derivatives.
 Launcher withoutRaces(const Call& call, const Launcher& launcher) {
   return refuseRaces(call.specialization().primal(), call.arguments(), call.device(), launcher);
+}
+
+Residuals buffersOf(const std::vector<Scratch>& residuals) {
+  Residuals buffers;
+  std::ranges::transform(residuals, std::back_inserter(buffers), &Scratch::buffer);
+  return buffers;
 }
 
 /// Where the tangent of an argument stands among the parameters of the forward-mode derivative.
@@ -120,22 +126,17 @@ ForwardRun::ForwardRun(Call call, const GradientOptions& options, const Launcher
   if (options.memoryBudget && *options.memoryBudget <= 0)
     argumentError(fmt::format("memory_budget must be a positive number of bytes, but is {}", *options.memoryBudget));
   const Specialization& function = tangents ? switchToTangents(*tangents) : call_.specialization();
-  // The interpreter is there to find a kernel's faults, and checkpoints would hide where a buffer ends.
-  request_.givesResults = options.wantsOutputs && call_.backend() != Backend::Interpreter;
-  request_.keepsOutputs = options.wantsOutputs && !tangents;
+  if (options.wantsOutputs || options.residuals) request_ = keepingRequest(request_);
+  request_.keepsOutputs &= !tangents;
+  request_.isPulledOnce = options.wantsOutputs;
   programs_ = &function.reverseMode(request_, call_.backend());
+  residuals_.resize(programs_->residuals.size());
+  for (size_t i = 0; options.residuals && i < residuals_.size(); ++i) residuals_[i].buffer = options.residuals->at(i);
   Launcher forward = withoutRaces(call_, launcher);
-  if (!options.wantsOutputs && !programs_->recording) return;
-  takeSnapshots(options.copy);
-  if (programs_->recording) {
-    record(forward);
-  } else if (programs_->wayForward != 0 && passesDryRun(function.primal(), primals_, call_.device())) {
-    startBackward(forward);
-  } else {
-    call_.run(function.primal(), primals_, forward);
-  }
-  for (unsigned index : programs_->readBack)
-    if (options.copy || index >= call_.entry().signature().firstGlobal()) takeSnapshot(index);
+  if (!options.wantsOutputs && !programs_->hasLog()) return;
+  keepArguments(options.copy);
+  runForward(function, forward);
+  keepOutputs(options.copy);
 }
 
 /// The cotangents go to the tangents of the outputs. An output itself stays one only to carry its gradient as an input.
@@ -159,39 +160,64 @@ bool ForwardRun::isWritten(unsigned index) const {
   return isBuffer(index) && call_.bufferOf(index) == index && call_.isWritten(index);
 }
 
-void ForwardRun::takeSnapshot(unsigned index) {
-  snapshots_.emplace(index, Scratch::copyOf(call_.device(), primals_[index].buffer));
+bool ForwardRun::isGlobal(unsigned index) const {
+  return index >= call_.entry().signature().firstGlobal() && index < call_.arguments().size();
 }
 
-void ForwardRun::takeSnapshots(bool copy) {
-  unsigned firstGlobal = call_.entry().signature().firstGlobal();
-  for (unsigned index = 0; index < primals_.size(); ++index) {
-    if (!isBuffer(index) || !programs_->backwardEffects[index].isRead) continue;
-    if (contains(programs_->readBack, index)) continue;
-    bool isGlobal = index >= firstGlobal && index < call_.arguments().size();
-    const frontend::Global* global = isGlobal ? &call_.entry().globals()[index - firstGlobal] : nullptr;
+void ForwardRun::keepArguments(bool copy) {
+  for (const auto& [kind, name, index] : programs_->residuals) {
+    if (kind != Residual::Argument) continue;
+    const frontend::Global* global =
+        isGlobal(index) ? &call_.entry().globals()[index - call_.entry().signature().firstGlobal()] : nullptr;
     bool mayChange = isWritten(index) || (copy && !(global && isImmutable(*global)));
-    if (mayChange || (global && !global->relocations.empty())) takeSnapshot(index);
+    if (mayChange || (global && !global->relocations.empty()))
+      copies_.emplace(index, Scratch::copyOf(call_.device(), primals_[index].buffer));
   }
-  relocate(call_, snapshots_);
+  relocate(call_, copies_);
 }
 
-void ForwardRun::record(const Launcher& launcher) {
+void ForwardRun::keepOutputs(bool copy) {
+  for (size_t number = 0; number < residuals_.size(); ++number) {
+    const auto& [kind, name, index] = programs_->residuals[number];
+    if (kind != Residual::Output) continue;
+    const Buffer& output = primals_[index].buffer;
+    residuals_[number] = copy || isGlobal(index) ? Scratch::copyOf(call_.device(), output) : Scratch{nullptr, output};
+  }
+}
+
+void ForwardRun::runForward(const Specialization& function, const Launcher& launcher) {
+  const Device& device = call_.device();
+  if (!programs_->forward || !mayKeep(*programs_, function, primals_, call_.backend(), device))
+    return call_.run(function.primal(), primals_, launcher);
+  if (memoryBudget_ == 0 && programs_->keeps(Residual::Buffer) && programs_->hasCheckpoints())
+    memoryBudget_ = std::max<uint64_t>(device.freeMemory() / autodiff::kDefaultShareOfMemory, 1);
+  std::vector<size_t> sizes = measureResiduals(*programs_, primals_, memoryBudget_, device);
+  if (programs_->keeps(Residual::UnboundedLog)) return runWithUnboundedLog(sizes[0], launcher);
+  for (size_t number = 0; number < sizes.size(); ++number)
+    if (sizes[number] != 0) residuals_[number] = allocateResidual(*programs_, number, sizes[number], device);
+  runKeeping(launcher);
+}
+
+void ForwardRun::runKeeping(const Launcher& launcher) const {
+  const HostProgram& forward = *programs_->forward;
+  call_.run(forward, argumentsFor(forward, primals_, {}, {buffersOf(residuals_), memoryBudget_}), launcher);
+}
+
+void ForwardRun::runWithUnboundedLog(size_t guess, const Launcher& launcher) {
   std::map<unsigned, Scratch> initial;
   for (unsigned index = 0; index < primals_.size(); ++index) {
     if (!isWritten(index)) continue;
-    bool isKept = snapshots_.contains(index) && index < call_.entry().signature().firstGlobal();
-    initial.emplace(index, isKept ? snapshots_.at(index) : Scratch::copyOf(call_.device(), primals_[index].buffer));
+    bool isKept = copies_.contains(index) && index < call_.entry().signature().firstGlobal();
+    initial.emplace(index, isKept ? copies_.at(index) : Scratch::copyOf(call_.device(), primals_[index].buffer));
   }
-  for (Buffer size = SmallestLog;;) {
+  for (size_t bytes = guess;; bytes *= 2) {
     // Each run is scheduled anew, and may need more than the last.
-    size.bytes = std::max(size.bytes, programs_->logBytes / 8 * 10);
-    log_ = Scratch::zeroed(call_.device(), size);
-    call_.run(*programs_->recording, argumentsFor(*programs_->recording, primals_, {}, {.log = log_.buffer}), launcher);
-    auto needed = call_.device().read<uint64_t>(log_.buffer.data);
+    bytes = std::max(bytes, programs_->logBytes / 8 * 10);
+    residuals_[0] = allocateResidual(*programs_, 0, bytes, call_.device());
+    runKeeping(launcher);
+    auto needed = call_.device().read<uint64_t>(residuals_[0].buffer.data);
     programs_->logBytes = needed;
-    if (needed <= size.bytes) return;
-    size.bytes *= 2;
+    if (needed <= bytes) return;
     for (const auto& [index, saved] : initial)
       call_.device().copy(primals_[index].buffer.data, saved.buffer.data, saved.buffer.bytes);
   }
@@ -199,16 +225,16 @@ void ForwardRun::record(const Launcher& launcher) {
 
 std::vector<Argument> ForwardRun::argumentsAsTheyWere() const {
   std::vector<Argument> arguments = primals_;
-  for (const auto& [index, snapshot] : snapshots_) arguments[index] = pointerTo(snapshot.buffer);
+  for (const auto& [index, copy] : copies_) arguments[index] = pointerTo(copy.buffer);
   return arguments;
 }
 
-void ForwardRun::startBackward(const Launcher& launcher) {
-  std::vector<Argument> arguments =
-      argumentsFor(programs_->backward, argumentsAsTheyWere(), {}, {.results = primals_, .budget = memoryBudget_});
-  paused_ = std::make_unique<HostProgram::Paused>(programs_->backward, programs_->wayForward, std::move(arguments),
-                                                  call_.device(), launcher);
-  call_.noteRun();
+std::vector<Scratch> ForwardRun::takeResiduals() const {
+  std::scoped_lock lock(residualsMutex_);
+  std::vector<Scratch> taken = residuals_;
+  for (size_t number = 0; number < taken.size() && request_.isPulledOnce; ++number)
+    if (programs_->residuals[number].kind == Residual::Buffer) residuals_[number] = {};
+  return taken;
 }
 
 Shadows ForwardRun::startingShadows(Shadows cotangents, const Device& device, const Destinations& destinations) const {
@@ -234,25 +260,16 @@ Shadows ForwardRun::startingShadows(Shadows cotangents, const Device& device, co
   return shadows;
 }
 
-void ForwardRun::runBackward(const Shadows& shadows, const Device& device, const Launcher& launcher) const {
-  std::vector<Argument> arguments =
-      argumentsFor(programs_->backward, argumentsAsTheyWere(), shadows, {.log = log_.buffer, .budget = memoryBudget_});
-  std::unique_lock lock(pausedMutex_);
-  std::unique_ptr<HostProgram::Paused> paused = std::move(paused_);
-  lock.unlock();
-  // What it holds is released on the stream of the forward run, so no other may use it.
-  if (paused && device.stream() == call_.device().stream()) return paused->finish(arguments, launcher);
-  paused = nullptr;
-  programs_->backward.run(arguments, device, launcher);
-}
-
 Shadows ForwardRun::pullback(const Shadows& cotangents, const Device& device, const Launcher& launcher,
                              const Destinations& destinations) const {
   auto runWith = [&](const Launcher& chosen) {
     device.follow(call_.device());
     Shadows shadows = startingShadows(cotangents, device, destinations);
-    runBackward(shadows, device, chosen);
-    // The snapshots will be released on the stream of the forward run.
+    std::vector<Scratch> residuals = takeResiduals();
+    const HostProgram& backward = programs_->backward;
+    backward.run(argumentsFor(backward, argumentsAsTheyWere(), shadows, {buffersOf(residuals), memoryBudget_}), device,
+                 chosen);
+    // The residuals will be released on the stream of the forward run.
     call_.device().follow(device);
     return shadows;
   };
@@ -267,7 +284,7 @@ std::vector<const ir::Function*> visitLaunchSites(const Call& call, ListingOptio
                                                   const std::optional<Names>& wrt, const Launcher& launcher) {
   using Mode = ListingOptions::Mode;
   std::vector<const ir::Function*> functions;
-  auto show = [&](const HostProgram& program) {
+  auto show = [&](const HostProgram& program, const Residuals& residuals = {}) {
     Shadows shadows;
     for (const ir::Value* derivative : program.function().parametersOfKind(ir::Role::DerivativeOf)) {
       unsigned index = program.function().role(derivative->index()).of;
@@ -275,7 +292,7 @@ std::vector<const ir::Function*> visitLaunchSites(const Call& call, ListingOptio
       shadows[index] =
           Scratch::like(*runtime::host(), isBuffer ? call.arguments()[index].buffer : ScalarGradient).asShadow();
     }
-    program.visitLaunchSites(argumentsFor(program, call.arguments(), shadows, {.log = SmallestLog}), launcher);
+    program.visitLaunchSites(argumentsFor(program, call.arguments(), shadows, {residuals}), launcher);
     functions.push_back(&program.function());
   };
   if (mode == Mode::Primal) {
@@ -287,10 +304,12 @@ std::vector<const ir::Function*> visitLaunchSites(const Call& call, ListingOptio
   if (mode == Mode::Forward) {
     show(call.specialization().forwardMode(request));
   } else {
-    request.keepsOutputs = true;
+    request = keepingRequest(request);
+    request.isPulledOnce = true;
     const ReversePrograms& programs = call.specialization().reverseMode(request, call.backend());
-    if (programs.recording) show(*programs.recording);
-    show(programs.backward);
+    Residuals residuals = imaginedResiduals(programs, call);
+    if (programs.hasLog()) show(*programs.forward, residuals);
+    show(programs.backward, residuals);
   }
   return functions;
 }

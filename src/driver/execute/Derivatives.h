@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "driver/execute/ShadowBuffers.h"
+#include "driver/execute/Residuals.h"
 
 namespace unweave::driver {
 
@@ -22,6 +22,8 @@ struct GradientOptions {
   bool copy = false;                    ///< As in VjpOptions.
   /// Otherwise the entry runs only to record its log, and the caller must keep every argument as it is.
   bool wantsOutputs = true;
+  /// Without `wantsOutputs`: those that an earlier run has left, for the request that keepingRequest gives.
+  std::optional<Residuals> residuals;
 };
 
 /// The gradient of cotangents . jvp, which by the symmetry of the Hessian is the tangent of the gradient. It is
@@ -50,13 +52,15 @@ class ForwardRun {
   const Specialization& switchToTangents(const Shadows& tangents);
   bool isBuffer(unsigned index) const;
   bool isWritten(unsigned index) const;
-  void takeSnapshot(unsigned index);
-  void takeSnapshots(bool copy);
-  void record(const Launcher& launcher);
-  void startBackward(const Launcher& launcher);
+  bool isGlobal(unsigned index) const;
+  void keepArguments(bool copy);
+  void keepOutputs(bool copy);
+  void runForward(const Specialization& function, const Launcher& launcher);
+  void runWithUnboundedLog(size_t guess, const Launcher& launcher);
+  void runKeeping(const Launcher& launcher) const;
+  std::vector<Scratch> takeResiduals() const;
   std::vector<runtime::Argument> argumentsAsTheyWere() const;
   Shadows startingShadows(Shadows cotangents, const runtime::Device& device, const Destinations& destinations) const;
-  void runBackward(const Shadows& shadows, const runtime::Device& device, const Launcher& launcher) const;
 
   Call call_;
   autodiff::Request request_;
@@ -65,11 +69,10 @@ class ForwardRun {
   std::map<unsigned, unsigned> tangentOf_;  ///< Where among them the tangent of each output is, if they have those.
   const ReversePrograms* programs_ = nullptr;
   uint64_t memoryBudget_;
-  std::map<unsigned, Scratch> snapshots_;
-  Scratch log_;
-  /// The backward function with its checkpoints, if it ran in the entry's place. The first pullback takes it.
-  mutable std::unique_ptr<HostProgram::Paused> paused_;
-  mutable std::mutex pausedMutex_;
+  std::map<unsigned, Scratch> copies_;  ///< Of the arguments that the backward program reads, and that may change.
+  /// By number. The first pullback takes those that it may overwrite.
+  mutable std::vector<Scratch> residuals_;
+  mutable std::mutex residualsMutex_;
 };
 
 /// Shows `launcher` the launches of the entry or of a derivative, and runs none. Returns the host functions.

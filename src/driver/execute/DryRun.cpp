@@ -51,13 +51,17 @@ bool runDry(const HostProgram& program, std::span<const runtime::Argument> argum
 
 }  // namespace
 
-// A way forward keeps the versions of a buffer side by side in one allocation, where a check would miss an overrun.
 bool passesDryRun(const HostProgram& program, std::span<const runtime::Argument> arguments,
-                  const runtime::Device& device) {
+                  const runtime::Device& device, bool allowsBoundsChecks) {
   return runDry(program, arguments, DryDevice(device),
                 [&](const LaunchSite& site, const runtime::LaunchRecord& record) {
-                  if (!site.faults().refuseOverrun(record) && device.isHost()) throw Stop();
+                  if (!allowsBoundsChecks && !site.faults().refuseOverrun(record) && device.isHost()) throw Stop();
                 });
+}
+
+bool runsWithoutBuffers(const HostProgram& program, std::span<const runtime::Argument> arguments,
+                        const runtime::Device& device) {
+  return runDry(program, arguments, BlindDevice(device), {});
 }
 
 Launcher refuseRaces(const HostProgram& program, std::span<const runtime::Argument> arguments,

@@ -8,13 +8,17 @@ namespace unweave::driver {
 namespace {
 
 /// The system hands out more than it has, and ends the process when that is touched. Asking takes a while.
-constexpr int64_t LeastCheckedBytes = 256 << 20;
+constexpr size_t LeastCheckedBytes = 256 << 20;
 
 uint64_t offsetOf(uint64_t address, const runtime::Buffer& buffer) {
   return address - reinterpret_cast<uintptr_t>(buffer.data);
 }
 
 }  // namespace
+
+bool isTooLarge(const runtime::Device& device, size_t bytes) {
+  return device.isHost() && bytes >= LeastCheckedBytes && bytes > device.freeMemory();
+}
 
 std::string labelOf(const runtime::Buffer& buffer) {
   return buffer.name.empty() ? "the buffer" : fmt::format("'{}'", buffer.name);
@@ -32,7 +36,7 @@ Slot HostMemory::allocate(const ir::Op& op, int64_t bytes) {
   const runtime::Device& device = isOnHost ? *runtime::host() : device_;
   std::shared_ptr<std::byte> memory;
   try {
-    if (device.isHost() && bytes >= LeastCheckedBytes && buffer.bytes > device.freeMemory()) throw std::bad_alloc();
+    if (isTooLarge(device, buffer.bytes)) throw std::bad_alloc();
     memory = device.allocate(bytes);
   } catch (const std::bad_alloc&) {
     failAt(op, fmt::format("out of memory: {} needs {} bytes, and {} are free", labelOf(buffer), bytes,

@@ -49,6 +49,9 @@ class HostMemory {
   uint64_t count_ = 0;
 };
 
+/// Whether an allocation would be given, and then end the process as it is touched.
+bool isTooLarge(const runtime::Device& device, size_t bytes);
+
 /// Such as "'x'", or "the buffer" if it has no name.
 std::string labelOf(const runtime::Buffer& buffer);
 

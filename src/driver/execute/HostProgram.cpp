@@ -84,10 +84,6 @@ class HostProgram::Walker {
       : slots_(program.initialSlots_), device_(device), launcher_(launcher) {
     if (arguments.size() != program.function().numParameters())
       ir::internalError(fmt::format("'{}' was given {} arguments", program.function().name, arguments.size()));
-    bind(arguments);
-  }
-
-  void bind(std::span<const Argument> arguments) {
     std::ranges::transform(arguments, slots_.begin(), [](const Argument& argument) { return Slot{argument}; });
   }
 
@@ -169,8 +165,6 @@ class HostProgram::Runner : Walker {
          const Launcher& launcher)
       : Walker(program, arguments, device, launcher), memory_(device, arguments) {}
 
-  using Walker::bind;
-
   void run(std::span<const Step> steps) {
     for (const Step& step : steps) run(step);
   }
@@ -209,7 +203,9 @@ class HostProgram::Runner : Walker {
     }
   }
 
-  const runtime::Device& deviceOf(const Step& access) const { return memory_.deviceOf(operand(access, 0)); }
+  const runtime::Device& deviceOf(const Step& access) const {
+    return access.op->hasFlag(ir::flag::OnHost) ? *runtime::host() : memory_.deviceOf(operand(access, 0));
+  }
 
   void copy(const Step& step, std::byte* to) {
     int64_t bytes = size(step, 2);
@@ -327,25 +323,6 @@ void HostProgram::run(std::span<const Argument> arguments, const runtime::Device
 
 void HostProgram::visitLaunchSites(std::span<const Argument> arguments, const Launcher& launcher) const {
   LaunchSiteVisitor(*this, arguments, *runtime::host(), launcher).visitLaunchSites(*body_);
-}
-
-HostProgram::Paused::Paused(const HostProgram& program, size_t count, std::vector<Argument> arguments,
-                            const runtime::Device& device, Launcher launcher)
-    : steps_(std::span(program.body_->steps).subspan(count)),
-      arguments_(std::move(arguments)),
-      launcher_(std::move(launcher)),
-      runner_(std::make_unique<Runner>(program, arguments_, device, launcher_)) {
-  runner_->run(std::span(program.body_->steps).first(count));
-}
-
-HostProgram::Paused::~Paused() = default;
-
-/// The runner refers to both members.
-void HostProgram::Paused::finish(std::span<const Argument> arguments, const Launcher& launcher) {
-  std::ranges::copy(arguments, arguments_.begin());
-  launcher_ = launcher;
-  runner_->bind(arguments_);
-  runner_->run(steps_);
 }
 
 }  // namespace unweave::driver

@@ -21,9 +21,6 @@ class HostProgram {
   /// shows that which the arguments select.
   void visitLaunchSites(std::span<const runtime::Argument> arguments, const Launcher& launcher) const;
 
-  /// A run that has stopped short of an operation of the function's top level. It holds what it has allocated.
-  class Paused;
-
  private:
   struct Step;
   struct Block;
@@ -35,23 +32,6 @@ class HostProgram {
   FunctionPtr function_;
   std::vector<Slot> initialSlots_;
   std::unique_ptr<Block> body_;
-};
-
-class HostProgram::Paused {
- public:
-  /// Runs the first `count` operations. The program and the device must outlive it.
-  Paused(const HostProgram& program, size_t count, std::vector<runtime::Argument> arguments,
-         const runtime::Device& device, Launcher launcher);
-  ~Paused();
-
-  /// Runs the others, once. Only the arguments that it has not used yet may differ.
-  void finish(std::span<const runtime::Argument> arguments, const Launcher& launcher);
-
- private:
-  std::span<const Step> steps_;  ///< Those that are left.
-  std::vector<runtime::Argument> arguments_;
-  Launcher launcher_;
-  std::unique_ptr<Runner> runner_;
 };
 
 }  // namespace unweave::driver

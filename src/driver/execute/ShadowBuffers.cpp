@@ -47,13 +47,13 @@ std::vector<Argument> argumentsFor(const HostProgram& program, std::span<const A
         if (!derivatives.empty()) argument = derivatives.at(role.of).argument;
         argument.buffer.name = function.parameter(index)->name;
         break;
-      case ir::Role::ResultOf:
-        if (!others.results.empty()) argument = others.results[role.of];
+      case ir::Role::Residual:
+        if (!others.residuals.empty()) argument = pointerTo(others.residuals[role.of]);
+        argument.buffer.name = function.parameter(index)->name;
+        argument.buffer.elementSize = function.buffer(index).layout.size;
         break;
       case ir::Role::ExtentOf: argument.bits = primals[role.of].buffer.bytes; break;
-      case ir::Role::Residual:
-      case ir::Role::Log: argument = pointerTo(others.log); break;
-      case ir::Role::Budget: argument.bits = others.budget; break;
+      default: argument.bits = others.budget;
     }
   }
   return arguments;

@@ -21,13 +21,12 @@ struct Scratch {
 
 /// What a derivative may take besides primals and derivatives.
 struct OtherArguments {
-  std::span<const runtime::Argument> results;  ///< By the index of their primal.
-  runtime::Buffer log;
+  std::span<const runtime::Buffer> residuals;  ///< By number. One that is not kept is empty.
   uint64_t budget = 0;
 };
 
-/// An argument for each parameter of a derivative, going by its role. If no derivatives are given, or no results, then
-/// those are all empty.
+/// An argument for each parameter of a derivative, going by its role. If no derivatives are given, or no residuals,
+/// then those are all empty.
 std::vector<runtime::Argument> argumentsFor(const HostProgram& program, std::span<const runtime::Argument> primals,
                                             const Shadows& derivatives, const OtherArguments& others = {});
 

@@ -58,7 +58,7 @@ TEST(HostReverse, RunsAgainOnlyWhatASweepReads) {
                               launch("third", "fneg", "%y", "%b"));
   EXPECT_THAT(launchesOf(*mode.backward), ElementsAre("first", "third_backward", "second_backward", "first_backward"));
   EXPECT_FALSE(mode.backward->parameterWith({Role::Budget}));
-  EXPECT_FALSE(mode.recording);
+  EXPECT_FALSE(mode.forward);
 }
 
 TEST(HostReverse, WritesNoArgumentAndNoCotangent) {
@@ -83,8 +83,8 @@ TEST(HostReverse, ALinearLoopSavesNoBuffer) {
 
 TEST(HostReverse, WhatTheHostReadsBackIsLogged) {
   ReverseMode mode = reversed(launch("first", "sin", "%a", "%x") + "%seen = load %a : f32\nstore %y, %seen\n");
-  ASSERT_TRUE(mode.recording);
-  verify(*mode.recording);
+  ASSERT_TRUE(mode.forward);
+  verify(*mode.forward);
   EXPECT_THAT(launchesOf(*mode.backward), ElementsAre("first_backward"));
 }
 

@@ -92,10 +92,10 @@ TEST(Reverse, AProductTapesItsStateAndNotItsIndex) {
 
 TEST(Reverse, OnlyAUsedAtomicResultIsLogged) {
   std::string claim = "%v = load %xi : f32\n%slot = atomic_add %count, 1:i32 : i32\n";
-  EXPECT_FALSE(reverseMode(*entry(claim + "store %yi, %v"), kRequest).recording);
+  EXPECT_FALSE(reverseMode(*entry(claim + "store %yi, %v"), kRequest).forward);
   ReverseMode mode = reverseMode(*entry(claim + "%to = ptr_add %y, %slot scale=4 : ptr\nstore %to, %v"), kRequest);
-  ASSERT_TRUE(mode.recording);
-  verify(*mode.recording);
+  ASSERT_TRUE(mode.forward);
+  verify(*mode.forward);
   EXPECT_FALSE(analysis::bufferEffects(*tidied(std::move(mode.backward)))[2].isRead);
 }
 

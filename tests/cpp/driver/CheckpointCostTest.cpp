@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "driver/execute/ShadowBuffers.h"
+#include "driver/execute/Residuals.h"
 #include "ir/Text.h"
 
 namespace unweave::driver {
@@ -51,11 +51,11 @@ struct Cost : HostObserver {
     return true;
   }
 
-  uint64_t saved = 0, copied = 0, stepsBeforePause = 0, steps = 0;
+  uint64_t saved = 0, copied = 0, stepsForward = 0, steps = 0;
 };
 
-Cost costOf(const std::string& text, uint64_t active, uint64_t budget) {
-  autodiff::Request request{.inputs = {0}, .outputs = {1}, .givesResults = true};
+Cost costOf(const std::string& text, uint64_t active, uint64_t budget, bool isPulledOnce = true) {
+  autodiff::Request request{.inputs = {0}, .outputs = {1}, .keepsValues = true, .isPulledOnce = isPulledOnce};
   ReversePrograms programs(finishReverseMode(*ir::parse(text), request), {});
   Cost cost;
   Launcher launcher = [&](const LaunchSite& site, const runtime::LaunchRecord&) {
@@ -65,23 +65,30 @@ Cost costOf(const std::string& text, uint64_t active, uint64_t budget) {
   std::vector<std::byte> memory(kRowBytes);
   runtime::Argument row = pointerTo({memory.data(), kRowBytes});
   std::vector<runtime::Argument> primals = {row, row, {kSteps}, {active}};
-  HostProgram::Paused paused(programs.backward, programs.wayForward,
-                             argumentsFor(programs.backward, primals, {}, {.results = primals, .budget = budget}),
-                             *runtime::host(), launcher);
-  cost.stepsBeforePause = cost.steps;
-  paused.finish(argumentsFor(programs.backward, primals, {{0, {row}}, {1, {row}}}, {.budget = budget}), launcher);
+  const runtime::Device& host = *runtime::host();
+  std::vector<Scratch> owners;
+  Residuals residuals;
+  for (size_t bytes : measureResiduals(programs, primals, budget, host)) {
+    size_t number = residuals.size();
+    residuals.push_back(owners.emplace_back(bytes ? allocateResidual(programs, number, bytes, host) : Scratch{}).buffer);
+    if (programs.residuals[number].name.starts_with("saved_") && bytes > 1) cost.saved += bytes;
+  }
+  programs.forward->run(argumentsFor(*programs.forward, primals, {}, {residuals, budget}), host, launcher);
+  cost.stepsForward = cost.steps;
+  Shadows derivatives = {{0, {row}}, {1, {row}}};
+  programs.backward.run(argumentsFor(programs.backward, primals, derivatives, {residuals, budget}), host, launcher);
   return cost;
 }
 
 TEST(CheckpointCost, AStepThatReplacesItsBufferCopiesNothingAndRunsOnce) {
   Cost cost = costOf(kPingPong, 256, kAmple);
-  EXPECT_EQ(cost.copied, 3 * kRowBytes) << "those of the source, and the result";
-  EXPECT_EQ(cost.stepsBeforePause, kSteps);
+  EXPECT_EQ(cost.copied, 2 * kRowBytes) << "those of the source";
+  EXPECT_EQ(cost.stepsForward, kSteps);
   EXPECT_EQ(cost.steps, kSteps);
 }
 
 TEST(CheckpointCost, AStepThatLeavesAnElementCopiesOneBuffer) {
-  EXPECT_EQ(costOf(kPingPong, 255, kAmple).copied, (3 + kSteps - 1) * kRowBytes);
+  EXPECT_EQ(costOf(kPingPong, 255, kAmple).copied, (2 + kSteps - 1) * kRowBytes);
 }
 
 TEST(CheckpointCost, SwappedBuffersCountAsOneWhileAllFit) {
@@ -91,9 +98,14 @@ TEST(CheckpointCost, SwappedBuffersCountAsOneWhileAllFit) {
   EXPECT_GT(costOf(kPingPong, 256, 20 * kRowBytes).steps, kSteps);
 }
 
+TEST(CheckpointCost, ForManyPullbacksTheyAreKeptOnlyIfAllFit) {
+  EXPECT_EQ(costOf(kPingPong, 256, kAmple, false).steps, kSteps);
+  EXPECT_EQ(costOf(kPingPong, 256, 20 * kRowBytes, false).steps, costOf(kPingPong, 256, 20 * kRowBytes).steps + kSteps);
+}
+
 TEST(CheckpointCost, AHistoryIsNeverCopied) {
   Cost cost = costOf(kHistory, 256, 2 * kRowBytes);
-  EXPECT_EQ(cost.copied, 3 * kRowBytes);
+  EXPECT_EQ(cost.copied, 2 * kRowBytes);
   EXPECT_EQ(cost.steps, kSteps);
 }
 

@@ -49,7 +49,7 @@ TEST(Text, ACloneOutlivesItsOriginal) {
 TEST(Text, RolesOutlastEveryCopy) {
   constexpr std::string_view kText =
       "func @f(%a: f32, %x: ptr, %d_a: f32 derivative_of=%a, %d_x: ptr<f32> noalias derivative_of=%x, %record: ptr "
-      "log, %after: ptr result_of=%x, %bytes: i64 extent_of=%x, %most: i64 budget) {\n}\n";
+      "residual=0, %saved: ptr residual=3, %bytes: i64 extent_of=%x, %most: i64 budget) {\n}\n";
   auto function = unpack<std::unique_ptr<Function>>(pack(clone(*parse(kText))));
   verify(*function);
   EXPECT_EQ(print(*function), kText);
@@ -91,12 +91,12 @@ TEST(Verifier, RejectsInvalidIr) {
       {"func @f() {\n fail gradient\n}", "attribute 'gradient'"},
       {"func @f() {\n print axis=2\n}", "attribute 'axis'"},
       {"func @f(%p: ptr) {\n store %p, 1:i32 \"carry\"\n}", "attribute 'text'"},
-      {"func @f(%a: ptr log, %b: ptr log) {\n}", "%b may not have its role"},
+      {"func @f(%a: ptr residual=0, %b: ptr residual=0) {\n}", "%b may not have its role"},
       {"func @f(%a: ptr budget) {\n}", "%a may not have its role"},
       {"func @f(%a: f32, %b: f64 derivative_of=%a) {\n}", "%b may not have its role"},
-      {"func @f(%a: f32, %b: ptr result_of=%a) {\n}", "%b may not have its role"},
-      {"func @f(%a: ptr log, %b: ptr derivative_of=%a) {\n}", "%b may not have its role"},
-      {"kernel @f(%a: ptr log) {\n}", "%a may not have its role"},
+      {"func @f(%a: f32, %b: i64 residual=0) {\n}", "%b may not have its role"},
+      {"func @f(%a: ptr residual=0, %b: ptr derivative_of=%a) {\n}", "%b may not have its role"},
+      {"kernel @f(%a: ptr residual=0) {\n}", "%a may not have its role"},
   };
   for (const auto& [text, problem] : cases)
     EXPECT_THAT([&] { verify(*parse(text)); }, ThrowsMessage<Error>(HasSubstr(problem))) << text;

@@ -29,6 +29,7 @@
 #include "transform/finish/MergeShared.h"
 #include "transform/finish/Narrow.h"
 #include "transform/finish/Outline.h"
+#include "transform/finish/Overwritten.h"
 #include "transform/finish/PlaceOnHost.h"
 #include "transform/grid/SplitGrid.h"
 #include "transform/kernel/Accumulate.h"
@@ -146,6 +147,15 @@ void differentiate(FunctionPtr& entry, Options& options) {
       options.has("forward") ? autodiff::forwardMode(*entry, request) : autodiff::reverseMode(*entry, request).backward;
 }
 
+/// Gives the backward function of a reverse mode that keeps what it can, or with `forward` or `sizes` that function.
+void keepResiduals(FunctionPtr& entry, Options& options) {
+  autodiff::Request request = requestOf(options);
+  request.keepsValues = true;
+  autodiff::ReverseMode mode = autodiff::reverseMode(*entry, request, rewrite::simplify);
+  FunctionPtr& chosen = options.has("forward") ? mode.forward : options.has("sizes") ? mode.sizes : mode.backward;
+  if (chosen) entry = std::move(chosen);
+}
+
 /// Gives the launch that reverse mode differentiates last, as the function of its own that it is then.
 void differentiateLaunch(FunctionPtr& entry, Options& options) {
   FunctionPtr last;
@@ -236,6 +246,7 @@ const std::map<std::string, Pass> kPasses = {
     {"split-gradients", plain(transform::splitGradientAdditions)},
     {"split-grid", plain(transform::splitAtGridBarriers)},
     {"split-grid-for-check", plain(transform::splitOnlyAtGridBarriers)},
+    {"test-overwritten", plain(transform::reduceToOverwriteTests)},
     {"uniform-barriers", plain(transform::makeBarriersUniform)},
 
     {"atomic-updates", withParameters(autodiff::rewriteAtomicUpdates, "inputs")},
@@ -243,6 +254,7 @@ const std::map<std::string, Pass> kPasses = {
     {"bypass-bits", plain(autodiff::bypassFloatBits)},
     {"differentiate", differentiate},
     {"differentiate-launch", differentiateLaunch},
+    {"keep-residuals", keepResiduals},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
     {"scatter-to-gather", plain(autodiff::scatterToGather)},
     {"settle-kinks", withSwitch(autodiff::settleKinks, "second-order")},
