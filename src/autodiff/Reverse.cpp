@@ -89,17 +89,15 @@ void reverseKernel(const Function& entry, const Request& request, const LaunchPa
   if (!mode.backward) mode.backward = reverse(false, true);
 }
 
-/// A function that needs its buffers becomes one that is the plain entry without them.
-std::unique_ptr<Function> withFallback(const Function& entry, const Function& keeping, unsigned firstBuffer) {
-  std::unique_ptr<Function> both = clone(entry);
-  std::vector<Op*> plain = both->body().ops();
-  Builder start = Builder::atStart(both->body());
-  Op& choice =
-      start.createIf(emitIsKept(start, parameterLike(*both, keeping.parameterWith({Role::Residual, firstBuffer}))));
+/// Has a forward function run another instead, which needs the buffers among the residuals, if it is given those.
+void preferKeepingBuffers(Function& forward, const ForwardFunction& keeping) {
+  std::vector<Op*> plain = forward.body().ops();
+  const Value* first = keeping.function->parameterWith({Role::Residual, keeping.demands[0].sizes[0].residual});
+  Builder start = Builder::atStart(forward.body());
+  Op& choice = start.createIf(emitIsKept(start, parameterLike(forward, first)));
   choice.attributes.flags = flag::Versions;
-  inlineByRoles(keeping, Builder::atEnd(choice.region(0)), Cloner(*both));
+  inlineByRoles(*keeping.function, Builder::atEnd(choice.region(0)), Cloner(forward));
   for (Op* op : plain) op->moveBefore(choice.region(1).yield());
-  return both;
 }
 
 }  // namespace
@@ -125,16 +123,13 @@ ReverseMode reverseMode(const Function& source, const Request& request, const La
     keepingBuffers = reverseHostProgram(entry, request, finishLaunch, saved, mode);
   }
 
-  if (keepingBuffers.function) {
-    mode.sizes = measureResiduals(keepingBuffers, mode.residuals, request);
-    mode.forward = withFallback(entry, *keepingBuffers.function, keepingBuffers.demands[0].sizes[0].residual);
-  } else {
-    for (size_t i = 0; Op* launch : collect(forward.function->body(), Opcode::Launch))
-      saved[i++].emitStores(*launch, forward.demands);
-    if (forward.demands.empty()) return mode;
-    mode.sizes = measureResiduals(forward, mode.residuals, request);
-    mode.forward = std::move(forward.function);
-  }
+  for (size_t i = 0; Op* launch : collect(forward.function->body(), Opcode::Launch))
+    saved[i++].emitStores(*launch, forward.demands);
+  const ForwardFunction& measured = keepingBuffers.function ? keepingBuffers : forward;
+  if (measured.demands.empty()) return mode;
+  mode.sizes = measureResiduals(measured, mode.residuals, request);
+  if (keepingBuffers.function) preferKeepingBuffers(*forward.function, keepingBuffers);
+  mode.forward = std::move(forward.function);
   if (!hasLog) removeWorkForDerivatives(*mode.forward);
   return mode;
 }

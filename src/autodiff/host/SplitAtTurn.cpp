@@ -106,19 +106,17 @@ class Splitter {
 
   /// Only the forward function writes the entry's buffers.
   static void removeResults(const Function& backward, const analysis::PointsTo& pointsTo) {
-    auto writes = [&](const Op& op, bool (*wanted)(const Function&, const Value*)) {
-      return op.has(trait::Writes) &&
-             std::ranges::any_of(pointsTo.of(op.operand(0)).targets,
-                                 [&](const analysis::Target& target) { return wanted(backward, target.object); });
+    auto writesResult = [&](const Op& op) {
+      const Value* object = op.has(trait::Writes) ? pointsTo.of(op.operand(0)).single() : nullptr;
+      return object && object->isArgument() && backward.role(object->index()).kind == Role::Primal;
     };
-    auto isPrimal = [](const Function& function, const Value* object) {
-      return object->isArgument() && function.role(object->index()).kind == Role::Primal;
+    auto hasEffect = [&](const Op& op) {
+      if (!op.has(trait::Writes)) return op.is(Opcode::Fail);
+      return std::ranges::any_of(pointsTo.of(op.operand(0)).targets, analysis::isGlobal, &analysis::Target::object);
     };
-    auto isGlobal = [](const Function& /*function*/, const Value* object) { return analysis::isGlobal(object); };
-    for (Op* write : collect(backward.body(), [&](const Op& op) { return writes(op, isPrimal); })) write->erase();
+    for (Op* write : collect(backward.body(), writesResult)) write->erase();
     for (Op* launch : collect(backward.body(), Opcode::Launch))
-      if (!analysis::isOrHolds(*launch, [&](const Op& op) { return writes(op, isGlobal) || op.is(Opcode::Fail); }))
-        launch->erase();
+      if (!analysis::isOrHolds(*launch, hasEffect)) launch->erase();
   }
 
   static std::vector<Op*> actionsBefore(const Op& marker, const analysis::PointsTo& pointsTo) {

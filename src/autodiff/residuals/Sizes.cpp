@@ -34,22 +34,16 @@ class Measurer {
     for (Value* residual : function.parametersOfKind(Role::Residual)) residual->replaceUsesWith(end.zero(Type::Ptr));
 
     Value* sizes = function.addParameter(Type::Ptr, "residual_bytes", {Layout::of(Type::I64), true, {}});
-    Expr isAllowed(end, end.boolean(true));
     for (const Demand& demand : forward_.demands) {
       Values wanted = sizesAtEnd(demand, end);
       Expr total = room.like(0);
       for (Value* bytes : wanted) total = total + total.with(bytes);
-      Expr isGranted = isAllowed;
-      if (demand.needsRoom) {
-        isGranted = isGranted & (total <= room);
-        room = select(isGranted, room - total, room);
-      }
+      Expr isGranted = demand.needsRoom ? total <= room : room.with(end.boolean(true));
+      if (demand.needsRoom) room = select(isGranted, room - total, room);
       for (size_t i = 0; i < wanted.size(); ++i) {
         Value* place = end.ptrAdd(sizes, end.integer(Type::I32, demand.sizes[i].residual), sizeof(int64_t));
         end.store(place, end.select(isGranted, wanted[i], room.like(0))).attributes.flags = flag::OnHost;
       }
-      // Without its buffers the forward function is the plain entry, which saves nothing.
-      if (residuals_[demand.sizes[0].residual].kind == Residual::Buffer) isAllowed = isGranted & (total > 0);
     }
     variables_.promote();
     rewrite::removeDeadCode(function);

@@ -1,7 +1,5 @@
 """What the forward function keeps for the backward one: where it pays, where it must not, and with it left out."""
 
-import re
-
 import numpy as np
 import pytest
 from kernels import module
@@ -63,7 +61,7 @@ SAVED = {
     "butterfly_of_some_warps": (normalized("butterfly(s)", "if (i / 32 >= n / 20) return;"), 32),
     "broadcast": (normalized("__shfl_sync(~0u, down(s), 0)"), 32),
     "quarter_warps": (normalized("butterfly(s, 8)"), 8),
-    "own_sum": (normalized("s"), 1),
+    "own_sum": (normalized("s").replace("* x[c];", "* exp(x[c]);"), 1),
     "half_a_butterfly": (normalized("s + __shfl_xor_sync(~0u, s, 16)"), 1),
     "not_broadcast": (normalized("down(s)"), 1),
     "not_commutative": (normalized("9 + s - __shfl_xor_sync(~0u, s, 1)"), 1),
@@ -120,7 +118,7 @@ def test_a_butterfly_in_ragged_warps_is_not_taken_for_uniform(block):
 
 def test_the_replay_goes_with_its_barriers():
     text = backward_kernels(kernel(BODIES["warps_then_block"], "cpu", HELPERS, (2, 64)), arguments(RNG), ["x"])
-    assert "rsqrt" not in text and len(re.findall(r"\bloop\b", text)) <= 2
+    assert "rsqrt" not in text and "%partial" not in text
 
 
 RNG = np.random.default_rng(0)
