@@ -1,7 +1,7 @@
 """Times each workload as a layer of PyTorch and of JAX, beside uw.vjp: forward and backward, on the CPU.
 
-The method and the workloads are those of compare.py, but malloc and the threads keep their default settings. The layers'
-results are checked against those of uw.vjp. A ratio is a layer's time over that of uw.vjp.
+The method and the workloads are those of compare.py, but malloc and the threads keep their default settings. The
+layers' results are checked against those of uw.vjp. A ratio is a layer's time over that of uw.vjp.
 """
 
 import argparse
@@ -11,8 +11,9 @@ import statistics
 import sys
 from pathlib import Path
 
-import compare
 import numpy as np
+
+import compare
 
 LAYERS = ("torch", "jax")
 ROUNDS = 9

@@ -72,7 +72,7 @@ def test_a_smaller_budget_recomputes_more_and_gives_the_same_gradient(steps):
     outcomes = {name: run(name, args, trace=1) for name in ("chain", "chain_small")}
     for name, outcome in outcomes.items():
         assert_gradients(name, args, outcome)
-    assert (len(outcomes["chain_small"].launches) > len(outcomes["chain"].launches)) == (steps != 0)
+    assert len(outcomes["chain_small"].launches) > len(outcomes["chain"].launches)
     assert "cudaMemGetInfo" in files()["chain"] and "cudaMemGetInfo" not in files()["chain_small"]
 
 
@@ -81,7 +81,7 @@ def test_nothing_leaks_whichever_allocation_fails():
         returned = run("chain", arguments(gain=0.5, steps=2, n=21), allocations=allowed, stop=1).returned
         if not any(returned):
             break
-        assert returned[-1] == OUT_OF_MEMORY
+        assert returned in ([OUT_OF_MEMORY], [0, OUT_OF_MEMORY, 0])
     assert 5 < allowed < 98
 
 

@@ -1,4 +1,4 @@
-"""Layers keep residuals as arrays of their framework, and must give the gradients of uw.vjp whatever is done to those."""
+"""Layers keep residuals as arrays of their framework, and give the gradients of uw.vjp whatever is done to those."""
 
 import weakref
 
@@ -28,7 +28,8 @@ __global__ void step(const float* from, float* to, int n) {
   for (int c = threadIdx.x; c < n; c += 32) to[c] = sinf(from[c]) + 0.5f * from[(c + 1) % n];
 }
 __global__ void gather(const float* from, float* to, int n) {
-  for (int c = threadIdx.x; c < n; c += 32) to[c] = sinf(from[(c + (from[c] > 0 && c + 1 < n))]) + from[(int)from[0] / 99];
+  for (int c = threadIdx.x; c < n; c += 32)
+    to[c] = sinf(from[(c + (from[c] > 0 && c + 1 < n))]) + from[(int)from[0] / 99];
 }
 template <bool isChecked>
 void simulate(const float* x, float* y, int n) {
@@ -66,7 +67,9 @@ def assert_is_gradient(gradient, name, x=X):
 
 
 def torch_layer(name, n=None, **options):
-    return lambda x: uw.torch.call(entry(name), (x, uw.Output(x.shape, x.dtype), x.numel() if n is None else n), **options)["y"]
+    return lambda x: uw.torch.call(
+        entry(name), (x, uw.Output(x.shape, x.dtype), x.numel() if n is None else n), **options
+    )["y"]
 
 
 def jax_layer(name):

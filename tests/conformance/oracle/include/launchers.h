@@ -90,13 +90,13 @@ template <class P, class Residuals> P argument(Residuals& residuals) {
   else return P(strtold(*next_word++, nullptr));
 }
 
-// With ORACLE_STOP, nothing is called after an error. The braces evaluate the arguments in order.
-inline cudaError_t last_error;
+// With ORACLE_STOP, nothing is called if the first launcher failed. The braces evaluate the arguments in order.
+inline std::vector<cudaError_t> returned;
 template <class Residuals, class... P> void call(Residuals& residuals, cudaError_t (*launcher)(P...)) {
   struct InOrder {
-    InOrder(cudaError_t (*launcher)(P...), P... arguments) { printf("returned %d\n", last_error = launcher(arguments...)); }
+    InOrder(cudaError_t (*launcher)(P...), P... arguments) { printf("returned %d\n", returned.emplace_back(launcher(arguments...))); }
   };
-  if (!last_error || !getenv("ORACLE_STOP")) InOrder{launcher, argument<P>(residuals)...};
+  if (returned.empty() || !returned[0] || !getenv("ORACLE_STOP")) InOrder{launcher, argument<P>(residuals)...};
 }
 
 #ifndef __CUDACC__
