@@ -6,6 +6,7 @@ y.sum().backward()
 
 import ast
 import functools
+import inspect
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch._higher_order_ops import effects
+from torch.autograd import forward_ad
 
 from unweave import _pure, _torch_checkpoints, _torch_residuals, _torch_resources
 from unweave._derivatives import Arguments, require_entry
@@ -158,6 +160,9 @@ class _Bound:
     def apply(self, operation: Operation, operands: Sequence[Tensor]) -> Any:
         return _Apply.apply(_Bound(operation, self.numbers), *operands)
 
+    def apply_untracked(self, operation: Operation, operands: Sequence[Tensor]) -> Any:
+        return _Apply.forward(_Bound(operation, self.numbers), *operands)
+
 
 class _Apply(torch.autograd.Function):
     @staticmethod
@@ -189,7 +194,8 @@ class _Apply(torch.autograd.Function):
         if ctx.state is not None:
             _torch_checkpoints.require_same_state(operation.pattern, ctx.state, saved[ctx.num_operands])
         terms = operation.pull_back(saved, cotangents, is_wanted)
-        return None, *_pure.total(terms, ctx.num_operands, ctx.bound.apply)
+        apply = ctx.bound.apply if _may_be_differentiated() else ctx.bound.apply_untracked
+        return None, *_pure.total(terms, ctx.num_operands, apply)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -210,6 +216,14 @@ class _Apply(torch.autograd.Function):
             rows = [bound.apply(bound.operation, row(index)) for index in range(info.batch_size)]
             results = tuple(torch.stack(column) for column in zip(*rows, strict=True))
         return results, (0,) * len(results)
+
+
+# PyTorch would work this out at every call.
+_Apply.forward.__signature__ = inspect.signature(_Apply.forward)  # type: ignore[attr-defined]
+
+
+def _may_be_differentiated() -> bool:
+    return torch.is_grad_enabled() or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def _is_used(node: Any) -> bool:

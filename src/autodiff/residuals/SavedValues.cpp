@@ -51,6 +51,18 @@ bool isLoopOrCollective(const Op& op) {
   return op.is(Opcode::Loop) || (op.has(trait::Convergent) && op.numResults() != 0);
 }
 
+/// The dearest thing that a value comes from.
+enum class Origin { Arguments, SharedMemory, OwnWork };
+
+Origin ownOrigin(const Op& op, const analysis::PointsTo& pointsTo) {
+  if (isLoopOrCollective(op)) return Origin::OwnWork;
+  if (!op.is(Opcode::Load)) return Origin::Arguments;
+  const auto& targets = pointsTo.of(op.operand(0)).targets;
+  if (std::ranges::all_of(targets, analysis::isGlobal, &analysis::Target::object)) return Origin::Arguments;
+  bool isLocal = std::ranges::any_of(targets, analysis::isLocal, &analysis::Target::object);
+  return isLocal ? Origin::OwnWork : Origin::SharedMemory;
+}
+
 bool countsIterations(const Carried& carried) {
   auto induction = analysis::inductionOf(carried);
   return induction && isInteger(carried.initial()->type()) && carried.initial()->is(0) && induction->step->is(1) &&
@@ -155,28 +167,31 @@ std::vector<SavedValues> SavedValues::ofLaunches(const Function& entry, const Re
 }
 
 /// What follows from the arguments by plain arithmetic is never saved: the backends learn much from how an index is
-/// made.
+/// made. Nor is what a thread alone reads from a tile, where each element would be saved once for each of its readers.
 void SavedValues::findCandidates(const Op& launch, const analysis::PointsTo& pointsTo,
                                  const std::function<bool(const Value*)>& isComputed) {
   std::vector<Op*> places;
   listPlaces(launch.region(), places);
   numPlaces_ = places.size();
-  std::unordered_map<const Value*, bool> known;
-  std::function<bool(const Value*)> isDear = [&](const Value* value) {
+  std::unordered_map<const Value*, Origin> known;
+  std::function<Origin(const Value*)> originOf = [&](const Value* value) {
     const Op* op = launch.region().defines(value) ? value->op() : nullptr;
-    if (!op) return false;
+    if (!op) return Origin::Arguments;
     if (auto found = known.find(value); found != known.end()) return found->second;
-    bool isStaged = op->is(Opcode::Load) && !std::ranges::all_of(pointsTo.of(op->operand(0)).targets,
-                                                                 analysis::isGlobal, &analysis::Target::object);
-    return known[value] =
-               isLoopOrCollective(*op) || isStaged || std::ranges::any_of(analysis::sourcesOf(value), isDear);
+    Origin origin = ownOrigin(*op, pointsTo);
+    if (origin != Origin::OwnWork)
+      for (const Value* source : analysis::sourcesOf(value)) origin = std::max(origin, originOf(source));
+    return known[value] = origin;
   };
   Agreement agreement(launch);
   for (size_t place = 0; place < places.size(); ++place) {
     const Op& op = *places[place];
-    for (const Value* result : op.results())
-      if (isDear(result) && result->type() != Type::Ptr && isComputed(result))
-        candidates_.push_back({place, result->index(), agreement.of(result)});
+    for (const Value* result : op.results()) {
+      if (originOf(result) == Origin::Arguments || result->type() == Type::Ptr || !isComputed(result)) continue;
+      SharedBy sharedBy = agreement.of(result);
+      if (originOf(result) == Origin::OwnWork || sharedBy.group != ThreadGroup{})
+        candidates_.push_back({place, result->index(), sharedBy});
+    }
     if (op.is(Opcode::Loop) && std::ranges::any_of(op.results(), isComputed))
       candidates_.push_back({place, kTripCount, agreement.ofTripCount(op)});
   }

@@ -80,6 +80,10 @@ RECOMPUTED = {
     "linear": "THREAD; double s = 0; for (int c = i; c < 4 * n; c += 128) s += x[c]; y[i] = by_warps(s);",
     "on_a_tape": "THREAD; double s = a; for (int c = i; c < 4 * n; c += 50) s = sin(s * x[c]); y[i] = s * s;",
     "logged": normalized("butterfly(s) + 0 * atomicAdd(w, 1)") + "if (atomicAdd(w + 1, 1) < 0) y[i] = 0;",
+    "from_a_tile": """THREAD; __shared__ double tile[65];
+        for (int e = threadIdx.x; e < 65; e += 64) tile[e] = sin(x[e]);
+        __syncthreads();
+        y[i] = tile[threadIdx.x] * tile[threadIdx.x + 1];""",
     "too_large": """THREAD; double s[8] = {};
         for (int c = 0; c < n; ++c)
     #pragma unroll

@@ -9,6 +9,7 @@ import pytest
 import torch
 from kernels import module
 from numpy.testing import assert_allclose
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import unweave as uw
@@ -136,6 +137,17 @@ def test_torch_function_transforms(name):
     rows = torch.func.vmap(torch.func.grad(loss))(torch.tensor(np.stack([X, -X / 2])))
     assert_is_gradient(rows[0], name)
     assert_is_gradient(rows[1], name, -X / 2)
+
+
+def test_a_backward_pass_that_makes_no_graph_may_still_be_differentiated():
+    layer, x, seed = torch_layer("norm"), torch.tensor(X, requires_grad=True), torch.tensor(COTANGENT)
+    y, (_, pullback) = layer(x), torch.func.vjp(layer, x)
+    with torch.no_grad():
+        assert_is_gradient(pullback(seed)[0], "norm")
+        assert_is_gradient(torch.func.jvp(pullback, (2 * seed,), (seed,))[1][0], "norm")
+    with forward_ad.dual_level():
+        (gradient,) = torch.autograd.grad(y, x, forward_ad.make_dual(2 * seed, seed))
+        assert_is_gradient(forward_ad.unpack_dual(gradient).tangent, "norm")
 
 
 @pytest.mark.parametrize("is_dynamic", [False, True])
