@@ -92,7 +92,7 @@ def test_a_host_loop_keeps_its_checkpoints_books_on_the_host_and_never_waits(moc
     np.testing.assert_allclose(got["x"].fetch(), want["x"], rtol=1e-4)
 
 
-def test_the_checkpoints_of_a_run_serve_a_pullback_on_its_own_stream(mock, gpu):
+def test_the_checkpoints_of_a_run_serve_a_pullback_on_any_stream(mock, gpu):
     run, launches = uw.load(Path(__file__).with_name("emitted_host.cu")).chain, {}
     want = uw.vjp(run, (X, zeros(50), 0.5, 5, 50), ["x"])({"y": X + 2})
     for stream in (5, 6):
@@ -103,7 +103,7 @@ def test_the_checkpoints_of_a_run_serve_a_pullback_on_its_own_stream(mock, gpu):
         launches[stream] = len(mock.launches) - before
         del unused, pullback
         mock.finish(5)
-    assert launches[6] == launches[5] + 6
+    assert launches == {5: 7, 6: 7}, "the sweep alone, with no step run again"
 
 
 def test_an_array_that_only_the_host_indexes_is_read_back_at_once(mock, gpu):
