@@ -54,7 +54,7 @@ struct Residual {
     /// Results of a kernel's loops and collectives.
     Values,
     /// A temporary of a host program, or checkpoints. The forward function then does not fail where the entry's host
-    /// code would. If the caller does not keep these, it may keep no Values either.
+    /// code would.
     Buffer,
     /// What a second run might not find again, such as the result of an integer atomic or a value that the host reads
     /// back. It must start as zeros.

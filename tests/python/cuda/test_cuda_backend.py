@@ -103,7 +103,7 @@ def test_the_checkpoints_of_a_run_serve_a_pullback_on_any_stream(mock, gpu):
         launches[stream] = len(mock.launches) - before
         del unused, pullback
         mock.finish(5)
-    assert launches == {5: 7, 6: 7}, "the sweep alone, with no step run again"
+    assert launches[6] == launches[5] == 7
 
 
 def test_an_array_that_only_the_host_indexes_is_read_back_at_once(mock, gpu):
