@@ -15,6 +15,7 @@
 #include "autodiff/raise/PromoteSlots.h"
 #include "autodiff/raise/Raise.h"
 #include "autodiff/raise/ReverseByShape.h"
+#include "autodiff/residuals/Residuals.h"
 #include "autodiff/shift/CancelMaxima.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "autodiff/tiles/GatherTiles.h"
@@ -33,6 +34,7 @@
 #include "transform/finish/LowerGroups.h"
 #include "transform/finish/MergeShared.h"
 #include "transform/finish/Narrow.h"
+#include "transform/finish/Overwritten.h"
 #include "transform/finish/PlaceOnHost.h"
 #include "transform/grid/SplitGrid.h"
 #include "transform/kernel/Accumulate.h"
@@ -166,6 +168,13 @@ FunctionPtr finishPrimal(const ir::Function& prepared) {
   return primal;
 }
 
+FunctionPtr finishOverwriteTests(const ir::Function& prepared) {
+  FunctionPtr tests = ir::clone(prepared);
+  run("test-overwritten", transform::reduceToOverwriteTests, *tests);
+  run("simplify", rewrite::simplify, *tests);
+  return tests;
+}
+
 FunctionPtr finishForwardMode(const ir::Function& prepared, const autodiff::Request& request) {
   FunctionPtr derivative = autodiff::forwardMode(*exposeFloats(prepared, request, Mode::Forward), request);
   finishDerivative(*derivative, false);
@@ -186,8 +195,13 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
         run("simplify", rewrite::simplify, launch);
         run("scatter-to-gather", autodiff::scatterToGather, launch);
       });
-  if (derivative.recording) finishDerivative(*derivative.recording, false);
+  if (derivative.forward) {
+    inspect("keep-residuals", *derivative.forward);
+    finishDerivative(*derivative.sizes, false);
+    finishDerivative(*derivative.forward, false);
+  }
   finishDerivative(*derivative.backward, request.isForCheckpoints);
+  autodiff::addArgumentsRead(derivative);
   return derivative;
 }
 
