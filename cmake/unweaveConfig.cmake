@@ -9,11 +9,11 @@ unset(_unweave_scripts)
 
 function(unweave_add_derivative output)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "OVERWRITE" "SOURCE;ENTRY;MODE;BLOCK"
-                        "WRT;INCLUDE_DIRS;SKIP_INCLUDES;DEFINES;OPTIONS")
+                        "WRT;OUTPUTS;INCLUDE_DIRS;SKIP_INCLUDES;DEFINES;OPTIONS")
   if(NOT ARG_SOURCE OR ARG_UNPARSED_ARGUMENTS OR ARG_KEYWORDS_MISSING_VALUES)
-    message(FATAL_ERROR "usage: unweave_add_derivative(OUTPUT.cu SOURCE FILE [ENTRY NAME] [WRT NAME...] [MODE MODE] "
-                        "[OVERWRITE] [BLOCK SIZE] [INCLUDE_DIRS DIR...] [SKIP_INCLUDES NAME...] "
-                        "[DEFINES NAME=VALUE...] [OPTIONS OPTION...])")
+    message(FATAL_ERROR "usage: unweave_add_derivative(OUTPUT.cu SOURCE FILE [ENTRY NAME] [WRT NAME...] "
+                        "[OUTPUTS NAME...] [MODE MODE] [OVERWRITE] [BLOCK SIZE] [INCLUDE_DIRS DIR...] "
+                        "[SKIP_INCLUDES NAME...] [DEFINES NAME=VALUE...] [OPTIONS OPTION...])")
   endif()
   if(NOT UNWEAVE_EXECUTABLE)
     message(FATAL_ERROR "unweave_add_derivative needs the command `unweave`. Install the Python package, or set "
@@ -26,7 +26,8 @@ function(unweave_add_derivative output)
   file(MAKE_DIRECTORY ${folder})
 
   list(JOIN ARG_WRT "," ARG_WRT)
-  foreach(keyword ENTRY WRT MODE BLOCK)
+  list(JOIN ARG_OUTPUTS "," ARG_OUTPUTS)
+  foreach(keyword ENTRY WRT OUTPUTS MODE BLOCK)
     if(NOT "${ARG_${keyword}}" STREQUAL "")
       string(TOLOWER ${keyword} option)
       list(APPEND ARG_OPTIONS "--${option}=${ARG_${keyword}}")

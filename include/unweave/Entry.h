@@ -74,6 +74,8 @@ struct EmitOptions {
   std::optional<int64_t> checkpoints;
   /// As in VjpOptions. By default the launcher asks how much memory is free.
   std::optional<int64_t> memoryBudget;
+  /// The outputs that have a cotangent. By default all do, and a null one is zero.
+  std::optional<Names> outputs;
 };
 
 /// Turns the cotangents of one run's outputs into gradients, any number of times.

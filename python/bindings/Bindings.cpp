@@ -166,9 +166,11 @@ nb::str listing(const Entry& entry, const std::optional<std::pair<nb::tuple, nb:
 
 nb::str emitCuda(const Entry& entry, ListingOptions::Mode mode, std::optional<Names> wrt, bool overwrite,
                  std::optional<Extents> block, std::vector<std::pair<std::string, std::string>> aliases,
-                 std::optional<int64_t> checkpoints, std::optional<int64_t> memoryBudget) {
+                 std::optional<int64_t> checkpoints, std::optional<int64_t> memoryBudget,
+                 std::optional<Names> outputs) {
   return exportText(withoutGil([&] {
-    return entry.emitCuda({mode, std::move(wrt), overwrite, block, std::move(aliases), checkpoints, memoryBudget});
+    return entry.emitCuda(
+        {mode, std::move(wrt), overwrite, block, std::move(aliases), checkpoints, memoryBudget, std::move(outputs)});
   }));
 }
 
@@ -206,7 +208,7 @@ void bindEntry(nb::module_& core) {
       .def("check", &check, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), Visiting())
       .def("explain", &explain, nb::arg(), nb::arg(), nb::arg().none(), Visiting())
       .def("emit_cuda", &emitCuda, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),
-           nb::arg().none(), nb::arg().none(), Visiting())
+           nb::arg().none(), nb::arg().none(), nb::arg().none(), Visiting())
       .def("listing", &listing, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(), Visiting());
 }
 

@@ -122,6 +122,7 @@ def _save_option(parser: argparse.ArgumentParser) -> None:
 def _emit_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--mode", choices=list(_core.Mode.__members__), default="reverse", help="default: reverse")
+    add("--outputs", type=_names, metavar="NAME,...", help="only these written buffers have a cotangent")
     add("--overwrite", action="store_true", help="store the gradients of inputs, instead of adding to them")
     add("--block", type=_extents, metavar="SIZE", help="serve only this shape of block, such as 256 or 16x16")
     add("--alias", action="append", default=[], metavar="A=B", help="these two pointers will be given one buffer")

@@ -101,6 +101,7 @@ def grad(options: Namespace) -> int:
         _entry(module, options),
         options.mode,
         options.wrt,
+        outputs=options.outputs,
         overwrite=options.overwrite,
         block=options.block,
         alias=[split_assignment(pair) for pair in options.alias],

@@ -91,12 +91,12 @@ def split_arguments(args: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return tuple(args), {}
 
 
-def name_list(wrt: Names) -> list[str] | None:
-    if wrt is None:
+def name_list(given: Names, what: str = "wrt") -> list[str] | None:
+    if given is None:
         return None
-    names = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in names):
-        raise ArgumentError(f"wrt must be a list of the names of parameters, but is {wrt!r}")
+        raise ArgumentError(f"{what} must be a list of the names of parameters, but is {given!r}")
     return names
 
 

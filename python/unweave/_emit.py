@@ -20,6 +20,7 @@ def emit_cuda(
     mode: str = "reverse",
     wrt: Names = None,
     *,
+    outputs: Names = None,
     overwrite: bool = False,
     block: Extents | None = None,
     alias: Mapping[str, str] | Iterable[tuple[str, str]] = (),
@@ -28,10 +29,11 @@ def emit_cuda(
 ) -> str:
     """Returns a self-contained .cu file, whose first comment says how to call it.
 
-    `mode` is "primal", "forward" or "reverse", and `wrt` is as for `vjp`. `overwrite` stores the gradients of inputs
-    instead of adding to them. `block` fixes the shape of the block. `alias={"a": "b"}` says that two pointers will be
-    given one buffer. `checkpoints` caps the states of each loop that a thread keeps, and `memory_budget` the bytes
-    that the checkpoints of host loops take.
+    `mode` is "primal", "forward" or "reverse", and `wrt` is as for `vjp`. `outputs` names the written buffers that
+    have a cotangent; by default all do, and a null one is zero. `overwrite` stores the gradients of inputs instead of
+    adding to them. `block` fixes the shape of the block. `alias={"a": "b"}` says that two pointers will be given one
+    buffer. `checkpoints` caps the states of each loop that a thread keeps, and `memory_budget` the bytes that the
+    checkpoints of host loops take.
     """
     if not isinstance(mode, str) or mode not in _core.Mode.__members__:
         raise ArgumentError(f"there is no mode {mode!r}\nhelp: the modes are: {', '.join(_core.Mode.__members__)}")
@@ -43,6 +45,7 @@ def emit_cuda(
         _pairs(alias),
         whole_number("checkpoints", checkpoints, "states"),
         whole_number("memory_budget", memory_budget, "bytes"),
+        name_list(outputs, "outputs"),
     )
 
 

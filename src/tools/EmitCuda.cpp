@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "autodiff/Cotangents.h"
 #include "cuda/launchers/SourceFile.h"
 #include "cuda/lower/PrepareLaunches.h"
 #include "driver/Errors.h"
@@ -26,9 +27,13 @@ void checkOptions(const EmitOptions& options) {
   if (options.mode == Mode::Primal && options.wrt)
     argumentError("the mode 'primal' differentiates nothing, but wrt was given", "choose 'forward' or 'reverse'");
   for (auto [name, isGiven] : {std::pair{"overwrite", options.overwrite},
+                               {"outputs", options.outputs.has_value()},
                                {"checkpoints", options.checkpoints.has_value()},
                                {"memory_budget", options.memoryBudget.has_value()}})
     if (isGiven && options.mode != Mode::Reverse) argumentError(fmt::format("{} is only for the mode 'reverse'", name));
+  if (options.outputs && options.outputs->empty())
+    argumentError("outputs names nothing, so every gradient would be zero",
+                  "leave it out to give every output a cotangent");
   if (options.memoryBudget && *options.memoryBudget <= 0)
     argumentError(fmt::format("memory_budget must be a positive number of bytes, but is {}", *options.memoryBudget));
   if (options.checkpoints && (*options.checkpoints < 2 || *options.checkpoints > kMostCheckpoints))
@@ -93,6 +98,7 @@ class Emitter {
     for (unsigned index = 0; index < subject_.bufferOf.size(); ++index)
       if (call.bufferOf(index) == index && call.isWritten(index)) subject_.written.insert(index);
     subject_.isKernel = entry_.isKernel();
+    subject_.takesNullCotangents = !options.outputs;
     FunctionPtr lowered = ir::clone(entry_.lowered());
     if (subject_.block) ir::pass::run("fix-block-shape", cuda::fixBlockShape, *lowered, *subject_.block);
     prepared_ = prepare(*lowered, call.aliasing());
@@ -104,7 +110,13 @@ class Emitter {
     request.sparesExtents = true;
     request.overwrites = subject_.overwrites = options_.overwrite;
     subject_.inputs.insert(request.inputs.begin(), request.inputs.end());
-    subject_.outputs.insert(request.outputs.begin(), request.outputs.end());
+    autodiff::Parameters outputs =
+        options_.outputs ? indicesOf(call_, selectOutputs(call_, *options_.outputs)) : request.outputs;
+    subject_.outputs.insert(outputs.begin(), outputs.end());
+    // The sweep needs a shadow for an input that is written, even if that starts as zeros.
+    std::erase_if(request.outputs, [&](unsigned index) {
+      return !subject_.outputs.contains(index) && !subject_.inputs.contains(index);
+    });
     if (options_.mode == Mode::Reverse) return cuda::printReverseMode(subject_, reverseMode(request));
     return cuda::printForwardMode(subject_, finishDerivative(finishForwardMode(*prepared_, request)));
   }
@@ -120,6 +132,7 @@ class Emitter {
   cuda::ReversePrograms reverseMode(const autodiff::Request& request) const {
     autodiff::ReverseMode mode =
         finishReverseMode(*prepared_, request, Tapes::Bounded, options_.checkpoints.value_or(0));
+    settleCotangents(*mode.backward, request);
     cuda::ReversePrograms programs{.logBytesPerThread = mode.logBytesPerThread};
     if (ir::Value* budget = mode.backward->parameterWith({ir::Role::Budget})) {
       budget->replaceUsesWith(mode.backward->integer(ir::Type::I64, options_.memoryBudget.value_or(0)));
@@ -133,6 +146,16 @@ class Emitter {
     programs.forward = finish(mode.recording ? std::move(mode.recording) : finishPrimal(*prepared_));
     programs.backward = finishDerivative(std::move(mode.backward));
     return programs;
+  }
+
+  void settleCotangents(ir::Function& backward, const autodiff::Request& request) const {
+    autodiff::Parameters nullable, absent;
+    for (unsigned index : request.outputs) {
+      if (!subject_.outputs.contains(index)) absent.push_back(index);
+      if (!options_.outputs && !subject_.inputs.contains(index)) nullable.push_back(index);
+    }
+    ir::pass::run("null-cotangents", autodiff::allowNullCotangents, backward, nullable);
+    ir::pass::run("drop-input-cotangents", autodiff::dropCotangentsOfInputs, backward, absent, request.overwrites);
   }
 
   /// A snapshot would not be where the addresses in a global lead.

@@ -22,13 +22,21 @@ void addGuards(const Value* condition, bool truth, std::vector<Guard>& guards) {
   if (op->is(truth ? Opcode::Eq : Opcode::Ne)) {
     addOrder(x, y, false, true);
     addOrder(y, x, false, true);
-  } else if (!op->is(Opcode::Eq) && !op->is(Opcode::Ne)) {
-    bool isStrict = op->is(Opcode::SLt) || op->is(Opcode::ULt);
-    addOrder(x, y, isStrict == truth, op->is(Opcode::SLt) || op->is(Opcode::SLe));
+  } else if (std::optional<Guard> order = orderIn(condition, truth)) {
+    addOrder(x, y, order->isStrict, order->isSigned);
   }
 }
 
 }  // namespace
+
+std::optional<Guard> orderIn(const Value* condition, bool truth) {
+  const Op* op = condition->op();
+  if (!op || op->info().shape != Shape::IntCompare || op->has(trait::Commutative) ||
+      op->operand(0)->type() == Type::Ptr)
+    return std::nullopt;
+  bool isStrict = op->is(Opcode::SLt) || op->is(Opcode::ULt), isSigned = op->is(Opcode::SLt) || op->is(Opcode::SLe);
+  return Guard{op->operand(!truth), op->operand(truth), true, isStrict == truth, isSigned};
+}
 
 std::vector<Guard> guardsAround(const Region& place) {
   std::vector<Guard> guards;

@@ -15,6 +15,9 @@ struct Guard {
   bool isSigned;
 };
 
+/// The upper limit that a condition with this truth sets, if it is one comparison of the order of two integers.
+std::optional<Guard> orderIn(const ir::Value* condition, bool truth);
+
 /// Each comparison gives a guard for both its sides.
 std::vector<Guard> guardsAround(const ir::Region& place);
 /// The values that those guards limit.

@@ -40,6 +40,44 @@ bool isNeverNegative(const Value* value) {
   return value->definedBy(ThreadIdx) || value->definedBy(BlockIdx) || value->definedBy(BlockDim);
 }
 
+/// A step as a multiple of a size that is not a constant, or of null.
+std::pair<const Value*, int64_t> stepOf(const Induction& induction) {
+  const Value* step = induction.step;
+  if (step->isConstant() && std::fabs(double(step->asInteger()) * double(induction.scale)) < kLargestFactor)
+    return {nullptr, step->asInteger() * induction.scale};
+  const Op* cast = step->op();
+  bool isWidened = cast && (cast->is(SExt) || (cast->is(ZExt) && isNeverNegative(cast->operand(0))));
+  return {isWidened ? cast->operand(0) : step, induction.scale};
+}
+
+/// The counter that an induction goes along with, and how far it goes for each unit of that.
+struct Leader {
+  Carried counter;
+  int64_t ratio;
+};
+
+/// In `for (i = t, p = x + t; i < n; i += 64, p += 64)`, the pointer is x + i. That says more than x + t + 64 *
+/// iteration, since the number of iterations depends on t.
+std::optional<Leader> leaderOf(const Induction& induction, const Indices::Options& options) {
+  auto limit = options.wrapping == Indices::Wrapping::Listed ? limitOf(induction.carried.loop) : std::nullopt;
+  if (!limit || limit->counter.carried.index == induction.carried.index ||
+      options.isSize(limit->counter.carried.initial()) || bitWidth(limit->limit->type()) < 32)
+    return std::nullopt;
+  auto [size, factor] = stepOf(induction);
+  auto [counterSize, unit] = stepOf(limit->counter);
+  if (size != counterSize || unit == 0 || factor % unit != 0) return std::nullopt;
+  return Leader{limit->counter.carried, factor / unit};
+}
+
+/// Whether it counts tiles, as in `for (first = 0; first < n; first += 64)`. Its range alone would hide the gaps.
+bool countsTiles(const Value* value, const Indices::Options& options) {
+  auto induction = options.wrapping == Indices::Wrapping::Listed && options.isSize ? inductionOf(value) : std::nullopt;
+  if (!induction || induction->step->is(1) || induction->step->is(-1)) return false;
+  auto limit = limitOf(induction->carried.loop);
+  return limit && limit->counter.carried.index == induction->carried.index &&
+         options.isSize(induction->carried.initial()) && options.isSize(limit->limit);
+}
+
 }  // namespace
 
 void IndexExpr::add(const Monomial& monomial, uint64_t factor) {
@@ -107,7 +145,8 @@ const Indices::Entry& Indices::entryOf(Value* value) {
   if (auto found = entries_.find(value); found != entries_.end()) return found->second;
   if (value->isConstant() && isInteger(value->type()) && isModest(value->asInteger()))
     return entries_[value] = {{value->asInteger()}};
-  bool isClosed = isInteger(value->type()) && (value->isArgument() || (options_.isClosed && options_.isClosed(value)));
+  bool isClosed = isInteger(value->type()) && ((options_.isClosed && options_.isClosed(value)) ||
+                                               (value->isArgument() && !countsTiles(value, options_)));
   ++depth_;
   std::optional<Form> form = isClosed || depth_ > kDeepest ? std::nullopt : open(value);
   --depth_;
@@ -164,8 +203,13 @@ std::optional<Indices::Form> Indices::ofInduction(const Value* value) {
   auto induction = options_.isSize && !options_.isSize(value) ? inductionOf(value) : std::nullopt;
   if (!induction || !options_.isSize(induction->step)) return std::nullopt;
   const IndexExpr& first = of(induction->carried.initial());
+  if (auto leader = leaderOf(*induction, options_)) {
+    const IndexExpr& start = of(leader->counter.initial());
+    return multiplyAdd(first, of(leader->counter.argument()) - start, leader->ratio, false);
+  }
   IndexExpr iteration = exprOf({.loop = &induction->carried.loop});
-  return multiplyAdd(first, signExtended(induction->step), iteration * induction->scale, false);
+  bool isExact = !induction->mayWrap && entryOf(induction->carried.initial()).form.isExact;
+  return multiplyAdd(first, signExtended(induction->step), iteration * induction->scale, isExact);
 }
 
 IndexExpr Indices::signExtended(Value* value) {
@@ -183,6 +227,9 @@ Values Indices::stepsOf(Value* value) {
   Values steps = open(value) ? Values{value} : Values{};
   for (size_t i = 0; i < steps.size(); ++i) {
     auto induction = inductionOf(steps[i]);
+    auto leader = induction ? leaderOf(*induction, options_) : std::nullopt;
+    if (leader && std::ranges::count(steps, leader->counter.argument()) == 0)
+      steps.push_back(leader->counter.argument());
     for (Value* input : induction ? Values{induction->carried.initial(), induction->step} : steps[i]->op()->operands())
       if (entryOf(input).isOpened && std::ranges::count(steps, input) == 0) steps.push_back(input);
   }

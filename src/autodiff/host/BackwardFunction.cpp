@@ -108,7 +108,8 @@ Value* BackwardFunction::shadowFor(unsigned object) {
     return given;
   ObjectMemory::Object shadow = memory[object];
   shadow.name = derivativeName(origin);
-  Value* own = scope.allocate(end(), shadow, shadow.bytes, given ? 0 : flag::Zeroed);
+  Value* own =
+      scope.allocate(end(), shadow, shadow.bytes, given || program_.zeroedLate.contains(object) ? 0 : flag::Zeroed);
   if (given) end().create(Opcode::Copy, {own, given, shadow.bytes});
   return own;
 }
@@ -135,7 +136,10 @@ Parameters BackwardFunction::clearGradients() const {
   const Request& request = program_.request;
   Parameters left;
   for (unsigned input : request.overwrites ? request.inputs : Parameters{}) {
-    if (contains(request.outputs, input)) continue;
+    auto isIt = [&](unsigned object) {
+      return program_.offsets.pointsTo()[object] == program_.function->parameter(input);
+    };
+    if (contains(request.outputs, input) || std::ranges::any_of(program_.zeroedLate, isIt)) continue;
     Builder at = end();
     if (request.sparesExtents) {
       left.push_back(input);

@@ -221,6 +221,10 @@ class HostSweep {
       Builder inside = Builder::atEnd(mirror.region(side));
       const Region& region = branch.region(side);
       for (size_t i = 0; i < adjoints.size(); ++i) adjoints_.add(inside, region.yield().operand(i), adjoints[i]);
+      if (auto zeroed = program_.zeroedBy.find(&region); zeroed != program_.zeroedBy.end())
+        for (unsigned object : zeroed->second)
+          inside.create(Opcode::Fill,
+                        {backward_.shadows.starts[object], at.zero(Type::I8), backward_.memory[object].bytes});
       sweep(inside, region, locations);
     }
   }

@@ -139,7 +139,11 @@ class LaunchGradient::Extractor {
     request_.sparesExtents = program_.request.sparesExtents;
     request_.isForCheckpoints = program_.request.isForCheckpoints;
     addDerivativeParameters(*function_, request_, true);
-    reverseLaunch(*function_, request_);
+    Parameters toZero;
+    if (auto zeroed = program_.zeroedBy.find(&launch_.region()); zeroed != program_.zeroedBy.end())
+      for (const auto& [index, place] : version_.buffers)
+        if (!(place.candidates & zeroed->second).empty()) toZero.push_back(index);
+    reverseLaunch(*function_, request_, false, toZero);
     if (finish) finish(*function_);
     for (const auto& [index, place] : version_.buffers) takeExtentAsParameter(*function_, function_->parameter(index));
     version_.backward = std::move(function_);

@@ -1,6 +1,7 @@
 #include "autodiff/host/PrimalProgram.h"
 
 #include "analysis/control/Loops.h"
+#include "analysis/control/Nesting.h"
 #include "ir/Memory.h"
 
 namespace unweave::autodiff {
@@ -63,6 +64,7 @@ PrimalProgram::PrimalProgram(const Function& entry, const Request& request, bool
   for (const Op* op : hostOps(*function)) written |= writtenBy(*op);
   findShadowed();
   findCotangentsInPlace();
+  findZeroedLate();
 }
 
 Objects PrimalProgram::readBy(const Op& op) const {
@@ -123,6 +125,37 @@ void PrimalProgram::findCotangentsInPlace() {
     }
     if (isOnlyAddedTo || (isSimple && actions == 1)) cotangentsInPlace.insert(object);
   }
+}
+
+void PrimalProgram::findZeroedLate() {
+  for (unsigned object : shadowed) {
+    const Value* origin = offsets.pointsTo()[object];
+    auto isIn = [&](const Parameters& list) { return contains(list, origin->index()); };
+    bool startsAsZero = origin->isArgument() ? !isIn(request.outputs) && (request.overwrites || !isIn(request.inputs))
+                                             : analysis::loopDepth(*origin->op()) == 0;
+    if (startsAsZero && leaveZeroingToLastReader(function->body(), object)) zeroedLate.insert(object);
+  }
+}
+
+/// Succeeds if the last operation to touch the object is a launch that only reads it, or a branch with such a launch.
+bool PrimalProgram::leaveZeroingToLastReader(const Region& region, unsigned object) {
+  auto touches = [&](const Op& op) { return (readBy(op) | writtenBy(op)).contains(object); };
+  const Op* last = &region.yield();
+  while (last && !analysis::isOrHolds(*last, touches)) last = last->previous();
+  if (!last) return false;
+  if (last->is(Opcode::If)) {
+    std::array taken = {leaveZeroingToLastReader(last->region(0), object),
+                        leaveZeroingToLastReader(last->region(1), object)};
+    if (taken[0] != taken[1]) zeroedBy[&last->region(taken[0] ? 1 : 0)].insert(object);
+    return taken[0] || taken[1];
+  }
+  if (!last->is(Opcode::Launch) || writtenBy(*last).contains(object) || (writtenBy(*last) & shadowed).empty())
+    return false;
+  for (Value* pointer : freeValues(last->region()))
+    if (offsets.reachedBy(pointer).contains(object) && (pointer->type() != Type::Ptr || !offsets.of(pointer).isFixed()))
+      return false;
+  zeroedBy[&last->region()].insert(object);
+  return true;
 }
 
 }  // namespace unweave::autodiff

@@ -29,10 +29,16 @@ struct PrimalProgram {
   Objects shadowed;
   /// Outputs whose shadow is the cotangent itself, which the sweep may only read.
   Objects cotangentsInPlace;
+  /// Shadows that are not zeroed at the start of the sweep, since a launch may be able to store to them instead. That
+  /// is left to the sweep of the launch or the branch that has one of the regions in `zeroedBy`.
+  Objects zeroedLate;
+  std::map<const ir::Region*, Objects> zeroedBy;
 
  private:
   void findShadowed();
   void findCotangentsInPlace();
+  void findZeroedLate();
+  bool leaveZeroingToLastReader(const ir::Region& region, unsigned object);
 };
 
 /// The operations of the host, without those in kernels.

@@ -5,14 +5,15 @@
 #include <set>
 #include <utility>
 
-#include "analysis/memory/ProgramOrder.h"
 #include "autodiff/DerivativeFunction.h"
-#include "autodiff/kernel/Overwrite.h"
 #include "autodiff/kernel/ReadBack.h"
 #include "autodiff/kernel/Sweep.h"
+#include "autodiff/schedule/Clearing.h"
+#include "autodiff/schedule/InputGradients.h"
+#include "autodiff/schedule/MergeAdditions.h"
 #include "ir/Expr.h"
 #include "ir/Memory.h"
-#include "rewrite/guards/Coverage.h"
+#include "ir/Pass.h"
 
 namespace unweave::autodiff {
 
@@ -46,9 +47,11 @@ class BackwardBuilder {
         activity_(function, {.inputs = request.inputs}, pointsTo_, Nondeterminism(function, pointsTo_)),
         shadows_(function, pointsTo_, activity_),
         replay_(launch_, pointsTo_, !request.isForCheckpoints),
-        context_{pointsTo_, activity_, shadows_, replay_, {}, {}, {}} {}
+        context_{pointsTo_, activity_, shadows_, replay_} {
+    context_.onAddition = [this](Op& load, const Op& addition) { reversed_[&addition] = &load; };
+  }
 
-  Parameters build(bool readsBack) {
+  Parameters build(bool readsBack, const Parameters& toZero) {
     if (readsBack) context_.readBack = storesOfStates(launch_, pointsTo_);
     const Region& kernel = launch_.region();
     accesses_ = collect(kernel, &Op::isAccess);
@@ -60,14 +63,7 @@ class BackwardBuilder {
     for (Value* buffer : function_.parametersOfKind(Role::Primal))
       if (shadows_.isShadowed(buffer)) shadows_.set(buffer, shadowOf(buffer));
     Parameters toClear;
-    for (unsigned input : request_.inputs)
-      if (request_.overwrites && std::ranges::count(request_.outputs, input) == 0) toClear.push_back(input);
-    if (request_.sparesExtents) {
-      overwriteFixedReads(toClear);
-    } else {
-      for (unsigned input : std::exchange(toClear, {}))
-        if (Value* buffer = function_.parameter(input); buffer->type() == Type::Ptr) overwriteGradient(buffer);
-    }
+    std::vector<InputGradient> inputs = startGradients(toZero, toClear);
 
     std::vector<Op*> sharedArrays = collect(kernel, Opcode::Shared);
     shadows_.emitPointers(kernel);
@@ -85,6 +81,8 @@ class BackwardBuilder {
       start.create(Opcode::Barrier, {});
     }
     replay_.confineEffects();
+    pass::run("merge-additions", mergeAdditions, function_);
+    scheduleInputGradients(launch_, inputs, reversed_);
     return toClear;
   }
 
@@ -95,12 +93,41 @@ class BackwardBuilder {
     return found;
   }
 
+  /// Whether the sweep will do nothing to the gradient of a buffer but add to it, through pointers of its own.
+  bool isPlainInput(const Value* buffer) const {
+    auto loadsJustIt = [&](const Op* op) { return op->is(Opcode::Load) && pointsTo_.of(op->operand(0)).single(); };
+    return contains(request_.inputs, buffer->index()) && shadows_.isShadowed(buffer) &&
+           std::ranges::all_of(rewrite::accessesTo(buffer, launch_.region(), pointsTo_), loadsJustIt);
+  }
+
+  /// Clears the gradients that are to be overwritten, but for those of plain inputs, which it returns.
+  std::vector<InputGradient> startGradients(const Parameters& toZero, Parameters& toClear) const {
+    std::vector<InputGradient> inputs;
+    for (unsigned index : request_.inputs) {
+      Value *input = function_.parameter(index), *gradient = derivativeOf(input);
+      bool overwrites = request_.overwrites && !contains(request_.outputs, index);
+      GradientStart start = overwrites || contains(toZero, index) ? GradientStart::Garbage : GradientStart::Sum;
+      if (input->type() != Type::Ptr) {
+        if (overwrites && request_.sparesExtents) toClear.push_back(index);
+      } else if (isPlainInput(input)) {
+        if (overwrites && request_.sparesExtents && schedule::areFixedReads(launch_, accessesTo(input)))
+          start = GradientStart::GarbageWhereRead;
+        inputs.push_back({input, gradient, start, accessesTo(input)});
+      } else if (start == GradientStart::Garbage) {
+        Builder host(launch_);
+        host.create(Opcode::Fill, {gradient, host.zero(Type::I8), host.emit(Opcode::Extent, {input})});
+      }
+    }
+    return inputs;
+  }
+
   /// The memory in which the sweep works on a buffer's adjoints.
   Value* shadowOf(Value* buffer) {
+    if (isPlainInput(buffer)) return derivativeOf(buffer);
     rewrite::Ownership& ownership = context_.ownership[buffer] =
         rewrite::emitOwnershipTests(launch_, buffer, pointsTo_);
     Value* never = function_.boolean(false);
-    Value* isTouchedOnce = context_.touchedOnce[buffer] = std::exchange(ownership.isTouchedOnce, never);
+    Value* isTouchedOnce = std::exchange(ownership.isTouchedOnce, never);
     if (ownership.isExclusive->op() && ownership.isExclusive->name.empty())
       ownership.isExclusive->name = "owns_" + buffer->name;
     Value* given = derivativeOf(buffer);
@@ -117,34 +144,6 @@ class BackwardBuilder {
         Builder(launch_).select(ownership.isTouchedOnce, given, copyOf(launch_, given, ownership.isTouchedOnce));
     shadow->name = given->name;
     return shadow;
-  }
-
-  /// The loads of a buffer that the sweep reverses before all its other accesses, if they stand side by side.
-  std::vector<Op*> lastLoadsOf(const Value* buffer) const {
-    std::vector<Op*> earlier = accessesTo(buffer), last;
-    for (; !earlier.empty() && (last.empty() || &earlier.back()->parent() == &last.back()->parent());
-         earlier.pop_back()) {
-      if (!earlier.back()->is(Opcode::Load) || !activity_.isActive(earlier.back()->result())) return {};
-      last.push_back(earlier.back());
-    }
-    bool sharesLoop =
-        !earlier.empty() && analysis::ProgramOrder(launch_.region()).mayFollow(*earlier.back(), *last.back());
-    return sharesLoop ? std::vector<Op*>{} : last;
-  }
-
-  /// Zeroes a gradient, unless the sweep can begin by storing to every element of it.
-  void overwriteGradient(Value* buffer) {
-    Builder host(launch_);
-    Value* isStored = host.boolean(false);
-    std::vector<Op*> loads = lastLoadsOf(buffer);
-    if (!loads.empty() && !context_.ownership.at(buffer).isExclusive->is(0)) {
-      Value* isCovered = rewrite::emitCoverageTest(launch_, buffer, loads);
-      isStored = host.emit(Opcode::Specialize,
-                           {host.emit(Opcode::And, {context_.ownership.at(buffer).isExclusive, isCovered})});
-      for (const Op* load : loads) context_.storingLoads[load] = isStored;
-    }
-    Value* bytes = host.select(isStored, host.zero(Type::I64), host.emit(Opcode::Extent, {buffer}));
-    host.create(Opcode::Fill, {derivativeOf(buffer), host.zero(Type::I8), bytes});
   }
 
   /// Unlike a copy of the cotangent, marks may be larger than the buffer, so a bound on the indices is enough for them.
@@ -170,23 +169,6 @@ class BackwardBuilder {
     Builder::after(launch_).create(Opcode::Free, {marks});
     context_.marks[buffer] = host.ptrAdd(marks, host.select(areSpared, host.zero(Type::I64), reach->before), 1);
     return true;
-  }
-
-  /// A gradient is stored where each element is read once. Otherwise those that are read are cleared first, and added
-  /// to. Removes the inputs that it has dealt with.
-  void overwriteFixedReads(Parameters& inputs) {
-    std::vector<std::pair<Value*, Value*>> gradients;
-    Builder host(launch_);
-    Value* areAllStored = host.boolean(true);
-    std::erase_if(inputs, [&](unsigned index) {
-      Value* input = function_.parameter(index);
-      if (!shadows_.isShadowed(input) || !hasFixedReads(launch_, input, pointsTo_)) return false;
-      for (const Op* load : accessesTo(input)) context_.storingLoads[load] = context_.touchedOnce.at(input);
-      areAllStored = host.emit(Opcode::And, {areAllStored, context_.touchedOnce.at(input)});
-      gradients.emplace_back(input, derivativeOf(input));
-      return true;
-    });
-    if (!gradients.empty()) emitClearing(Builder::atEnd(host.createIf(areAllStored).region(1)), launch_, gradients);
   }
 
   /// Where a float overwrites a pointer, as in a union, the shadow pointer must not be taken for its adjoint.
@@ -228,12 +210,13 @@ class BackwardBuilder {
   Replay replay_;
   SweepContext context_;
   std::vector<Op*> accesses_;  ///< Those of the forward kernel.
+  ReversedLoads reversed_;
 };
 
 }  // namespace
 
-Parameters reverseLaunch(Function& function, const Request& request, bool readsBack) {
-  return BackwardBuilder(function, request).build(readsBack);
+Parameters reverseLaunch(Function& function, const Request& request, bool readsBack, const Parameters& toZero) {
+  return BackwardBuilder(function, request).build(readsBack, toZero);
 }
 
 }  // namespace unweave::autodiff

@@ -99,7 +99,7 @@ class Sweep {
   /// Whether the sweep of `op` does anything even when its results have no adjoint.
   bool actsInSweep(const Op& op) const {
     if (!context_.primalOps.contains(&op)) return false;
-    if (context_.storingLoads.contains(&op) || context_.replay.restoreTiles().covers(op)) return true;
+    if (context_.replay.restoreTiles().covers(op)) return true;
     if (op.stores()) return op.isAtomic() ? isActive(op.operand(1)) : context_.activity.touchesActive(op);
     if (op.has(trait::Orders)) return op.has(trait::Convergent);
     return std::ranges::any_of(op.regions(), [&](const auto& region) {
@@ -164,27 +164,13 @@ class Sweep {
     return {at.boolean(isLocal), at.boolean(false)};
   }
 
-  /// Halves that are added to just once need no wider sum. The branch leaves that to widenShadows.
-  void sweepLoad(const Op& load, const Builder& at, Value* adjoint) const {
-    auto once = context_.touchedOnce.find(context_.pointsTo.of(load.operand(0)).single());
-    if (!isHalf(load.result()->type()) || once == context_.touchedOnce.end()) return addToShadow(load, at, adjoint);
-    Op& choice = at.createIf(once->second);
-    choice.attributes.flags = flag::TouchesOnce;
-    for (const auto& side : choice.regions()) addToShadow(load, Builder::atEnd(*side).at(at.location), adjoint);
-  }
-
-  void addToShadow(const Op& load, const Builder& at, Value* adjoint) const {
-    Type type = shadowType(load.result()->type());
+  void sweepLoad(Op& load, const Builder& at, Value* adjoint) const {
     Value* address = load.operand(0);
-    Value* shadow = context_.shadows.of(address);
-    Attributes attributes{.flags = flag::Gradient, .align = load.attributes.align};
-    Builder adding = context_.shadows.whereShadowed(at, address);
-    if (auto storing = context_.storingLoads.find(&load); storing != context_.storingLoads.end()) {
-      Op& choice = adding.createIf(storing->second);
-      accessShadow(Builder::atEnd(choice.region(0)), Opcode::Store, {shadow, adjoint}, type, attributes);
-      adding = Builder::atEnd(choice.region(1));
-    }
-    accessShadow(adding, Opcode::AtomicAdd, {shadow, adjoint, ownershipOf(at, address).isExclusive}, type, attributes);
+    Values operands = {context_.shadows.of(address), adjoint, ownershipOf(at, address).isExclusive};
+    Value* old =
+        accessShadow(context_.shadows.whereShadowed(at, address), Opcode::AtomicAdd, std::move(operands),
+                     shadowType(load.result()->type()), {.flags = flag::Gradient, .align = load.attributes.align});
+    context_.onAddition(load, *old->op());
   }
 
   /// Several threads may have stored one value to the address. The exchange gives the adjoint to just one.

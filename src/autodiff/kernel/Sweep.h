@@ -16,14 +16,12 @@ struct SweepContext {
   std::unordered_set<const ir::Op*> primalOps;
   /// By buffer. Where `isTouchedOnce` is true, the shadow is only read.
   std::unordered_map<const ir::Value*, rewrite::Ownership> ownership;
-  /// Loads whose adjoints are stored, not added, if a host boolean is true.
-  std::unordered_map<const ir::Op*, ir::Value*> storingLoads;
-  /// By buffer, a host boolean: whether the kernel touches each element at most once.
-  std::unordered_map<const ir::Value*, ir::Value*> touchedOnce;
   /// For an output whose shadow must not change: zeros in its layout, where a store marks the adjoint as taken.
   std::unordered_map<const ir::Value*, ir::Value*> marks;
   /// The stores whose values are loaded again, instead of being recomputed or taped.
   std::vector<ir::Op*> readBack;
+  /// Is told of each addition that reverses a load.
+  std::function<void(ir::Op& load, const ir::Op& addition)> onAddition;
 };
 
 /// The adjoints of some values, in a fixed order.

@@ -110,9 +110,14 @@ void Convention::writeChecks(bool withDerivatives, Helpers& helpers, Writer& out
                          joined(written), joined(read)));
 }
 
-void Convention::writeReturnIfEmpty(Writer& out) const {
-  if (subject_.isKernel)
-    out.line(fmt::format("if ({0}.x == 0 || {0}.y == 0 || {0}.z == 0) return cudaSuccess;", grid_));
+void Convention::writeReturnIfEmpty(Writer& out, const std::function<void()>& writeFirst) const {
+  if (!subject_.isKernel) return;
+  std::string test = fmt::format("if ({0}.x == 0 || {0}.y == 0 || {0}.z == 0)", grid_);
+  if (!writeFirst) return out.line(test + " return cudaSuccess;");
+  out.open(test);
+  writeFirst();
+  out.line("return cudaSuccess;");
+  out.close();
 }
 
 std::string Convention::threadCount() const {
@@ -127,7 +132,9 @@ std::string Convention::explain(const Derivative& derivative) const {
         "the tangent of {0}, which is updated as {0} is. Where {0} is read or left as it is, it must start as {1}.", of,
         derivative.isInput ? "the initial tangent" : "zero");
   }
-  if (!derivative.isInput) return fmt::format("the cotangent of {}, which is only read.", of);
+  if (!derivative.isInput)
+    return fmt::format("the cotangent of {}, which is only read.{}", of,
+                       subject_.takesNullCotangents ? " Null means zero." : "");
   if (derivative.isOutput) return fmt::format("the cotangent of {}, which its gradient replaces.", of);
   if (!subject_.overwrites) return fmt::format("the gradient of {} is added to it.", of);
   return fmt::format("the gradient of {} is stored to it{}.", of,

@@ -17,7 +17,7 @@ class Convention {
   std::vector<std::string> parameters(bool withDerivatives) const;
   /// Returns from the launcher if the block's shape or the buffers are not as the file assumes.
   void writeChecks(bool withDerivatives, Helpers& helpers, Writer& out) const;
-  void writeReturnIfEmpty(Writer& out) const;
+  void writeReturnIfEmpty(Writer& out, const std::function<void()>& writeFirst = {}) const;
   /// A sentence on each derivative and each count.
   std::vector<std::string> explanations() const;
 

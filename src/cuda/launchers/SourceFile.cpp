@@ -278,7 +278,16 @@ class ReverseFile {
     for (unsigned index : programs_.toClear)
       if (const Binding& gradient = convention_.derivativeOf(index); cleared.insert(gradient.code.text).second)
         zero(gradient.code.text, gradient.bytes);
-    convention_.writeReturnIfEmpty(out_);
+    // The program overwrites these, but does not run on an empty grid.
+    std::vector<Binding> counted;
+    for (unsigned index : subject_.overwrites ? subject_.inputs : Indices{})
+      if (!subject_.outputs.contains(index) && !programs_.toClear.contains(index) &&
+          !convention_.derivativeOf(index).bytes.empty())
+        counted.push_back(convention_.derivativeOf(index));
+    std::function<void()> zeroCounted = [&] {
+      for (const Binding& gradient : counted) zero(gradient.code.text, gradient.bytes);
+    };
+    convention_.writeReturnIfEmpty(out_, counted.empty() ? nullptr : zeroCounted);
 
     auto kept = [&](const std::string& member) {
       return CExpression{residuals_ + "." + member, CType::of(ir::Type::Ptr)};

@@ -19,6 +19,7 @@ struct Subject {
   Indices written;
   Indices inputs, outputs;  ///< Of a derivative.
   bool overwrites = false;
+  bool takesNullCotangents = false;
   bool isKernel = true;  ///< Or else a host function, which takes no launch shape.
 
   std::string_view noun() const { return isKernel ? "kernel" : "function"; }

@@ -95,6 +95,18 @@ Selection selectOutputs(const Call& call) {
   return outputs;
 }
 
+Selection selectOutputs(const Call& call, const Names& names) {
+  Selection outputs;
+  for (const std::string& name : names) {
+    const Parameter& parameter = call.entry().signature().find(name);
+    size_t before = outputs.size();
+    for (const Parameter* leaf : parameter.leaves())
+      if (leaf->isPointer() && call.isWritten(leaf->index) && call.holdsFloats(*leaf)) outputs.push_back(leaf);
+    if (outputs.size() == before) refuseAsOutput(call, parameter);
+  }
+  return outputs;
+}
+
 Selection selectInputs(const Call& call, const std::optional<Names>& wrt) {
   if (!wrt) {
     return parametersWith(call, [&](const Parameter& leaf) {

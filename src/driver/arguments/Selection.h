@@ -9,6 +9,8 @@ using Selection = std::vector<const Parameter*>;
 
 /// The pointers through which buffers that hold floats are written.
 Selection selectOutputs(const Call& call);
+/// Those of them that are named, or are members of what is. Refuses a name that has none.
+Selection selectOutputs(const Call& call, const Names& names);
 /// What `wrt` names, or the default that VjpOptions describes. Refuses what holds no floats.
 Selection selectInputs(const Call& call, const std::optional<Names>& wrt);
 /// Refuses a parameter that holds no floats.

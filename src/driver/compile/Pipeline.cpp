@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "autodiff/Cotangents.h"
 #include "autodiff/WidenShadows.h"
 #include "autodiff/bits/AtomicUpdates.h"
 #include "autodiff/bits/SwapLoops.h"
@@ -57,6 +58,7 @@ FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& 
   FunctionPtr entry = ir::clone(prepared);
   run("swap-loops", autodiff::recognizeSwapLoops, *entry);
   run("unpack-floats", autodiff::unpackFloats, *entry);
+  run("stop-gradients", autodiff::stopUnwantedGradients, *entry, request);
   // Unpacking shows the kinks that are written on bits.
   run("dead-code", rewrite::removeDeadCode, *entry);
   run("settle-kinks", autodiff::settleKinks, *entry, isForSecondOrder);

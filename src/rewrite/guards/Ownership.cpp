@@ -28,6 +28,8 @@ namespace {
 
 /// Past this the test would cost more at every launch than it is likely to save.
 constexpr size_t kMostAccesses = 64;
+/// Accesses that lie fewer lanes apart are taken for a stencil, and not for the steps of an unrolled loop.
+constexpr int64_t kLeastUnrolledStep = 8;
 
 /// What each access has at one position of the radix: some digits, plus a constant.
 struct Position {
@@ -48,6 +50,37 @@ int64_t fixedPart(const Terms& form, const Values& sizes) {
   return sum;
 }
 
+/// The stride at which every access has the same digit, if that counts the threads of a block or a warp. Otherwise 0.
+int64_t strideOfLanes(const std::vector<Position>& positions) {
+  for (const auto& [stride, contents] : positions) {
+    const std::vector<Atom>& digits = contents.front().digits;
+    if (!stride.sizes.empty() || stride.factor <= 0 || digits.size() != 1 || !digits[0].value) continue;
+    const Op* thread = digits[0].value->definedBy(Opcode::ThreadIdx);
+    auto division = analysis::divisionOf(digits[0].value);
+    bool countsLanes = thread ? thread->attributes.axis == 0 : division && division->isRemainder;
+    if (countsLanes && std::ranges::count(contents, digits, &Position::Content::digits) == std::ssize(contents))
+      return stride.factor;
+  }
+  return 0;
+}
+
+int64_t gcdOf(const std::vector<int64_t>& numbers) {
+  return std::accumulate(numbers.begin(), numbers.end(), int64_t{0}, std::gcd<int64_t, int64_t>);
+}
+
+/// In `x[lane + 32 * k]` with a constant k, that is a digit of its own. Takes its part out of the offsets, and returns
+/// it.
+std::vector<int64_t> takeUnrolledSteps(std::vector<int64_t>& offsets, int64_t strideOfLanes) {
+  if (strideOfLanes == 0) return {};
+  int64_t least = std::ranges::min(offsets);
+  std::vector<int64_t> steps;
+  steps.reserve(offsets.size());
+  for (int64_t offset : offsets) steps.push_back((offset - least) / strideOfLanes * strideOfLanes);
+  if (gcdOf(steps) / strideOfLanes < kLeastUnrolledStep) return {};
+  for (size_t i = 0; i < offsets.size(); ++i) offsets[i] -= least + steps[i];
+  return steps;
+}
+
 std::vector<Position> positionsOf(const std::vector<Terms>& forms, int64_t width) {
   std::vector<Position> positions;
   auto at = [&](int64_t factor, const Values& sizes) -> Position& {
@@ -64,12 +97,16 @@ std::vector<Position> positionsOf(const std::vector<Terms>& forms, int64_t width
   }
   // Fixed terms matter only as far as they differ between the accesses.
   for (const Values& sizes : fixed) {
-    auto excess = [&](size_t i) { return fixedPart(forms[i], sizes) - fixedPart(forms[0], sizes); };
-    int64_t unit = 0;
-    for (size_t i = 0; i < forms.size(); ++i) unit = std::gcd(unit, excess(i));
-    if (unit == 0) continue;
-    if (sizes.empty()) unit = std::gcd(unit, width);
-    for (size_t i = 0; i < forms.size(); ++i) at(unit, sizes).contents[i].offset = excess(i) / unit;
+    auto place = [&](const std::vector<int64_t>& offsets, int64_t grain) {
+      if (gcdOf(offsets) == 0) return;
+      int64_t unit = std::gcd(gcdOf(offsets), grain);
+      for (size_t i = 0; i < forms.size(); ++i) at(unit, sizes).contents[i].offset += offsets[i] / unit;
+    };
+    std::vector<int64_t> excess;
+    excess.reserve(forms.size());
+    for (const Terms& form : forms) excess.push_back(fixedPart(form, sizes) - fixedPart(forms[0], sizes));
+    if (sizes.empty()) place(takeUnrolledSteps(excess, strideOfLanes(positions)), 0);
+    place(excess, sizes.empty() ? width : 0);
   }
   return positions;
 }
@@ -86,36 +123,35 @@ class Decoder {
       : launch_(launch), accesses_(std::move(accesses)), test_(launch, guardedValues(accesses_)) {}
 
   Ownership ownership() {
-    auto positions = decodeAddresses();
-    Value* holds = positions && assumeOneThread() ? test_.emit() : never();
+    Value* holds = decodeAddresses() && assumeOneThread() ? test_.emit() : never();
     if (holds == never()) return {never(), never()};
     Value* isExclusive = Builder(launch_).emit(Opcode::Specialize, {holds});
     auto anyPair = [](const Op&, const Op&) { return true; };
-    return {isExclusive, areKeptApart(*positions, launch_.region(), anyPair) ? isExclusive : never()};
+    return {isExclusive, areKeptApart(launch_.region(), anyPair) ? isExclusive : never()};
   }
 
   /// The accesses are those in `loop`.
   Value* neverReadBack(const Op& loop) {
-    auto positions = decodeAddresses();
     auto readsBack = [](const Op& first, const Op& second) { return first.stores() && second.loads(); };
-    return positions && areKeptApart(*positions, loop.parent(), readsBack) ? test_.emit() : never();
+    return decodeAddresses() && areKeptApart(loop.parent(), readsBack) ? test_.emit() : never();
   }
 
  private:
   Value* never() const { return launch_.function().boolean(false); }
 
-  std::optional<std::vector<Position>> decodeAddresses() {
-    if (accesses_.empty() || accesses_.size() > kMostAccesses) return std::nullopt;
+  bool decodeAddresses() {
+    if (accesses_.empty() || accesses_.size() > kMostAccesses) return false;
     Value* base = test_.indices().baseOf(accesses_.front()->operand(0));
-    if (!test_.invariants().contains(base)) return std::nullopt;
+    if (!test_.invariants().contains(base)) return false;
     std::vector<Terms> addresses;
     int64_t width = 0;
     for (const Op* access : accesses_) {
-      if (test_.indices().baseOf(access->operand(0)) != base) return std::nullopt;
+      if (test_.indices().baseOf(access->operand(0)) != base) return false;
       addresses.push_back(test_.assumeTerms(access->operand(0), access->parent()));
       width = std::max<int64_t>(width, byteSize(accessedType(*access)));
     }
-    return decode(addresses, width);
+    decode(addresses, width);
+    return true;
   }
 
   const Region& placeOf(size_t access) const { return accesses_[access]->parent(); }
@@ -123,7 +159,7 @@ class Decoder {
   Position inEveryAccess(Atom digit) const { return {{}, std::vector(accesses_.size(), Position::Content{{digit}})}; }
 
   /// The accesses, which have one form each, agree on the value of their forms.
-  std::vector<Position> decode(const std::vector<Terms>& forms, int64_t width) {
+  void decode(const std::vector<Terms>& forms, int64_t width) {
     std::vector<Position> positions = positionsOf(forms, width);
     std::vector<RadixTest::Position> radix;
     radix.reserve(positions.size());
@@ -131,7 +167,7 @@ class Decoder {
       radix.push_back({test_.strideOf(position.stride, launch_.region()), spanOf(position)});
     test_.assumeSeparable(width, std::move(radix));
     for (const Position& position : positions) learn(position);
-    return positions;
+    std::ranges::move(positions, std::back_inserter(positions_));
   }
 
   Ref spanOf(const Position& position) {
@@ -181,15 +217,25 @@ class Decoder {
     divisions_.push_back(*division);
   }
 
+  /// Under `if (lane == 0)` the lane is known without the address, which need only give the warp.
+  void rememberPinnedRemainders() {
+    for (const analysis::Guard& guard : analysis::guardsAround(placeOf(0))) {
+      auto division = test_.invariants().divisionOf(guard.value);
+      if (divisions_.empty() || !division || !division->isRemainder || isKnown({guard.value})) continue;
+      if (guard.limit->isConstant() && spanOf(inEveryAccess({guard.value}))->most <= 0) remember({guard.value});
+    }
+  }
+
   /// Assumes that the coordinates that stayed unknown have only one value. Returns false if all did.
   bool assumeOneThread() {
+    rememberPinnedRemainders();
     bool isAnyKnown = false;
     for (Opcode opcode : {Opcode::ThreadIdx, Opcode::BlockIdx}) {
       for (unsigned axis = 0; axis < 3; ++axis) {
         auto uses =
             collect(launch_.region(), [&](const Op& op) { return op.is(opcode) && op.attributes.axis == axis; });
         Atom coordinate{uses.empty() ? Builder::atStart(launch_.region()).coordinate(opcode, axis) : uses[0]->result()};
-        if (isKnown(coordinate)) {
+        if (std::ranges::any_of(uses, [&](const Op* use) { return isKnown({use->result()}); })) {
           isAnyKnown = true;
         } else {
           test_.assumeAtMost(spanOf(inEveryAccess(coordinate)), test_.formulas().constant(0));
@@ -200,8 +246,7 @@ class Decoder {
   }
 
   /// Whether the address gives away the iteration of every loop in `scope`, and tells apart the pairs that matter.
-  bool areKeptApart(const std::vector<Position>& positions, const Region& scope,
-                    bool (*matters)(const Op& first, const Op& second)) const {
+  bool areKeptApart(const Region& scope, bool (*matters)(const Op& first, const Op& second)) const {
     for (size_t i = 0; i < accesses_.size(); ++i) {
       for (Op* outer = accesses_[i]->parentOp(); outer != scope.parentOp(); outer = outer->parentOp())
         if (outer->is(Opcode::Loop) && !isKnown({.loop = outer})) return false;
@@ -211,7 +256,7 @@ class Decoder {
           return a.digits.empty() && b.digits.empty() && a.offset != b.offset;
         };
         if (matters(*accesses_[j], *accesses_[i]) && !analysis::areInOppositeBranches(*accesses_[i], *accesses_[j]) &&
-            std::ranges::none_of(positions, tellsApart))
+            std::ranges::none_of(positions_, tellsApart))
           return false;
       }
     }
@@ -221,6 +266,7 @@ class Decoder {
   Op& launch_;
   std::vector<Op*> accesses_;
   RadixTest test_;
+  std::vector<Position> positions_;            ///< Of the address, and of the digits that were opened.
   std::vector<Atom> known_;                    ///< What two accesses to one byte must agree on.
   std::vector<analysis::Division> divisions_;  ///< Those among them.
 };
@@ -263,7 +309,11 @@ std::optional<Reach> emitReach(Op& launch, const Value* buffer, const analysis::
 }
 
 Ownership emitOwnershipTests(Op& launch, const Value* buffer, const analysis::PointsTo& pointsTo) {
-  return Decoder(launch, accessesTo(buffer, launch.region(), pointsTo)).ownership();
+  return emitOwnershipTests(launch, accessesTo(buffer, launch.region(), pointsTo));
+}
+
+Ownership emitOwnershipTests(Op& launch, std::vector<Op*> accesses) {
+  return Decoder(launch, std::move(accesses)).ownership();
 }
 
 Value* emitNeverReadBackTest(Op& launch, const Op& loop, const Value* buffer, const analysis::PointsTo& pointsTo) {

@@ -15,6 +15,8 @@ struct Ownership {
 
 /// Emits tests, in front of a simplified launch, of how its threads share out a buffer.
 Ownership emitOwnershipTests(ir::Op& launch, const ir::Value* buffer, const analysis::PointsTo& pointsTo);
+/// The same, of just these accesses to it.
+Ownership emitOwnershipTests(ir::Op& launch, std::vector<ir::Op*> accesses);
 
 /// Emits a host boolean of the same kind: that no run of `loop` reads a byte of the buffer after writing it.
 ir::Value* emitNeverReadBackTest(ir::Op& launch, const ir::Op& loop, const ir::Value* buffer,

@@ -156,7 +156,33 @@ std::pair<Value*, Value*> emitMeeting(const Builder& at, Expr distance, Bits str
   return {constant(step), select((distance & constant(step - 1)).equals(0), limit, constant(-1))};
 }
 
+/// Threads that share out a row, as in `for (p = row + t; p < row + n; p += 64)`, get the usual counter, from t to n.
+bool countThroughRow(const LoopExit& exit) {
+  const Induction& counter = exit.counter;
+  const Op *from = exit.origin->definedBy(PtrAdd), *to = exit.end->definedBy(PtrAdd);
+  if (!from || !to || from->operand(0) != to->operand(0) || from->attributes.scale != counter.scale ||
+      to->attributes.scale != counter.scale || counter.scale <= 0 || counter.step->is(1) || counter.step->is(-1) ||
+      exit.test->is(Ne) || exit.side != 0)
+    return false;
+  Op& loop = counter.carried.loop;
+  Builder early(exit.guard ? *exit.guard : loop);
+  Value *first = early.resize(from->operand(1), Type::I64, true),
+        *limit = early.resize(to->operand(1), Type::I64, true);
+  Value* step = Builder(loop).resize(counter.step, Type::I64, true);
+  auto replace = [&](Op& test, Value* index) {
+    test.result()->replaceUsesWith(Builder(test).emit(test.is(ULt) ? SLt : SLe, {index, limit}));
+  };
+  if (exit.guard) replace(*exit.guard, first);
+  Carried index = addCarried(loop, first);
+  index.argument()->name = "index";
+  index.setNext(
+      Builder::atStart(loop.region()).at(loop.location).emit(Add, {index.argument(), step}, flag::NoSignedWrap));
+  replace(*exit.test, index.next());
+  return true;
+}
+
 void count(const LoopExit& exit) {
+  if (countThroughRow(exit)) return;
   const Induction& counter = exit.counter;
   Op& loop = counter.carried.loop;
   Builder early(exit.guard ? *exit.guard : loop), before(loop);

@@ -199,6 +199,7 @@ Value* fold(Op& op) {
     case FNeg: return operandOf(x, FNeg);
     case Select: return foldSelect(at, x, op.operand(1), y);
     case DefinedIf: return x;
+    case Specialize: return x->definedBy(Specialize) ? x : nullptr;
     case PtrAdd: return foldPtrAdd(at, x, y, op.attributes.scale);
     default: return nullptr;
   }

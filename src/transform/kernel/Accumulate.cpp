@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "analysis/index/IndexExpr.h"
 #include "analysis/memory/Effects.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Builder.h"
@@ -19,6 +20,8 @@ using namespace ir;
 using analysis::isFloatAddition;
 
 namespace {
+
+constexpr size_t kMostFields = 4;
 
 class Accumulator {
  public:
@@ -80,16 +83,58 @@ class Accumulator {
   std::vector<const Op*> others_;  ///< The accesses that do not commute with an addition.
 };
 
-void lowerExclusive(Op& atomic) {
-  if (!exclusiveOf(atomic)->isLiteral()) return;
-  bool isOwn = isExclusive(atomic);
-  setExclusive(atomic, nullptr);
-  if (!isOwn || !(atomic.is(Opcode::AtomicAdd) || atomic.is(Opcode::AtomicExchange))) return;
-  Builder at(atomic);
-  Value *old = at.load(atomic.result()->type(), atomic.operand(0)), *value = atomic.operand(1);
-  if (atomic.is(Opcode::AtomicAdd)) value = at.emit(isFloat(old->type()) ? Opcode::FAdd : Opcode::Add, {old, value});
-  at.store(atomic.operand(0), value).attributes.flags = atomic.attributes.flags;
-  atomic.replaceWith({old});
+bool canBePlain(const Op& op) {
+  return (op.is(Opcode::AtomicAdd) || op.is(Opcode::AtomicExchange)) && exclusiveOf(op) && !exclusiveOf(op)->is(0);
+}
+
+/// An exclusive atomic and, if it adds to a field of a vector, the additions to the other fields that follow it.
+std::vector<Op*> vectorFrom(Op& first) {
+  std::vector<Op*> fields = {&first};
+  for (Op* op = first.next(); op && isFloatAddition(first) && fields.size() < kMostFields; op = op->next()) {
+    if (op->isPure()) continue;
+    if (!isFloatAddition(*op) || exclusiveOf(*op) != exclusiveOf(first) || accessedType(*op) != accessedType(first))
+      break;
+    auto [base, offset] = analysis::splitAddress(*op);
+    analysis::Displaced previous = analysis::splitAddress(*fields.back());
+    auto isTaken = [&](const Op* field) { return analysis::splitAddress(*field).offset == offset; };
+    Bits distance = Bits(offset) - Bits(previous.offset), size = byteSize(accessedType(first));
+    if (base != previous.base || (distance != size && distance != -size) || std::ranges::any_of(fields, isTaken)) break;
+    fields.push_back(op);
+  }
+  auto isAligned = [](const Op* field) { return field->attributes.align > byteSize(accessedType(*field)); };
+  return std::ranges::any_of(fields, isAligned) ? fields : std::vector{&first};
+}
+
+/// All the loads come before the stores, so that each can be one access to a vector. Returns the old values.
+Values updatePlainly(const Builder& at, const std::vector<Op*>& atomics) {
+  Values old;
+  for (const Op* atomic : atomics) {
+    Attributes attributes{.align = atomic->attributes.align};
+    old.push_back(at.create(Opcode::Load, {atomic->operand(0)}, {accessedType(*atomic)}, attributes).result());
+  }
+  for (size_t i = 0; i < atomics.size(); ++i) {
+    Value* value = atomics[i]->operand(1);
+    if (atomics[i]->is(Opcode::AtomicAdd))
+      value = at.emit(isFloat(value->type()) ? Opcode::FAdd : Opcode::Add, {old[i], value});
+    at.create(Opcode::Store, {atomics[i]->operand(0), value}, {}, atomics[i]->attributes);
+  }
+  return old;
+}
+
+/// A single atomic that may or may not be exclusive is left to the backend.
+void lowerExclusive(const std::vector<Op*>& atomics) {
+  Builder at(*atomics.back());
+  if (isExclusive(*atomics.front())) {
+    Values old = updatePlainly(at, atomics);
+    for (size_t i = 0; i < atomics.size(); ++i) atomics[i]->replaceWith({old[i]});
+  } else if (atomics.size() > 1) {
+    Op& choice = at.createIf(exclusiveOf(*atomics.front()));
+    updatePlainly(Builder::atEnd(choice.region(0)).at(at.location), atomics);
+    for (Op* atomic : atomics) {
+      setExclusive(*atomic, nullptr);
+      atomic->moveBefore(choice.region(1).yield());
+    }
+  }
 }
 
 }  // namespace
@@ -100,7 +145,12 @@ void lowerAccumulation(Function& kernel) {
   for (Op* addition : collect(kernel.body(), isFloatAddition))
     while (accumulator.sinkOutOfLoop(*addition)) {
     }
-  for (Op* atomic : collect(kernel.body(), exclusiveOf)) lowerExclusive(*atomic);
+  std::vector<std::vector<Op*>> updates;
+  for (Op* atomic : collect(kernel.body(), canBePlain))
+    if (updates.empty() || std::ranges::count(updates.back(), atomic) == 0) updates.push_back(vectorFrom(*atomic));
+  std::ranges::for_each(updates, lowerExclusive);
+  for (Op* atomic : collect(kernel.body(), exclusiveOf))
+    if (exclusiveOf(*atomic)->isLiteral()) setExclusive(*atomic, nullptr);
 }
 
 }  // namespace unweave::transform

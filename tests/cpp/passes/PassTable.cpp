@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "autodiff/Autodiff.h"
+#include "autodiff/Cotangents.h"
 #include "autodiff/WidenShadows.h"
 #include "autodiff/bits/AtomicUpdates.h"
 #include "autodiff/bits/SwapLoops.h"
@@ -12,6 +13,7 @@
 #include "autodiff/checkpoint/BoundTapes.h"
 #include "autodiff/checkpoint/SpillLocals.h"
 #include "autodiff/kinks/Kinks.h"
+#include "autodiff/schedule/MergeAdditions.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "cpu/plan/BoundsChecks.h"
 #include "cpu/plan/LongSums.h"
@@ -243,10 +245,18 @@ const std::map<std::string, Pass> kPasses = {
     {"bypass-bits", plain(autodiff::bypassFloatBits)},
     {"differentiate", differentiate},
     {"differentiate-launch", differentiateLaunch},
+    {"drop-cotangents", [](FunctionPtr& f, Options& o) { autodiff::dropCotangents(*f, o.parameters("outputs")); }},
+    {"drop-input-cotangents",
+     [](FunctionPtr& f, Options& o) {
+       autodiff::dropCotangentsOfInputs(*f, o.parameters("buffers"), o.has("overwrites"));
+     }},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
+    {"merge-additions", plain(autodiff::mergeAdditions)},
+    {"null-cotangents", withParameters(autodiff::allowNullCotangents, "outputs")},
     {"scatter-to-gather", plain(autodiff::scatterToGather)},
     {"settle-kinks", withSwitch(autodiff::settleKinks, "second-order")},
     {"spill-locals", plain(autodiff::spillLocalArrays)},
+    {"stop-gradients", [](FunctionPtr& f, Options& o) { autodiff::stopUnwantedGradients(*f, requestOf(o)); }},
     {"swap-loops", plain(autodiff::recognizeSwapLoops)},
     {"unpack-floats", plain(autodiff::unpackFloats)},
     {"widen-shadows", plain(autodiff::widenShadows)},
