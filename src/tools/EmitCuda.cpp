@@ -113,6 +113,8 @@ class Emitter {
     autodiff::Parameters outputs =
         options_.outputs ? indicesOf(call_, selectOutputs(call_, *options_.outputs)) : request.outputs;
     subject_.outputs.insert(outputs.begin(), outputs.end());
+    if (!options_.outputs && !options_.overwrite && outputs.size() == 1 && !subject_.inputs.contains(outputs[0]))
+      subject_.soleCotangent = outputs[0];
     // The sweep needs a shadow for an input that is written, even if that starts as zeros.
     std::erase_if(request.outputs, [&](unsigned index) {
       return !subject_.outputs.contains(index) && !subject_.inputs.contains(index);
@@ -152,7 +154,7 @@ class Emitter {
     autodiff::Parameters nullable, absent;
     for (unsigned index : request.outputs) {
       if (!subject_.outputs.contains(index)) absent.push_back(index);
-      if (!options_.outputs && !subject_.inputs.contains(index)) nullable.push_back(index);
+      if (!options_.outputs && !subject_.inputs.contains(index) && !subject_.soleCotangent) nullable.push_back(index);
     }
     ir::pass::run("null-cotangents", autodiff::allowNullCotangents, backward, nullable);
     ir::pass::run("drop-input-cotangents", autodiff::dropCotangentsOfInputs, backward, absent, request.overwrites);

@@ -69,9 +69,11 @@ std::optional<Leader> leaderOf(const Induction& induction, const Indices::Option
   return Leader{limit->counter.carried, factor / unit};
 }
 
-/// Whether it counts tiles, as in `for (first = 0; first < n; first += 64)`. Its range alone would hide the gaps.
-bool countsTiles(const Value* value, const Indices::Options& options) {
+/// Whether the range of a loop's argument alone would hide its gaps or its leader. The counter in
+/// `for (first = 0; first < n; first += 64)` has gaps.
+bool isWorthOpening(const Value* value, const Indices::Options& options) {
   auto induction = options.wrapping == Indices::Wrapping::Listed && options.isSize ? inductionOf(value) : std::nullopt;
+  if (induction && leaderOf(*induction, options)) return true;
   if (!induction || induction->step->is(1) || induction->step->is(-1)) return false;
   auto limit = limitOf(induction->carried.loop);
   return limit && limit->counter.carried.index == induction->carried.index &&
@@ -146,7 +148,7 @@ const Indices::Entry& Indices::entryOf(Value* value) {
   if (value->isConstant() && isInteger(value->type()) && isModest(value->asInteger()))
     return entries_[value] = {{value->asInteger()}};
   bool isClosed = isInteger(value->type()) && ((options_.isClosed && options_.isClosed(value)) ||
-                                               (value->isArgument() && !countsTiles(value, options_)));
+                                               (value->isArgument() && !isWorthOpening(value, options_)));
   ++depth_;
   std::optional<Form> form = isClosed || depth_ > kDeepest ? std::nullopt : open(value);
   --depth_;
@@ -204,7 +206,10 @@ std::optional<Indices::Form> Indices::ofInduction(const Value* value) {
   if (!induction || !options_.isSize(induction->step)) return std::nullopt;
   const IndexExpr& first = of(induction->carried.initial());
   if (auto leader = leaderOf(*induction, options_)) {
-    const IndexExpr& start = of(leader->counter.initial());
+    Value* initial = leader->counter.initial();
+    // A guard may have closed the widened start of the counter, while this one starts from the narrow value.
+    bool isClosedApart = initial->definedBy(SExt) && (first + of(initial)).terms().size() > first.terms().size();
+    const IndexExpr& start = of(isClosedApart ? initial->op()->operand(0) : initial);
     return multiplyAdd(first, of(leader->counter.argument()) - start, leader->ratio, false);
   }
   IndexExpr iteration = exprOf({.loop = &induction->carried.loop});
@@ -225,13 +230,18 @@ IndexExpr Indices::exprOf(Atom atom) {
 
 Values Indices::stepsOf(Value* value) {
   Values steps = open(value) ? Values{value} : Values{};
+  auto list = [&](Value* step) {
+    if (std::ranges::count(steps, step) == 0) steps.push_back(step);
+  };
   for (size_t i = 0; i < steps.size(); ++i) {
     auto induction = inductionOf(steps[i]);
-    auto leader = induction ? leaderOf(*induction, options_) : std::nullopt;
-    if (leader && std::ranges::count(steps, leader->counter.argument()) == 0)
-      steps.push_back(leader->counter.argument());
-    for (Value* input : induction ? Values{induction->carried.initial(), induction->step} : steps[i]->op()->operands())
-      if (entryOf(input).isOpened && std::ranges::count(steps, input) == 0) steps.push_back(input);
+    Values inputs = induction ? Values{induction->carried.initial(), induction->step} : steps[i]->op()->operands();
+    if (auto leader = induction ? leaderOf(*induction, options_) : std::nullopt) {
+      list(leader->counter.argument());
+      if (const Op* cast = leader->counter.initial()->definedBy(SExt)) inputs.push_back(cast->operand(0));
+    }
+    for (Value* input : inputs)
+      if (entryOf(input).isOpened) list(input);
   }
   return steps;
 }

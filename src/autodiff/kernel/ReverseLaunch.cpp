@@ -47,9 +47,7 @@ class BackwardBuilder {
         activity_(function, {.inputs = request.inputs}, pointsTo_, Nondeterminism(function, pointsTo_)),
         shadows_(function, pointsTo_, activity_),
         replay_(launch_, pointsTo_, !request.isForCheckpoints),
-        context_{pointsTo_, activity_, shadows_, replay_} {
-    context_.onAddition = [this](Op& load, const Op& addition) { reversed_[&addition] = &load; };
-  }
+        context_{pointsTo_, activity_, shadows_, replay_, record_} {}
 
   Parameters build(bool readsBack, const Parameters& toZero) {
     if (readsBack) context_.readBack = storesOfStates(launch_, pointsTo_);
@@ -81,8 +79,8 @@ class BackwardBuilder {
       start.create(Opcode::Barrier, {});
     }
     replay_.confineEffects();
-    pass::run("merge-additions", mergeAdditions, function_);
-    scheduleInputGradients(launch_, inputs, reversed_);
+    pass::run("merge-additions", mergeAdditions, function_, record_);
+    scheduleInputGradients(launch_, inputs, record_);
     return toClear;
   }
 
@@ -208,9 +206,9 @@ class BackwardBuilder {
   Activity activity_;
   Shadows shadows_;
   Replay replay_;
+  SweepRecord record_;
   SweepContext context_;
   std::vector<Op*> accesses_;  ///< Those of the forward kernel.
-  ReversedLoads reversed_;
 };
 
 }  // namespace

@@ -170,7 +170,7 @@ class Sweep {
     Value* old =
         accessShadow(context_.shadows.whereShadowed(at, address), Opcode::AtomicAdd, std::move(operands),
                      shadowType(load.result()->type()), {.flags = flag::Gradient, .align = load.attributes.align});
-    context_.onAddition(load, *old->op());
+    context_.record.loads[old->op()] = &load;
   }
 
   /// Several threads may have stored one value to the address. The exchange gives the adjoint to just one.
@@ -239,10 +239,13 @@ class Sweep {
       pairs.emplace_back(primal, adjoint);
     }
     sweep(loop.region(), inside, inner);
+    std::vector<Carried> ofSums;
     for (const auto& [primal, adjoint] : pairs) {
-      isOrderFree &= inner.of(primal.argument()) == adjoint.argument();
+      bool isOfSum = inner.of(primal.argument()) == adjoint.argument();
+      if (isOfSum) ofSums.push_back(adjoint);
+      isOrderFree &= isOfSum;
       setNext(adjoint, inner.orZero(at, primal.argument()));
-      pass(at, adjoints, primal.initial(), adjoint.result());
+      pass(at, adjoints, primal.initial(), isOfSum ? adjoint.initial() : adjoint.result());
     }
     for (auto [primal, contribution] : inner.outside(loop.region())) {
       Carried total = addCarried(mirror, at.zero(contribution->type()));
@@ -250,13 +253,22 @@ class Sweep {
                                  flag::Contract | flag::Reassociate | flag::PartialSum));
       adjoints.add(at, primal, total.result());
     }
+    // The adjoint of a sum is the same in every iteration, and so in those of a loop around this one.
+    for (Carried adjoint : ofSums) adjoint.argument()->replaceUsesWith(adjoint.initial());
     tapes_.pair(loop.region(), ranIt.region(0));
     for (Op* store : context_.readBack)
       if (store->parentOp() == &loop) context_.replay.addRepeatable(readBack(*store));
     Cloner standIns = tapes_.supplyLoop(loop, iteration);
+    context_.record.mirrors[&mirror] = {&loop, &ranIt, iteration, true};
+    for (Value* argument : loop.region().arguments())
+      if (standIns.contains(argument) && analysis::inductionOf(argument))
+        context_.record.inductions[standIns[argument]] = argument;
     if (!isOrderFree || !collect(mirror.region(), Opcode::Pop).empty()) return;
     runInForwardOrder(loop, mirror, iteration, standIns);
     ranIt.setOperand(0, at.boolean(true));
+    context_.record.mirrors[&mirror] = {&loop, &ranIt, reverse.iteration(), false};
+    if (auto own = analysis::limitOf(mirror), primal = analysis::limitOf(loop); own && primal)
+      context_.record.inductions[own->counter.carried.argument()] = primal->counter.carried.argument();
   }
 
   const Region& kernel_;

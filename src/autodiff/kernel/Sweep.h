@@ -2,6 +2,7 @@
 
 #include "autodiff/Shadows.h"
 #include "autodiff/kernel/Replay.h"
+#include "autodiff/kernel/SweepRecord.h"
 #include "rewrite/guards/Ownership.h"
 
 namespace unweave::autodiff {
@@ -12,6 +13,7 @@ struct SweepContext {
   const Activity& activity;
   const Shadows& shadows;
   Replay& replay;
+  SweepRecord& record;
   /// Of the forward kernel, without what computes its shadow pointers.
   std::unordered_set<const ir::Op*> primalOps;
   /// By buffer. Where `isTouchedOnce` is true, the shadow is only read.
@@ -20,8 +22,6 @@ struct SweepContext {
   std::unordered_map<const ir::Value*, ir::Value*> marks;
   /// The stores whose values are loaded again, instead of being recomputed or taped.
   std::vector<ir::Op*> readBack;
-  /// Is told of each addition that reverses a load.
-  std::function<void(ir::Op& load, const ir::Op& addition)> onAddition;
 };
 
 /// The adjoints of some values, in a fixed order.

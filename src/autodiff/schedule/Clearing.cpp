@@ -93,7 +93,8 @@ void emitClearing(const Builder& host, const Op& launch, const std::vector<Op*>&
   });
   clearing.attributes.flags |= flag::Clears;
   Axes used;
-  for (const Op* index : collect(launch.region(), BlockIdx)) used.set(index->attributes.axis);
+  for (const Op* index : collect(launch.region(), BlockIdx))
+    if (!index->result()->isUnused()) used.set(index->attributes.axis);
   dropRedundantBlocks(clearing, used);
 }
 

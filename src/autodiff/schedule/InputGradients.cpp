@@ -32,11 +32,11 @@ constexpr size_t kMostComparedLoads = 128;
 
 class Scheduler {
  public:
-  Scheduler(Op& launch, const InputGradient& input, const ReversedLoads& reversed, KernelFacts& facts)
+  Scheduler(Op& launch, const InputGradient& input, const SweepRecord& record, KernelFacts& facts)
       : launch_(launch), input_(input), facts_(facts), host_(launch) {
     for (Op* addition : collect(launch.region(), AtomicAdd)) {
-      auto found = reversed.find(addition);
-      if (found == reversed.end() || std::ranges::count(input.loads, found->second) == 0) continue;
+      auto found = record.loads.find(addition);
+      if (found == record.loads.end() || std::ranges::count(input.loads, found->second) == 0) continue;
       if (Value* test = testThatSkips(*addition)) {
         fallbacks_.push_back(addition);
         if (std::ranges::count(whenMerged_, test) == 0) whenMerged_.push_back(test);
@@ -160,13 +160,13 @@ class Scheduler {
 
 }  // namespace
 
-void scheduleInputGradients(Op& launch, const std::vector<InputGradient>& inputs, const ReversedLoads& reversed) {
+void scheduleInputGradients(Op& launch, const std::vector<InputGradient>& inputs, const SweepRecord& record) {
   if (inputs.empty()) return;
-  KernelFacts facts(launch, analysis::PointsTo(launch.function()));
+  KernelFacts facts(launch, analysis::PointsTo(launch.function()), record);
   // All find their additions first, since scheduling makes new ones.
   std::vector<Scheduler> schedulers;
   schedulers.reserve(inputs.size());
-  for (const InputGradient& input : inputs) schedulers.emplace_back(launch, input, reversed, facts);
+  for (const InputGradient& input : inputs) schedulers.emplace_back(launch, input, record, facts);
   for (Scheduler& scheduler : schedulers) scheduler.run();
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "autodiff/schedule/Strays.h"
 
 namespace unweave::autodiff {
@@ -20,10 +18,7 @@ struct InputGradient {
   std::vector<ir::Op*> loads;  ///< All that the replay has, in program order.
 };
 
-/// By each addition of a sweep, the load that it reverses.
-using ReversedLoads = std::unordered_map<const ir::Op*, ir::Op*>;
-
 /// Decides how the sweep writes these gradients, which it has so far added to atomically, and clears what needs that.
-void scheduleInputGradients(ir::Op& launch, const std::vector<InputGradient>& inputs, const ReversedLoads& reversed);
+void scheduleInputGradients(ir::Op& launch, const std::vector<InputGradient>& inputs, const SweepRecord& record);
 
 }  // namespace unweave::autodiff

@@ -35,10 +35,6 @@ bool isLoopBody(const Region* region) { return region->parentOp()->is(Loop); }
 
 bool isFirstArm(const Region& region) { return &region == &region.parentOp()->region(0); }
 
-bool isAlwaysTaken(const Region* region) {
-  return !isLoopBody(region) && region->parentOp()->operand(0)->is(isFirstArm(*region) ? 1 : 0);
-}
-
 }  // namespace
 
 Value* testThatSkips(const Op& op) {
@@ -47,8 +43,8 @@ Value* testThatSkips(const Op& op) {
   return isSkipped ? branch->operand(0) : nullptr;
 }
 
-KernelFacts::KernelFacts(const Op& launch, const analysis::PointsTo& pointsTo)
-    : indices_({.isSize = [](const Value* value) { return value->isConstant(); }}) {
+KernelFacts::KernelFacts(const Op& launch, const analysis::PointsTo& pointsTo, const SweepRecord& record)
+    : record_(record), indices_({.isSize = [](const Value* value) { return value->isConstant(); }}) {
   // One write stands for all that go to the same bytes of one object under the same test.
   std::vector<const Op*> writes;
   for (const Op* write : collect(launch.region(), &Op::stores)) {
@@ -71,6 +67,16 @@ KernelFacts::KernelFacts(const Op& launch, const analysis::PointsTo& pointsTo)
 
 const std::optional<Values>& KernelFacts::whenConstant(const Op& load) { return loads_[&load]; }
 
+const SweepRecord::Mirror* KernelFacts::mirrorOf(const Op& loop) const {
+  auto found = record_.mirrors.find(&loop);
+  return found == record_.mirrors.end() ? nullptr : &found->second;
+}
+
+Value* KernelFacts::originalOf(Value* value) const {
+  auto found = record_.inductions.find(value);
+  return found == record_.inductions.end() ? value : found->second;
+}
+
 Lockstep::Lockstep(const Region& first, const Region& second, KernelFacts& facts)
     : facts_(facts),
       first_(pathFromCommon(first, second)),
@@ -82,29 +88,46 @@ const Region* Lockstep::twinOf(const Region& region) const {
   return found == twins_.end() ? nullptr : found->second;
 }
 
+const Region* Lockstep::twinInOrder(const Region& body) const {
+  auto countsDown = [&](const Region& region) {
+    const SweepRecord::Mirror* mirror = facts_.mirrorOf(*region.parentOp());
+    return mirror && mirror->countsDown;
+  };
+  const Region* twin = twinOf(body);
+  return twin && !countsDown(body) && !countsDown(*twin) ? twin : nullptr;
+}
+
 const Region* Lockstep::firstLoop() const {
   auto found = std::ranges::find_if(first_, isLoopBody);
   return found == first_.end() ? nullptr : *found;
 }
 
 bool Lockstep::matchPaths() {
-  Path unmatched = second_;
-  std::erase_if(unmatched, isAlwaysTaken);
-  for (const Region* region : first_) {
-    if (!unmatched.empty() && areTwins(*region, *unmatched.front())) {
-      twins_[region] = unmatched.front();
-      unmatched.erase(unmatched.begin());
-    } else if (isLoopBody(region)) {
-      return false;
+  auto next = second_.begin();
+  for (auto region = first_.begin(); region != first_.end(); ++region) {
+    if (next == second_.end() || !areTwins(**region, **next)) {
+      if (isLoopBody(*region)) return false;
+      continue;
     }
+    const SweepRecord::Mirror *a = facts_.mirrorOf(*(*region)->parentOp()), *b = facts_.mirrorOf(*(*next)->parentOp());
+    twins_[*region] = *next++;
+    if (!a) continue;
+    // A mirror reverses an iteration in its turn.
+    if (++region == first_.end() || next == second_.end() || *region != &a->turn->region(0) ||
+        *next != &b->turn->region(0))
+      return false;
+    twins_[*region] = *next++;
+    twins_[&a->loop->region()] = &b->loop->region();
   }
-  return unmatched.empty();
+  return next == second_.end();
 }
 
 bool Lockstep::areTwins(const Region& a, const Region& b) {
-  Op &x = *a.parentOp(), &y = *b.parentOp();
-  return x.is(y.opcode()) && isFirstArm(a) == isFirstArm(b) && areEqual(x.operand(0), y.operand(0)) &&
-         (x.is(If) || runEquallyLong(x, y));
+  Op *x = a.parentOp(), *y = b.parentOp();
+  const SweepRecord::Mirror *first = facts_.mirrorOf(*x), *second = facts_.mirrorOf(*y);
+  if (!x->is(y->opcode()) || isFirstArm(a) != isFirstArm(b) || (first == nullptr) != (second == nullptr)) return false;
+  if (first) std::tie(x, y) = std::pair(first->loop, second->loop);
+  return areEqual(x->operand(0), y->operand(0)) && (x->is(If) || runEquallyLong(*x, *y));
 }
 
 bool Lockstep::runEquallyLong(Op& a, Op& b) {
@@ -131,7 +154,8 @@ bool Lockstep::areEqual(Value* a, Value* b) {
   auto [entry, isNew] = known_.try_emplace({a, b}, false);
   if (!isNew) return entry->second;
   ++depth_;
-  entry->second = areAlike(a, b) || haveOneForm(a, b);
+  Value *x = facts_.originalOf(a), *y = facts_.originalOf(b);
+  entry->second = areAlike(a, b) || haveOneForm(a, b) || (x != a && y != b && areEqual(x, y));
   --depth_;
   return entry->second;
 }
@@ -139,7 +163,7 @@ bool Lockstep::areEqual(Value* a, Value* b) {
 bool Lockstep::areAlike(Value* a, Value* b) {
   if (a->isArgument() && b->isArgument()) {
     auto i = analysis::inductionOf(a), j = analysis::inductionOf(b);
-    return i && j && twinOf(*a->region()) == b->region() && i->scale == j->scale && areEqual(i->step, j->step) &&
+    return i && j && twinInOrder(*a->region()) == b->region() && i->scale == j->scale && areEqual(i->step, j->step) &&
            areEqual(i->carried.initial(), j->carried.initial());
   }
   const Op *x = a->op(), *y = b->op();
@@ -191,7 +215,7 @@ bool Lockstep::isZeroInStep(const IndexExpr& difference) {
     terms.emplace_back(facts_.indices().atom(monomial[0]), factor);
   }
   auto isTwin = [&](analysis::Atom a, analysis::Atom b) {
-    if (a.loop || b.loop) return a.loop && b.loop && twinOf(a.loop->region()) == &b.loop->region();
+    if (a.loop || b.loop) return a.loop && b.loop && twinInOrder(a.loop->region()) == &b.loop->region();
     return areEqual(a.value, b.value);
   };
   while (!terms.empty()) {

@@ -4,6 +4,7 @@
 
 #include "analysis/index/IndexExpr.h"
 #include "analysis/memory/PointsTo.h"
+#include "autodiff/kernel/SweepRecord.h"
 
 namespace unweave::autodiff::schedule {
 
@@ -13,21 +14,27 @@ ir::Value* testThatSkips(const ir::Op& op);
 /// What it takes to compare the values of one kernel. It knows only the accesses that existed when it was made.
 class KernelFacts {
  public:
-  KernelFacts(const ir::Op& launch, const analysis::PointsTo& pointsTo);
+  KernelFacts(const ir::Op& launch, const analysis::PointsTo& pointsTo, const SweepRecord& record);
 
   /// The tests at launch under which nothing in the kernel writes what a load reads. Nothing if none would do.
   const std::optional<ir::Values>& whenConstant(const ir::Op& load);
   bool isConstant(const ir::Op& load) { return whenConstant(load) && whenConstant(load)->empty(); }
   /// In which an induction with a constant step is a multiple of its loop's iteration.
   analysis::Indices& indices() { return indices_; }
+  /// Null unless the record has the loop.
+  const SweepRecord::Mirror* mirrorOf(const ir::Op& loop) const;
+  /// The induction of the replay that a value stands for, or else the value itself.
+  ir::Value* originalOf(ir::Value* value) const;
 
  private:
+  const SweepRecord& record_;
   std::map<const ir::Op*, std::optional<ir::Values>> loads_;
   analysis::Indices indices_;
 };
 
-/// Compares two places in a kernel. They are in step if a thread that runs `first` also runs `second`, in the same
-/// iterations of loops that go round equally often. `first` may stand under more conditions than `second`.
+/// Compares two places in a kernel. They are in step if a thread that runs `first` also runs `second`, for the same
+/// iterations of loops that go round equally often, though one of them may count down. `first` may stand under more
+/// conditions than `second`.
 class Lockstep {
  public:
   Lockstep(const ir::Region& first, const ir::Region& second, KernelFacts& facts);
@@ -44,6 +51,8 @@ class Lockstep {
   const Path& secondPath() const { return second_; }
   /// The region on the second path that goes with one on the first. Null for the arm of a further condition.
   const ir::Region* twinOf(const ir::Region& region) const;
+  /// The same for the body of a loop, but null unless the two take their iterations in the same order.
+  const ir::Region* twinInOrder(const ir::Region& body) const;
   /// The body of the outermost loop on the first path, or null.
   const ir::Region* firstLoop() const;
 

@@ -203,12 +203,12 @@ Value* schedule::emitAllOf(Op& launch, const Values& tests) {
   return host.emit(Specialize, {all});
 }
 
-void mergeAdditions(Function& backward) {
+void mergeAdditions(Function& backward, const SweepRecord& record) {
   for (Op* launch : collect(backward.body(), Launch)) {
     analysis::PointsTo pointsTo(backward);
     std::vector<Ops> byGradient = unobservedAdditions(*launch, pointsTo);
     if (byGradient.empty()) continue;
-    KernelFacts facts(*launch, pointsTo);
+    KernelFacts facts(*launch, pointsTo, record);
     for (Ops& additions : byGradient) Merger(*launch, facts, std::move(additions)).run();
   }
 }

@@ -43,6 +43,10 @@ bool Repetition::need(Value* value) {
     values_.map(value, equal);
     return true;
   }
+  if (iterationLike(value)) {
+    iterations_.push_back(value);
+    return true;
+  }
   if (value->isArgument()) return needArgument(value);
 
   // What stands before the loop waits in a register. An index does not, since that would hide how it varies.
@@ -68,7 +72,7 @@ bool Repetition::needArgument(Value* argument) {
   auto isAtHand = [&](const Value* value) {
     return value->isLiteral() || value->region()->encloses(&lockstep_.secondPath().front()->parentOp()->parent());
   };
-  return induction && lockstep_.twinOf(*argument->region()) && isAtHand(induction->carried.initial()) &&
+  return induction && lockstep_.twinInOrder(*argument->region()) && isAtHand(induction->carried.initial()) &&
          isAtHand(induction->step);
 }
 
@@ -79,14 +83,21 @@ bool Repetition::needResult(const Op& branch, size_t index) {
   return needFrom(0);
 }
 
+/// If the value is the number of a mirror's iteration, that of its twin's. Otherwise null.
+Value* Repetition::iterationLike(const Value* value) const {
+  const Region& body = *value->region();
+  const SweepRecord::Mirror* own = facts_.mirrorOf(*body.parentOp());
+  const Region* twin = own && own->iteration == value ? lockstep_.twinOf(body) : nullptr;
+  return twin ? facts_.mirrorOf(*twin->parentOp())->iteration : nullptr;
+}
+
 Value* Repetition::findEqual(Value* value) {
+  bool isInduction = value->isArgument() || facts_.originalOf(value) != value;
   Values candidates;
-  if (const Op* op = value->op()) {
-    for (const Op* other : available_)
-      if (other->is(op->opcode())) candidates.push_back(other->result());
-  } else if (const Region* twin = lockstep_.twinOf(*value->region())) {
-    candidates = twin->arguments();
-  }
+  for (const Region* region : isInduction ? lockstep_.secondPath() : Lockstep::Path{})
+    std::ranges::copy(region->arguments(), std::back_inserter(candidates));
+  for (const Op* other : available_)
+    if (isInduction || other->is(value->op()->opcode())) candidates.push_back(other->result());
   auto found = std::ranges::find_if(candidates, [&](Value* other) { return lockstep_.areEqual(value, other); });
   return found == candidates.end() ? nullptr : *found;
 }
@@ -97,6 +108,8 @@ void Repetition::assume(Value* test) {
 
 Values Repetition::emit(const Builder& at) {
   for (Value* value : exported_) values_.map(value, rewrite::visibleIn(outermost_.parentOp()->parent(), value));
+  for (Value* iteration : iterations_)
+    values_.map(iteration, at.resize(iterationLike(iteration), iteration->type(), true));
   for (Value* argument : inductions_) {
     Carried own = analysis::inductionOf(argument)->carried;
     const Region& twin = *lockstep_.twinOf(*argument->region());

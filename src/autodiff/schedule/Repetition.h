@@ -26,6 +26,7 @@ class Repetition {
   bool need(ir::Value* value);
   bool needArgument(ir::Value* argument);
   bool needResult(const ir::Op& branch, size_t index);
+  ir::Value* iterationLike(const ir::Value* value) const;
   ir::Value* findEqual(ir::Value* value);
   void assume(ir::Value* test);
 
@@ -42,7 +43,7 @@ class Repetition {
   std::unordered_set<const ir::Value*> seen_;
   std::unordered_set<const ir::Value*> repeated_;
   std::vector<const ir::Op*> work_;
-  ir::Values exported_, inductions_, tests_;
+  ir::Values exported_, iterations_, inductions_, tests_;
   ir::Cloner values_;
   bool isPossible_ = true;
 };

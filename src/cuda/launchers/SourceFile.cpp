@@ -274,6 +274,9 @@ class ReverseFile {
                            "buffers that the {} only reads to be as they were.{}",
                            subject_.noun(), noteOnWaiting(programs_.backward)));
     convention_.writeChecks(true, file_.parts.helpers, out_);
+    if (subject_.soleCotangent)
+      out_.line(
+          fmt::format("if (!{}) return cudaSuccess;", convention_.derivativeOf(*subject_.soleCotangent).code.text));
     std::set<std::string> cleared;
     for (unsigned index : programs_.toClear)
       if (const Binding& gradient = convention_.derivativeOf(index); cleared.insert(gradient.code.text).second)

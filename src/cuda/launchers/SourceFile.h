@@ -20,7 +20,8 @@ struct Subject {
   Indices inputs, outputs;  ///< Of a derivative.
   bool overwrites = false;
   bool takesNullCotangents = false;
-  bool isKernel = true;  ///< Or else a host function, which takes no launch shape.
+  std::optional<unsigned> soleCotangent;  ///< The output without whose cotangent there is nothing to do.
+  bool isKernel = true;                   ///< Or else a host function, which takes no launch shape.
 
   std::string_view noun() const { return isKernel ? "kernel" : "function"; }
 };

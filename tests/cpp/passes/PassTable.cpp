@@ -251,7 +251,7 @@ const std::map<std::string, Pass> kPasses = {
        autodiff::dropCotangentsOfInputs(*f, o.parameters("buffers"), o.has("overwrites"));
      }},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
-    {"merge-additions", plain(autodiff::mergeAdditions)},
+    {"merge-additions", [](FunctionPtr& f, Options&) { autodiff::mergeAdditions(*f, {}); }},
     {"null-cotangents", withParameters(autodiff::allowNullCotangents, "outputs")},
     {"scatter-to-gather", plain(autodiff::scatterToGather)},
     {"settle-kinks", withSwitch(autodiff::settleKinks, "second-order")},
