@@ -32,7 +32,8 @@ Value* emitTripCount(Op& loop) {
 
 Value* valueInIteration(const Builder& at, const Induction& induction, Value* initial, Value* step, Value* iteration) {
   Type type = initial->type() == Type::Ptr ? Type::I64 : initial->type();
-  Value* distance = at.emit(Opcode::Mul, {at.resize(iteration, type, true), at.resize(step, type, true)});
+  step = step->isConstant() ? at.integer(type, step->asInteger()) : at.resize(step, type, true);
+  Value* distance = at.emit(Opcode::Mul, {at.resize(iteration, type, true), step});
   if (initial->type() == Type::Ptr) return at.ptrAdd(initial, distance, induction.scale);
   return at.emit(induction.scale < 0 ? Opcode::Sub : Opcode::Add, {initial, distance});
 }
