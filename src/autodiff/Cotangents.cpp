@@ -129,17 +129,15 @@ void allowNullCotangents(Function& backward, const Parameters& outputs) {
   }
 }
 
-Parameters dropCotangents(Function& backward, const Parameters& outputs) {
-  Parameters dropped;
+void dropCotangents(Function& backward, const Parameters& outputs) {
   for (unsigned output : outputs) {
     Value *primal = backward.parameter(output), *cotangent = derivativeOf(primal);
     dropCopies(cotangent);
     if (!ReadGuards(cotangent, backward.boolean(false)).run()) continue;
     for (Op* user : std::vector(cotangent->users()))
       if (user->is(Extent)) user->setOperand(0, primal);
-    dropped.push_back(output);
+    cotangent->replaceUsesWith(backward.constant(Type::Ptr, 0));
   }
-  return dropped;
 }
 
 void dropCotangentsOfInputs(Function& backward, const Parameters& buffers, bool overwrites) {

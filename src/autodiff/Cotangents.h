@@ -13,8 +13,8 @@ void stopUnwantedGradients(ir::Function& entry, const Request& request);
 
 /// Has it take those for zero if they are null. It fails instead where it cannot tell whether it reads one.
 void allowNullCotangents(ir::Function& backward, const Parameters& outputs);
-/// Takes them for zero, so that it neither reads nor measures them. Returns those for which that was possible.
-Parameters dropCotangents(ir::Function& backward, const Parameters& outputs);
+/// Takes them for zero. That leaves their parameters unused, unless it cannot tell whether it reads one.
+void dropCotangents(ir::Function& backward, const Parameters& outputs);
 
 /// For buffers that are both inputs and outputs: takes the cotangents for zero, so that the derivatives are gradients
 /// like any other, which are added to or else overwritten.

@@ -79,7 +79,7 @@ class BackwardBuilder {
       start.create(Opcode::Barrier, {});
     }
     replay_.confineEffects();
-    pass::run("merge-additions", mergeAdditions, function_, record_);
+    pass::run("merge-additions", mergeAdditions, function_, record_, request_.isForCheckpoints);
     scheduleInputGradients(launch_, inputs, record_);
     return toClear;
   }

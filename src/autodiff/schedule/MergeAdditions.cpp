@@ -30,8 +30,10 @@ namespace {
 
 using Ops = std::vector<Op*>;
 
-/// What one update of memory is worth, in the units of Ops.def: a few loads and products, or an exponential.
-constexpr unsigned kWorthOfAddition = 24;
+/// What one update of memory is worth, in the units of Ops.def. A CPU has the row in its cache, and gains only if a few
+/// loads and products take the update's place. On a GPU, or where halves would need a buffer of floats, a maths
+/// function may.
+constexpr unsigned kWorthInCache = 12, kWorthInMemory = 40;
 /// Each addition to a gradient is compared with each other.
 constexpr size_t kMostAdditions = 256;
 
@@ -50,8 +52,11 @@ void addTo(Op& addition, Value* term) {
 /// Merges the additions to one gradient.
 class Merger {
  public:
-  Merger(Op& launch, KernelFacts& facts, Ops additions)
-      : launch_(launch), facts_(facts), additions_(std::move(additions)) {}
+  Merger(Op& launch, KernelFacts& facts, Ops additions, bool isForGpu)
+      : launch_(launch),
+        facts_(facts),
+        worth_(isForGpu || isHalf(accessedType(*additions[0])) ? kWorthInMemory : kWorthInCache),
+        additions_(std::move(additions)) {}
 
   void run() {
     for (Op* addition : Ops(additions_)) moveBehindGuardedTwin(*addition);
@@ -143,7 +148,7 @@ class Merger {
     auto fits = [&](auto isRepeated) {
       size_t cost = 0;
       for (const Op* op : work) cost += isRepeated(*op) ? costOf(*op) : 0;
-      return cost <= kWorthOfAddition * pairs.size();
+      return cost <= worth_ * pairs.size();
     };
     if (fits([](const Op&) { return true; })) return true;
     analysis::Slice staying(launch_.region());
@@ -154,6 +159,7 @@ class Merger {
 
   Op& launch_;
   KernelFacts& facts_;
+  size_t worth_;
   Ops additions_;  ///< In program order.
 };
 
@@ -203,13 +209,13 @@ Value* schedule::emitAllOf(Op& launch, const Values& tests) {
   return host.emit(Specialize, {all});
 }
 
-void mergeAdditions(Function& backward, const SweepRecord& record) {
+void mergeAdditions(Function& backward, const SweepRecord& record, bool isForGpu) {
   for (Op* launch : collect(backward.body(), Launch)) {
     analysis::PointsTo pointsTo(backward);
     std::vector<Ops> byGradient = unobservedAdditions(*launch, pointsTo);
     if (byGradient.empty()) continue;
     KernelFacts facts(*launch, pointsTo, record);
-    for (Ops& additions : byGradient) Merger(*launch, facts, std::move(additions)).run();
+    for (Ops& additions : byGradient) Merger(*launch, facts, std::move(additions), isForGpu).run();
   }
 }
 

@@ -7,7 +7,7 @@ namespace unweave::autodiff {
 /// Leaves each addition to a gradient in global memory to the thread's last one to the same element, where that saves
 /// work. It makes no new additions. One that can be left only if a test at launch holds moves to the second arm of a
 /// branch on that test. It matches loops that count down only through the record.
-void mergeAdditions(ir::Function& backward, const SweepRecord& record);
+void mergeAdditions(ir::Function& backward, const SweepRecord& record, bool isForGpu);
 
 namespace schedule {
 

@@ -9,7 +9,7 @@ namespace unweave::driver {
 using autodiff::Residual;
 
 ReversePrograms::ReversePrograms(autodiff::ReverseMode functions, const KernelCache& kernels)
-    : backward(std::move(functions.backward), kernels), residuals(std::move(functions.residuals)) {
+    : backward(std::move(functions.backward), kernels), residuals(std::move(functions.residuals)), kernels_(kernels) {
   if (!functions.forward) return;
   sizes.emplace(std::move(functions.sizes));
   forward.emplace(std::move(functions.forward), kernels);
@@ -22,6 +22,13 @@ bool ReversePrograms::keeps(Residual::Kind kind) const {
 bool ReversePrograms::reads(unsigned index) const {
   return std::ranges::any_of(residuals,
                              [&](const Residual& r) { return r.kind == Residual::Argument && r.of == index; });
+}
+
+const HostProgram& ReversePrograms::backwardWithout(const autodiff::Parameters& outputs) const {
+  if (outputs.empty()) return backward;
+  return backwardWithout_.get(outputs, [&] {
+    return HostProgram(memoize("without-cotangents", withoutCotangents, backward.function(), outputs), kernels_);
+  });
 }
 
 Specialization::Specialization(FunctionPtr prepared, KernelCache kernels)

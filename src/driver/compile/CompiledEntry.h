@@ -18,12 +18,18 @@ struct ReversePrograms {
   bool hasCheckpoints() const { return backward.function().parameterWith({ir::Role::Budget}) != nullptr; }
   /// Whether the backward program needs the contents of a buffer.
   bool reads(unsigned index) const;
+  /// The backward program for a pullback that has no cotangents for these outputs, none of which is an input too.
+  const HostProgram& backwardWithout(const autodiff::Parameters& outputs) const;
 
   std::optional<HostProgram> sizes, forward;
   HostProgram backward;
   std::vector<autodiff::Residual> residuals;
   /// What the last unbounded log needed, so that the next is unlikely to overflow and run twice.
   mutable std::atomic<size_t> logBytes = 0;
+
+ private:
+  KernelCache kernels_;
+  Cache<autodiff::Parameters, HostProgram> backwardWithout_;
 };
 
 /// An entry for one way in which its buffers alias, with the derivatives that have been asked for.

@@ -170,6 +170,13 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
   return derivative;
 }
 
+FunctionPtr withoutCotangents(const ir::Function& backward, const autodiff::Parameters& outputs) {
+  FunctionPtr rest = ir::clone(backward);
+  run("drop-cotangents", autodiff::dropCotangents, *rest, outputs);
+  run("simplify", rewrite::simplify, *rest);
+  return rest;
+}
+
 FunctionPtr finishForChecking(const ir::Function& lowered, const transform::Aliasing& aliasing) {
   FunctionPtr entry = ir::clone(lowered);
   run("specialize-aliasing", transform::specializeOnAliasing, *entry, aliasing);

@@ -32,6 +32,9 @@ FunctionPtr finishForwardMode(const ir::Function& prepared, const autodiff::Requ
 autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::Request request,
                                         Tapes tapes = Tapes::Growing, unsigned checkpoints = 0);
 
+/// Gives a finished backward function again, for a pullback that has no cotangents for these outputs.
+FunctionPtr withoutCotangents(const ir::Function& backward, const autodiff::Parameters& outputs);
+
 /// Gives a host function that is ready to run, with the barriers and accesses of the source. Simplifying it would take
 /// it to be free of faults, and so hide some.
 FunctionPtr finishForChecking(const ir::Function& lowered, const transform::Aliasing& aliasing);

@@ -237,11 +237,15 @@ std::vector<Scratch> ForwardRun::takeResiduals() const {
   return taken;
 }
 
-Shadows ForwardRun::startingShadows(Shadows cotangents, const Device& device, const Destinations& destinations) const {
-  for (auto [output, tangent] : tangentOf_)
-    if (auto seed = cotangents.extract(output)) cotangents.emplace(tangent, std::move(seed.mapped()));
+Shadows ForwardRun::startingShadows(const HostProgram& backward, const Shadows& cotangents, const Device& device,
+                                    const Destinations& destinations) const {
   Shadows shadows;
   for (unsigned output : request_.outputs) {
+    if (!contains(request_.inputs, output) &&
+        backward.function().parameterWith({ir::Role::DerivativeOf, output})->isUnused()) {
+      shadows[output] = {};
+      continue;
+    }
     bool isOnlyRead = cotangents.contains(output) && !contains(request_.inputs, output);
     shadows[output] =
         isOnlyRead ? cotangents.at(output) : writableShadow(device, cotangents, output, primals_[output].buffer);
@@ -260,13 +264,18 @@ Shadows ForwardRun::startingShadows(Shadows cotangents, const Device& device, co
   return shadows;
 }
 
-Shadows ForwardRun::pullback(const Shadows& cotangents, const Device& device, const Launcher& launcher,
+Shadows ForwardRun::pullback(Shadows cotangents, const Device& device, const Launcher& launcher,
                              const Destinations& destinations) const {
+  for (auto [output, tangent] : tangentOf_)
+    if (auto seed = cotangents.extract(output)) cotangents.emplace(tangent, std::move(seed.mapped()));
+  autodiff::Parameters absent = request_.outputs;
+  std::erase_if(absent,
+                [&](unsigned output) { return cotangents.contains(output) || contains(request_.inputs, output); });
+  const HostProgram& backward = programs_->backwardWithout(absent);
   auto runWith = [&](const Launcher& chosen) {
     device.follow(call_.device());
-    Shadows shadows = startingShadows(cotangents, device, destinations);
+    Shadows shadows = startingShadows(backward, cotangents, device, destinations);
     std::vector<Scratch> residuals = takeResiduals();
-    const HostProgram& backward = programs_->backward;
     backward.run(argumentsFor(backward, argumentsAsTheyWere(), shadows, {buffersOf(residuals), memoryBudget_}), device,
                  chosen);
     // The residuals will be released on the stream of the forward run.

@@ -45,7 +45,7 @@ class ForwardRun {
 
   const Call& call() const { return call_; }
   /// Gives a gradient for every input. It is computed on `device`, where the cotangents are ready.
-  Shadows pullback(const Shadows& cotangents, const runtime::Device& device, const Launcher& launcher,
+  Shadows pullback(Shadows cotangents, const runtime::Device& device, const Launcher& launcher,
                    const Destinations& destinations = {}) const;
 
  private:
@@ -60,7 +60,8 @@ class ForwardRun {
   void runKeeping(const Launcher& launcher) const;
   std::vector<Scratch> takeResiduals() const;
   std::vector<runtime::Argument> argumentsAsTheyWere() const;
-  Shadows startingShadows(Shadows cotangents, const runtime::Device& device, const Destinations& destinations) const;
+  Shadows startingShadows(const HostProgram& backward, const Shadows& cotangents, const runtime::Device& device,
+                          const Destinations& destinations) const;
 
   Call call_;
   autodiff::Request request_;

@@ -70,7 +70,8 @@ Cost costOf(const std::string& text, uint64_t active, uint64_t budget, bool isPu
   Residuals residuals;
   for (size_t bytes : measureResiduals(programs, primals, budget, host)) {
     size_t number = residuals.size();
-    residuals.push_back(owners.emplace_back(bytes ? allocateResidual(programs, number, bytes, host) : Scratch{}).buffer);
+    residuals.push_back(
+        owners.emplace_back(bytes ? allocateResidual(programs, number, bytes, host) : Scratch{}).buffer);
     if (programs.residuals[number].name.starts_with("saved_") && bytes > 1) cost.saved += bytes;
   }
   programs.forward->run(argumentsFor(*programs.forward, primals, {}, {residuals, budget}), host, launcher);

@@ -263,7 +263,7 @@ const std::map<std::string, Pass> kPasses = {
      }},
     {"keep-residuals", keepResiduals},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
-    {"merge-additions", [](FunctionPtr& f, Options&) { autodiff::mergeAdditions(*f, {}); }},
+    {"merge-additions", [](FunctionPtr& f, Options& o) { autodiff::mergeAdditions(*f, {}, o.has("gpu")); }},
     {"null-cotangents", withParameters(autodiff::allowNullCotangents, "outputs")},
     {"scatter-to-gather", plain(autodiff::scatterToGather)},
     {"settle-kinks", withSwitch(autodiff::settleKinks, "second-order")},
