@@ -1,10 +1,9 @@
 // The sweep of a norm adds to the gradient of a row once for each pass that read it. Additions commute, so an early one
 // can wait for the last, whatever barriers and reductions stand between, as long as nothing looks at the gradient:
 //
-//   for i { g = d_y[i] * w[i]; d_x[i] += g * s; d_s += g * x[i] }        for i { d_s += d_y[i] * w[i] * x[i] }
-//   d_sum = reduce(...)                                             =>   d_sum = reduce(...)
-//   for i { d_x[i] += d_sum * x[i] }                                     for i { d_x[i] += d_y[i] * w[i] * s + d_sum *
-//   x[i] }
+//   for i { d_x[i] += d_y[i] * s; d_s += d_y[i] * x[i] }        for i { d_s += d_y[i] * x[i] }
+//   d_sum = reduce(...)                                    =>   d_sum = reduce(...)
+//   for i { d_x[i] += d_sum * x[i] }                            for i { d_x[i] += d_y[i] * s + d_sum * x[i] }
 //
 // A term from an earlier loop is computed again, from memory that the kernel never writes and from what the last loop
 // has anyway. A loop that did nothing else is then dead, which is how neighbouring loops fuse. Outside loops the term

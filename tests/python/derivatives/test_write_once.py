@@ -41,7 +41,8 @@ PASSES = {
     "breaks": "UNROLLED for (int k = 0; k < 4; ++k) { int i = 32 * k + t; if (i >= n) break; float v = x[i]; BODY }",
     "float4": """for (int q = t; q < n / 4; q += 32) { float4 four = ((const float4*)x)[q];
         UNROLLED for (int k = 0; k < 4; ++k) { int i = 4 * q + k; float v = (&four.x)[k]; BODY } }""",
-    "nested": "for (int h = 0; h < 2; ++h) for (int j = t; j < n / 2; j += 32) { int i = h * (n / 2) + j; float v = x[i]; BODY }",
+    "nested": """for (int h = 0; h < 2; ++h) for (int j = t; j < n / 2; j += 32) {
+        int i = h * (n / 2) + j; float v = x[i]; BODY }""",
 }
 PLACES = {
     "block": ("int t = threadIdx.x, row = blockIdx.x;", "block_sum", f"rows, {THREADS}"),
