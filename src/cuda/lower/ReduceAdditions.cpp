@@ -122,7 +122,7 @@ void sumOverWarp(Op& addition) {
 
 void reduceAdditions(Function& kernel) {
   // A fence speaks only for the additions of its own thread.
-  if (!collect(kernel.body(), Fence).empty()) return;
+  if (!collect(kernel.body(), Fence).empty() || kernel.blockShape == std::array{1U, 1U, 1U}) return;
   analysis::Uniformity uniformity(kernel, analysis::Uniformity::Group::InStep);
   std::vector<Op*> additions = collect(kernel.body(), [&](const Op& op) {
     return analysis::isFloatAddition(op) && uniformity.isUniform(op.operand(0)) && !isForOneThread(op, uniformity);
