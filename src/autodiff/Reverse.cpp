@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <set>
 
 #include "autodiff/Activity.h"
@@ -26,6 +27,30 @@ bool isJustKernel(const Function& entry, const Request& request) {
            return std::ranges::all_of(entry.parameter(input)->users(),
                                       [](const Op* user) { return analysis::launchAround(*user) != nullptr; });
          });
+}
+
+/// The branch between two versions of a launch that raiseSections has made, if the function does nothing else.
+Op* choiceOfVersion(const Function& function) {
+  std::vector<Op*> actions = function.body().ops();
+  std::erase_if(actions, [](const Op* op) { return op->isPure(); });
+  return actions.size() == 1 && actions[0]->hasFlag(flag::Versions) ? actions[0] : nullptr;
+}
+
+void keepVersion(Function& function, unsigned side) {
+  Op& choice = *choiceOfVersion(function);
+  for (Op* op : choice.region(side).ops()) op->moveBefore(choice);
+  choice.erase();
+}
+
+std::unique_ptr<Function> versionOf(const Function& entry, unsigned side) {
+  std::unique_ptr<Function> version = clone(entry);
+  keepVersion(*version, side);
+  return version;
+}
+
+bool isKernelInVersions(const Function& entry, const Request& request) {
+  return choiceOfVersion(entry) && isJustKernel(*versionOf(entry, 0), request) &&
+         isJustKernel(*versionOf(entry, 1), request);
 }
 
 /// What stands in a branch is run once for what follows and again for its sweep, but a loop only once for both.
@@ -60,8 +85,11 @@ std::unique_ptr<Function> readingBack(const Function& entry, const Request& requ
   std::unique_ptr<Function> reading = reverse(true, true);
   Cloner outputs(*both);
   for (unsigned index : buffers) {
-    residuals.push_back({Residual::Output, entry.parameter(index)->name + "_after", index});
-    Value* output = residualParameter(*both, residuals, residuals.size() - 1, entry.buffer(index).layout);
+    auto isOutput = [&](const Residual& kept) { return kept.kind == Residual::Output && kept.of == index; };
+    size_t number = std::ranges::find_if(residuals, isOutput) - residuals.begin();
+    if (number == residuals.size())
+      residuals.push_back({Residual::Output, entry.parameter(index)->name + "_after", index});
+    Value* output = residualParameter(*both, residuals, number, entry.buffer(index).layout);
     outputs.map(reading->parameter(index), output);
     areIntact = host.emit(Opcode::And, {areIntact, emitIsKept(host, output)});
   }
@@ -73,20 +101,43 @@ std::unique_ptr<Function> readingBack(const Function& entry, const Request& requ
   return both;
 }
 
-void reverseKernel(const Function& entry, const Request& request, const LaunchPass& finishLaunch, SavedValues& saved,
-                   ReverseMode& mode) {
-  bool hasLog = !mode.residuals.empty();
+std::unique_ptr<Function> reverseKernel(const Function& entry, const Request& request, const LaunchPass& finishLaunch,
+                                        SavedValues& saved, ReverseMode& mode) {
+  bool hasLog = std::ranges::any_of(mode.residuals, &Residual::isLog);
   auto reverse = [&](bool readsBack, bool savesValues) {
     std::unique_ptr<Function> function = clone(entry);
     addDerivativeParameters(*function, request, true);
     if (hasLog) recallResults(*function);
-    auto sweep = [&] { mode.toClear = reverseLaunch(*function, request, readsBack); };
+    auto sweep = [&] {
+      for (unsigned input : reverseLaunch(*function, request, readsBack))
+        if (!contains(mode.toClear, input)) mode.toClear.push_back(input);
+    };
     savesValues ? saved.chooseAround(*function, sweep) : sweep();
     if (finishLaunch) finishLaunch(*function);
     return function;
   };
-  if (request.keepsOutputs && !hasLog) mode.backward = readingBack(entry, request, reverse, mode.residuals);
-  if (!mode.backward) mode.backward = reverse(false, true);
+  std::unique_ptr<Function> backward;
+  if (request.keepsOutputs && !hasLog) backward = readingBack(entry, request, reverse, mode.residuals);
+  return backward ? std::move(backward) : reverse(false, true);
+}
+
+/// Each is reversed as a single launch, so that the caller need give no more than for that.
+std::unique_ptr<Function> reverseVersions(const Function& entry, const Request& request, const LaunchPass& finishLaunch,
+                                          std::vector<SavedValues>& saved, ReverseMode& mode) {
+  std::unique_ptr<Function> both = clone(entry);
+  addDerivativeParameters(*both, request, true);
+  const Op& choice = *choiceOfVersion(*both);
+  for (unsigned side : {0, 1}) {
+    for (Op* op : choice.region(side).ops() | std::views::reverse) op->erase();
+    inlineByRoles(*reverseKernel(*versionOf(entry, side), request, finishLaunch, saved[side], mode),
+                  Builder::atEnd(choice.region(side)), Cloner(*both));
+  }
+  return both;
+}
+
+bool needsLog(const Function& entry) {
+  analysis::PointsTo pointsTo(entry);
+  return !unrepeatableOps(entry, Nondeterminism(entry, pointsTo)).empty();
 }
 
 /// Has a forward function run another instead, which needs the buffers among the residuals, if it is given those.
@@ -105,6 +156,9 @@ void preferKeepingBuffers(Function& forward, const ForwardFunction& keeping) {
 ReverseMode reverseMode(const Function& source, const Request& request, const LaunchPass& finishLaunch) {
   std::unique_ptr<Function> copy = cloneAsPrimal(source);
   absorbGuardsOfHostLoops(*copy);
+  bool hasLog = needsLog(*copy);
+  // Only a single launch has a log of a known size.
+  if (hasLog && isKernelInVersions(*copy, request)) keepVersion(*copy, 1);
   const Function& entry = *copy;
   // The refusals must come first: a logged value no longer shows what it depended on.
   analysis::PointsTo pointsTo(entry);
@@ -113,12 +167,13 @@ ReverseMode reverseMode(const Function& source, const Request& request, const La
 
   ReverseMode mode;
   ForwardFunction forward{clone(entry)};
-  bool hasLog = !unrepeatableOps(entry, nondeterminism).empty();
   if (hasLog) forward.demands.push_back(recordResults(*forward.function, mode.residuals));
   std::vector saved = SavedValues::ofLaunches(entry, request, mode.residuals, request.keepsValues && !hasLog);
   ForwardFunction keepingBuffers;
   if (isJustKernel(entry, request)) {
-    reverseKernel(entry, request, finishLaunch, saved.front(), mode);
+    mode.backward = reverseKernel(entry, request, finishLaunch, saved.front(), mode);
+  } else if (isKernelInVersions(entry, request)) {
+    mode.backward = reverseVersions(entry, request, finishLaunch, saved, mode);
   } else {
     keepingBuffers = reverseHostProgram(entry, request, finishLaunch, saved, mode);
   }

@@ -109,7 +109,7 @@ class Sweep {
   /// Whether the sweep of `op` touches memory even when its results have no adjoint.
   bool actsInSweep(const Op& op) const {
     if (!context_.primalOps.contains(&op)) return false;
-    if (context_.storingLoads.contains(&op) || context_.replay.restoreTiles().covers(op)) return true;
+    if (context_.replay.restoreTiles().covers(op)) return true;
     if (op.stores()) return op.isAtomic() ? isActive(op.operand(1)) : context_.activity.touchesActive(op);
     return std::ranges::any_of(op.regions(), [&](const auto& region) {
       return std::any_of(region->begin(), region->end(), [&](const Op& nested) { return actsInSweep(nested); });
@@ -185,27 +185,13 @@ class Sweep {
     return {at.boolean(isLocal), at.boolean(false)};
   }
 
-  /// Halves that are added to just once need no wider sum. The branch leaves that to widenShadows.
-  void sweepLoad(const Op& load, const Builder& at, Value* adjoint) const {
-    auto once = context_.touchedOnce.find(context_.pointsTo.of(load.operand(0)).single());
-    if (!isHalf(load.result()->type()) || once == context_.touchedOnce.end()) return addToShadow(load, at, adjoint);
-    Op& choice = at.createIf(once->second);
-    choice.attributes.flags = flag::TouchesOnce;
-    for (const auto& side : choice.regions()) addToShadow(load, Builder::atEnd(*side).at(at.location), adjoint);
-  }
-
-  void addToShadow(const Op& load, const Builder& at, Value* adjoint) const {
-    Type type = shadowType(load.result()->type());
+  void sweepLoad(Op& load, const Builder& at, Value* adjoint) const {
     Value* address = load.operand(0);
-    Value* shadow = context_.shadows.of(address);
-    Attributes attributes{.flags = flag::Gradient, .align = load.attributes.align};
-    Builder adding = context_.shadows.whereShadowed(at, address);
-    if (auto storing = context_.storingLoads.find(&load); storing != context_.storingLoads.end()) {
-      Op& choice = adding.createIf(storing->second);
-      accessShadow(Builder::atEnd(choice.region(0)), Opcode::Store, {shadow, adjoint}, type, attributes);
-      adding = Builder::atEnd(choice.region(1));
-    }
-    accessShadow(adding, Opcode::AtomicAdd, {shadow, adjoint, ownershipOf(at, address).isExclusive}, type, attributes);
+    Values operands = {context_.shadows.of(address), adjoint, ownershipOf(at, address).isExclusive};
+    Value* old =
+        accessShadow(context_.shadows.whereShadowed(at, address), Opcode::AtomicAdd, std::move(operands),
+                     shadowType(load.result()->type()), {.flags = flag::Gradient, .align = load.attributes.align});
+    context_.record.loads[old->op()] = &load;
   }
 
   /// Several threads may have stored one value to the address. The exchange gives the adjoint to just one.
@@ -274,11 +260,13 @@ class Sweep {
       pairs.emplace_back(primal, adjoint);
     }
     sweep(loop.region(), inside, inner);
+    std::vector<Carried> ofSums;
     for (const auto& [primal, adjoint] : pairs) {
-      bool isSum = inner.of(primal.argument()) == adjoint.argument();
-      isOrderFree &= isSum;
+      bool isOfSum = inner.of(primal.argument()) == adjoint.argument();
+      if (isOfSum) ofSums.push_back(adjoint);
+      isOrderFree &= isOfSum;
       setNext(adjoint, inner.orZero(at, primal.argument()));
-      pass(at, adjoints, primal.initial(), isSum ? adjoint.initial() : adjoint.result());
+      pass(at, adjoints, primal.initial(), isOfSum ? adjoint.initial() : adjoint.result());
     }
     for (auto [primal, contribution] : inner.outside(loop.region())) {
       Carried total = addCarried(mirror, at.zero(contribution->type()));
@@ -286,14 +274,23 @@ class Sweep {
                                  flag::Contract | flag::Reassociate | flag::PartialSum));
       adjoints.add(at, primal, total.result());
     }
+    // The adjoint of a sum is the same in every iteration, and so in those of a loop around this one.
+    for (Carried adjoint : ofSums) adjoint.argument()->replaceUsesWith(adjoint.initial());
     tapes_.pair(loop.region(), ranIt.region(0));
     for (Op* store : context_.readBack)
       if (store->parentOp() == &loop) context_.replay.addRepeatable(readBack(*store));
     Cloner standIns = tapes_.supplyLoop(loop, iteration);
     context_.replay.restoreTiles().refills().emit(loop, ranIt.region(0), iteration);
+    context_.record.mirrors[&mirror] = {&loop, &ranIt, iteration, true};
+    for (Value* argument : loop.region().arguments())
+      if (standIns.contains(argument) && analysis::inductionOf(argument))
+        context_.record.inductions[standIns[argument]] = argument;
     if (!isOrderFree || !collect(mirror.region(), Opcode::Pop).empty()) return;
     runInForwardOrder(loop, mirror, iteration, standIns);
     ranIt.setOperand(0, at.boolean(true));
+    context_.record.mirrors[&mirror] = {&loop, &ranIt, reverse.iteration(), false};
+    if (auto own = analysis::limitOf(mirror), primal = analysis::limitOf(loop); own && primal)
+      context_.record.inductions[own->counter.carried.argument()] = primal->counter.carried.argument();
   }
 
   const Region& kernel_;

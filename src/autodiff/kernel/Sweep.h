@@ -2,6 +2,7 @@
 
 #include "autodiff/Shadows.h"
 #include "autodiff/kernel/Replay.h"
+#include "autodiff/kernel/SweepRecord.h"
 #include "rewrite/guards/Ownership.h"
 
 namespace unweave::autodiff {
@@ -12,14 +13,11 @@ struct SweepContext {
   const Activity& activity;
   const Shadows& shadows;
   Replay& replay;
+  SweepRecord& record;
   /// Of the forward kernel, without what computes its shadow pointers.
   std::unordered_set<const ir::Op*> primalOps;
   /// By buffer. Where `isTouchedOnce` is true, the shadow is only read.
   std::unordered_map<const ir::Value*, rewrite::Ownership> ownership;
-  /// Loads whose adjoints are stored, not added, if a host boolean is true.
-  std::unordered_map<const ir::Op*, ir::Value*> storingLoads;
-  /// By buffer, a host boolean: whether the kernel touches each element at most once.
-  std::unordered_map<const ir::Value*, ir::Value*> touchedOnce;
   /// For an output whose shadow must not change: zeros in its layout, where a store marks the adjoint as taken.
   std::unordered_map<const ir::Value*, ir::Value*> marks;
   /// The stores whose values are loaded again, instead of being recomputed or taped.

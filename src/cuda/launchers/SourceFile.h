@@ -19,7 +19,9 @@ struct Subject {
   Indices written;
   Indices inputs, outputs;  ///< Of a derivative.
   bool overwrites = false;
-  bool isKernel = true;  ///< Or else a host function, which takes no launch shape.
+  bool takesNullCotangents = false;
+  std::optional<unsigned> soleCotangent;  ///< The output without whose cotangent there is nothing to do.
+  bool isKernel = true;                   ///< Or else a host function, which takes no launch shape.
 
   std::string_view noun() const { return isKernel ? "kernel" : "function"; }
 };

@@ -5,6 +5,7 @@
 
 #include "analysis/block/SharedBytes.h"
 #include "analysis/control/Groups.h"
+#include "autodiff/Cotangents.h"
 #include "autodiff/WidenShadows.h"
 #include "autodiff/bits/AtomicUpdates.h"
 #include "autodiff/bits/SwapLoops.h"
@@ -14,7 +15,6 @@
 #include "autodiff/kinks/Kinks.h"
 #include "autodiff/raise/PromoteSlots.h"
 #include "autodiff/raise/Raise.h"
-#include "autodiff/raise/ReverseByShape.h"
 #include "autodiff/residuals/Residuals.h"
 #include "autodiff/shift/CancelMaxima.h"
 #include "autodiff/stencil/ScatterToGather.h"
@@ -76,6 +76,7 @@ FunctionPtr exposeFloats(const ir::Function& prepared, const autodiff::Request& 
   if (run("join-stores", autodiff::joinStores, *entry)) run("simplify", rewrite::simplify, *entry);
   run("swap-loops", autodiff::recognizeSwapLoops, *entry);
   run("unpack-floats", autodiff::unpackFloats, *entry);
+  run("stop-gradients", autodiff::stopUnwantedGradients, *entry, request);
   // Unpacking shows the kinks that are written on bits.
   run("dead-code", rewrite::removeDeadCode, *entry);
   run("promote-slots", autodiff::promoteSharedSlots, *entry);
@@ -188,7 +189,7 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
   if (forced && checkpoints == 0) checkpoints = parseCheckpoints(forced);
   request.isForCheckpoints = tapes == Tapes::Bounded || forced;
   autodiff::ReverseMode derivative =
-      autodiff::reverseByShape(*exposeFloats(prepared, request, Mode::Reverse), request, [&](ir::Function& launch) {
+      autodiff::reverseMode(*exposeFloats(prepared, request, Mode::Reverse), request, [&](ir::Function& launch) {
         inspect("differentiate-launch", launch);
         if (request.isForCheckpoints) run("bound-tapes", autodiff::boundTapes, launch, checkpoints);
         // What is left shows which buffers the host must find again.
@@ -203,6 +204,13 @@ autodiff::ReverseMode finishReverseMode(const ir::Function& prepared, autodiff::
   finishDerivative(*derivative.backward, request.isForCheckpoints);
   autodiff::addArgumentsRead(derivative);
   return derivative;
+}
+
+FunctionPtr withoutCotangents(const ir::Function& backward, const autodiff::Parameters& outputs) {
+  FunctionPtr rest = ir::clone(backward);
+  run("drop-cotangents", autodiff::dropCotangents, *rest, outputs);
+  run("simplify", rewrite::simplify, *rest);
+  return rest;
 }
 
 FunctionPtr finishForChecking(const ir::Function& lowered, const transform::Aliasing& aliasing) {

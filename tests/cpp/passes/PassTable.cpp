@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "autodiff/Autodiff.h"
+#include "autodiff/Cotangents.h"
 #include "autodiff/WidenShadows.h"
 #include "autodiff/bits/AtomicUpdates.h"
 #include "autodiff/bits/SwapLoops.h"
@@ -14,6 +15,7 @@
 #include "autodiff/kinks/Kinks.h"
 #include "autodiff/raise/PromoteSlots.h"
 #include "autodiff/raise/Raise.h"
+#include "autodiff/schedule/MergeAdditions.h"
 #include "autodiff/shift/CancelMaxima.h"
 #include "autodiff/stencil/ScatterToGather.h"
 #include "autodiff/tiles/GatherTiles.h"
@@ -274,11 +276,18 @@ const std::map<std::string, Pass> kPasses = {
      [](FunctionPtr& f, Options& o) { autodiff::cancelMaxima(*f, o.parameters("outputs"), o.has("reverse")); }},
     {"differentiate", differentiate},
     {"differentiate-launch", differentiateLaunch},
+    {"drop-cotangents", [](FunctionPtr& f, Options& o) { autodiff::dropCotangents(*f, o.parameters("outputs")); }},
+    {"drop-input-cotangents",
+     [](FunctionPtr& f, Options& o) {
+       autodiff::dropCotangentsOfInputs(*f, o.parameters("buffers"), o.has("overwrites"));
+     }},
     {"drop-provisional", plain(autodiff::dropProvisionalExtrema)},
     {"gather-tiles", [](FunctionPtr& f, Options& o) { autodiff::gatherTiles(*f, o.has("cpu")); }},
     {"join-stores", plain(autodiff::joinStores)},
     {"keep-residuals", keepResiduals},
     {"mark-kinks", plain(autodiff::markKinksSettled)},
+    {"merge-additions", [](FunctionPtr& f, Options& o) { autodiff::mergeAdditions(*f, {}, o.has("gpu")); }},
+    {"null-cotangents", withParameters(autodiff::allowNullCotangents, "outputs")},
     {"own-tiles", plain(autodiff::ownTiles)},
     {"promote-slots", plain(autodiff::promoteSharedSlots)},
     {"raise",
@@ -288,6 +297,7 @@ const std::map<std::string, Pass> kPasses = {
     {"scatter-to-gather", plain(autodiff::scatterToGather)},
     {"settle-kinks", withSwitch(autodiff::settleKinks, "second-order")},
     {"spill-locals", plain(autodiff::spillLocalArrays)},
+    {"stop-gradients", [](FunctionPtr& f, Options& o) { autodiff::stopUnwantedGradients(*f, requestOf(o)); }},
     {"swap-loops", plain(autodiff::recognizeSwapLoops)},
     {"unpack-floats", plain(autodiff::unpackFloats)},
     {"widen-shadows", plain(autodiff::widenShadows)},
