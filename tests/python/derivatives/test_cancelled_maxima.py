@@ -523,7 +523,7 @@ def tapes(case):
 def shares_ties(case):
     """Whether the gradient asks which operand of a maximum has won."""
     listing = entry(case)._native.listing(None, uw._core.Mode.reverse, uw._core.Stage.kernel, ["x", "v"])
-    return bool(re.search(r"0\.5:f32, 1\.0:f32|fmul [^,]*, 0\.5:f32|reduce_m.. .*spare3", listing))
+    return bool(re.search(r"0\.5:f32, 1\.0:f32|fmul [^,]*, 0\.5:f32| ballot ", listing))
 
 
 @pytest.mark.parametrize("name", CANCELLING | GUARDED)
