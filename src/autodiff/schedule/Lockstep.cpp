@@ -35,6 +35,17 @@ bool isLoopBody(const Region* region) { return region->parentOp()->is(Loop); }
 
 bool isFirstArm(const Region& region) { return &region == &region.parentOp()->region(0); }
 
+/// Replaces each counter that cannot wrap by its start and a multiple of its loop's iteration.
+IndexExpr inIterations(const IndexExpr& expr, analysis::Indices& indices) {
+  IndexExpr opened;
+  for (const auto& [monomial, factor] : expr.terms()) {
+    const Value* atom = monomial.size() == 1 ? indices.atom(monomial[0]).value : nullptr;
+    auto form = atom && atom->isArgument() && isInteger(atom->type()) ? indices.open(atom) : std::nullopt;
+    opened = opened + (form && form->isExact ? form->expr * factor : IndexExpr(monomial, factor));
+  }
+  return opened;
+}
+
 }  // namespace
 
 Value* testThatSkips(const Op& op) {
@@ -182,7 +193,7 @@ bool Lockstep::areAlike(Value* a, Value* b) {
 bool Lockstep::haveOneForm(Value* a, Value* b) {
   if (a->type() == Type::Ptr) {
     IndexExpr first = facts_.indices().of(a);
-    return isZeroInStep(first - facts_.indices().of(b));
+    return isZeroInStep(inIterations(first - facts_.indices().of(b), facts_.indices()));
   }
   const Op *x = a->op(), *y = b->op();
   return x && y && (x->is(SLt) || x->is(SLe)) && x->is(y->opcode()) &&
