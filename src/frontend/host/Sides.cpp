@@ -105,9 +105,10 @@ std::string identityOf(const clang::NamedDecl& declaration) {
   std::unique_ptr<clang::MangleContext> mangler(declaration.getASTContext().createMangleContext());
   const auto* function = dyn_cast<clang::FunctionDecl>(&declaration);
   if (!mangler->shouldMangleDeclName(&declaration)) return text;
-  mangler->mangleName(function ? clang::GlobalDecl(function, clang::KernelReferenceKind::Kernel)
-                               : clang::GlobalDecl(llvm::cast<clang::VarDecl>(&declaration)),
-                      out);
+  bool isKernel = function && function->isReferenceableKernel();
+  mangler->mangleName(
+      isKernel ? clang::GlobalDecl(function, clang::KernelReferenceKind::Kernel) : clang::GlobalDecl(&declaration),
+      out);
   for (const clang::ParmVarDecl* parameter :
        function ? function->parameters() : llvm::ArrayRef<clang::ParmVarDecl*>()) {
     const clang::CXXRecordDecl* lambda = parameter->getType()->getAsCXXRecordDecl();

@@ -300,6 +300,14 @@ def test_refusals_give_line_cause_and_remedy(name, line, cause):
         refused()[name]
 
 
+def test_a_kernel_may_share_its_name_with_a_device_function():
+    source = """__global__ void norm(float* y) { y[threadIdx.x] = 2; }
+                void run(float* y) { norm<<<1, 4>>>(y); }"""
+    y = np.zeros(4, np.float32)
+    uw.compile(source).run(y)
+    assert (y == 2).all()
+
+
 def test_streams_may_build_the_message_of_a_failure():
     refused().complains(np.ones(1, np.float32))
     with pytest.raises(uw.LaunchError, match=r"abort\(\) was called: negative:"):
