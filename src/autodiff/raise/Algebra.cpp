@@ -1,6 +1,7 @@
 // Gives the leaves random values, and compares each thread's result with what each operation would give.
 #include <algorithm>
 
+#include <utility>
 #include "autodiff/raise/Field.h"
 #include "autodiff/raise/Section.h"
 

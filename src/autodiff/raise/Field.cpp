@@ -1,5 +1,7 @@
 #include "autodiff/raise/Field.h"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace unweave::autodiff::raising {

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "analysis/control/Groups.h"
 #include "analysis/control/Nesting.h"
 #include "analysis/control/Slice.h"

@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include <utility>
 #include "analysis/control/Groups.h"
 #include "analysis/control/Nesting.h"
 #include "analysis/control/Slice.h"

@@ -15,6 +15,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "analysis/control/Groups.h"
 #include "analysis/control/Moves.h"
 #include "autodiff/shift/Contents.h"

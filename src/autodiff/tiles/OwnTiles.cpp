@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include <utility>
 #include "analysis/block/Tiles.h"
 #include "analysis/control/Loops.h"
 #include "analysis/memory/Effects.h"

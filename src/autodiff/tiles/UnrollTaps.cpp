@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include <utility>
 #include "analysis/block/Tiles.h"
 #include "analysis/control/TripCount.h"
 #include "analysis/memory/Effects.h"
