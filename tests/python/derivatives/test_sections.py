@@ -305,8 +305,7 @@ NEAR_MISSES = {
         lambda x, w: x[:, :100].sum(1, keepdims=True) * (np.arange(128) < 100),
     ),
     "left_from_the_last_iteration": Case(
-        "if (t == 0) s[0] = 1; SYNC for (int k = 0; k < rows; ++k) { v = s[0] * x[i]; SYNC TREE(v, add) }"
-        "y[i] = a * v;",
+        "if (t == 0) s[0] = 1; SYNC for (int k = 0; k < rows; ++k) { v = s[0] * x[i]; SYNC TREE(v, add) }y[i] = a * v;",
         lambda x, w: w * total(x) ** 2,
     ),
     "mask_from_the_data": Case(
