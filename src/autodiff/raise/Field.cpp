@@ -40,7 +40,7 @@ std::optional<Number> computeStep(const Op& op, const std::array<const Number*, 
   bool areReal = a.real && b.real;
   switch (op.opcode()) {
     case Add:
-      if (!areReal) return std::nullopt;
+      if (!areReal || bitWidth(op.result()->type()) < bitWidth(Type::I32)) return std::nullopt;
       [[fallthrough]];
     case FAdd:
       // A negative term would move the point at which a later comparison turns.

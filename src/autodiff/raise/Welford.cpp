@@ -3,8 +3,8 @@
 //   N = sum of n        M = (sum of n m) / N        S = sum of s + n (m - M)^2
 //
 // Sources guard their divisions against empty sets. Whole counts may therefore be compared with a small constant, and
-// the identity is tested with many of them at zero too. It takes for granted that no count is negative, that an empty
-// set has no spread, and that the mean of a group that is all empty has no derivative.
+// the identity is tested with many or all of them at zero too. An empty set has any mean and spread there, unless the
+// source shows that they are zero. M is 0 for a group that is all empty.
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -22,21 +22,66 @@ using enum Opcode;
 namespace {
 
 /// Of the threads, in the trials after the first: one in so many is not empty, or those up to such a share of a group.
+/// In the last trial all are empty.
 constexpr unsigned kSparse[] = {1, 2, 2, 4, 16, 64};
-constexpr unsigned kTrials = 2 * std::size(kSparse);
+constexpr unsigned kTrials = 2 * std::size(kSparse) + 1;
 
-/// Whether it is an integer, or a float that only counts.
+/// What a count is the sum of, or a cast of.
+Values termsOf(const Value* count) {
+  const Op* op = count->op();
+  bool adds = op && (op->is(FAdd) || (op->is(Add) && bitWidth(count->type()) >= bitWidth(Type::I32)));
+  bool casts = op && (op->is(FloatCast) || op->is(UToF) || op->is(ZExt) ||
+                      ((op->is(SToF) || op->is(SExt)) && op->operand(0)->type() != Type::Bool));
+  return adds || casts ? op->operands() : Values{};
+}
+
+/// Whether it only counts, and so is whole and not negative.
 bool isWhole(Value* count) {
-  auto terms = [](const Value* value) {
-    if (!isFloat(value->type())) return Values{};
-    return value->definedBy(FAdd) || value->definedBy(FloatCast) ? value->op()->operands() : analysis::choicesOf(value);
+  auto isUnsigned = [](const Value* value) { return value->definedBy(UToF) || value->definedBy(ZExt); };
+  auto parts = [&](const Value* value) {
+    Values terms = termsOf(value);
+    return isUnsigned(value) ? Values{} : terms.empty() ? analysis::choicesOf(value) : terms;
   };
-  return std::ranges::all_of(analysis::closureOf({count}, terms), [&](const Value* value) {
-    if (!isFloat(value->type()) || !terms(value).empty() || value->definedBy(SToF) || value->definedBy(UToF))
-      return true;
-    return value->isLiteral() && value->asFloat() >= 0 && std::floor(value->asFloat()) == value->asFloat();
+  return std::ranges::all_of(analysis::closureOf({count}, parts), [&](const Value* value) {
+    if (!value->isConstant()) return isUnsigned(value) || !parts(value).empty();
+    if (!isFloat(value->type())) return value->asInteger() >= 0;
+    return value->asFloat() >= 0 && std::floor(value->asFloat()) == value->asFloat();
   });
 }
+
+/// Proves that a value is the literal 0 for as long as a whole count is, by induction over the loops that carry both.
+class Emptiness {
+ public:
+  bool clears(Value* count, const Value* value) {
+    if (value->is(0) || (count->isConstant() && !count->is(0))) return true;
+    if (++steps_ > kMostSteps) return false;
+    const Op *counter = count->definer(), *maker = value->definer();
+    Values counts = analysis::choicesOf(count), values = analysis::choicesOf(value);
+    auto clearsBoth = [&] { return clears(counts[0], values[0]) && clears(counts[1], values[1]); };
+    if (counter && counter == maker && counter->is(Loop)) {
+      std::tuple claim(counter, count->index(), value->index());
+      if (!assumed_.insert(claim).second) return true;
+      bool holds = clearsBoth();
+      assumed_.erase(claim);
+      return holds;
+    }
+    bool choosesCount = !counts.empty() && !counter->is(Loop), choosesValue = !values.empty() && !maker->is(Loop);
+    if (choosesCount && choosesValue && counter->operand(0) == maker->operand(0)) return clearsBoth();
+    if (choosesValue && maker->operand(0) == count) return clears(count, values[1]);
+    auto clearsAlone = [&](Value* term) {
+      return (term->type() == Type::Bool || isWhole(term)) && clears(term, value);
+    };
+    return std::ranges::any_of(termsOf(count), clearsAlone) ||
+           (choosesValue && clears(count, values[0]) && clears(count, values[1])) ||
+           (choosesCount && clears(counts[0], value) && clears(counts[1], value));
+  }
+
+ private:
+  static constexpr unsigned kMostSteps = 1000;
+
+  std::set<std::tuple<const Op*, unsigned, unsigned>> assumed_;
+  unsigned steps_ = 0;
+};
 
 /// Otherwise it is at most a sum with a division after it.
 bool dividesOnTheWay(const Question& question) {
@@ -57,6 +102,10 @@ class Merge {
     const Instance& counts = trace_.instances[count];
     isConstant_ = counts.values.isKnown() || counts.leaf.value->isConstant();
     isWhole_ = !isConstant_ && isWhole(counts.leaf.value);
+    for (InstanceId leaf : {mean, spread}) {
+      const Value* value = isWhole_ && leaf != kNone ? trace_.instances[leaf].leaf.value : nullptr;
+      if (value && Emptiness().clears(counts.leaf.value, value)) cleared_.insert(leaf);
+    }
   }
 
   std::optional<Section> match() {
@@ -86,15 +135,16 @@ class Merge {
       unsigned sparse = kSparse[trial_ % std::size(kSparse)];
       bool isFilled = trial_ <= std::size(kSparse) ? (random >> 32) % sparse == 0
                                                    : (thread & counts.values.varies) % size_ <= size_ / sparse / 2;
-      whole = isFilled ? 1 + random % 3 : 0;
+      whole = isFilled && trial_ != kTrials ? 1 + random % 3 : 0;
     }
     return {whole, static_cast<double>(whole)};
   }
 
   Number leafAt(InstanceId leaf, unsigned thread) const {
     if (leaf == count_) return countIn(thread);
-    bool isZero = leaf == kNone || trace_.instances[leaf].nodes[thread] == kNone ||
-                  (leaf == spread_ && trial_ != 0 && countIn(thread).residue == 0);
+    bool isZero =
+        leaf == kNone || trace_.instances[leaf].nodes[thread] == kNone ||
+        (cleared_.contains(leaf) && trace_.instances[count_].nodes[thread] != kNone && countIn(thread).residue == 0);
     return {isZero ? 0 : randomFor(trace_, leaf, thread)};
   }
 
@@ -112,11 +162,12 @@ class Merge {
         sum = sum + n * m;
         squares = squares + leafAt(spread_, thread).residue + n * m * m;
       }
-      Residue expected = kind == Section::Mean ? sum / count : squares - sum * sum / count;
+      Residue mean = trial_ != 0 && count == 0 ? 0 : sum / count;
+      Residue expected = kind == Section::Mean ? mean : squares - sum * mean;
       // Where the source divides by zero its result is a NaN, and any derivative will do.
       return std::ranges::all_of(members, [&](unsigned thread) {
         Residue result = (*results_)[thread];
-        bool isVoid = trial_ != 0 && (!result.isDefined() || !expected.isDefined());
+        bool isVoid = trial_ != 0 && !result.isDefined();
         return question_.cone.results[thread] == kNone || isVoid || result == expected;
       });
     });
@@ -126,6 +177,7 @@ class Merge {
   const Trace& trace_;
   InstanceId count_, mean_, spread_;
   bool isConstant_, isWhole_;
+  std::set<InstanceId> cleared_;  ///< The leaves that are zero in an empty set.
   unsigned trial_ = 0, size_ = 1;
   std::optional<std::vector<Residue>> results_;
 };
