@@ -12,8 +12,11 @@
 // Nothing is divided, so factors may be zero.
 #include "autodiff/raise/GroupRules.h"
 
+#include <cmath>
+
 #include "analysis/control/Groups.h"
 #include "autodiff/Chain.h"
+#include "ir/Expr.h"
 
 namespace unweave::autodiff {
 
@@ -30,22 +33,36 @@ Value* emitLike(const Builder& at, const Op& op, Opcode opcode, Values operands,
   return at.create(opcode, operands, {op.result()->type()}, std::move(attributes)).result();
 }
 
+/// The product before a thread may underflow and that after it overflow, though no step of the source's tree does. So
+/// powers of two are first taken out of the factors, such that all the running products stay near 1.
+Value* productOfOthers(const Builder& at, const Op& op) {
+  // Sums of logarithms in such steps are exact.
+  constexpr double kSteps = 64;
+  Expr x(at, op.operand(kFirstFloat));
+  auto over = [&](Opcode opcode, Value* term, flag::Set flags) {
+    return x.with(emitLike(at, op, opcode, {term}, {.flags = flags}));
+  };
+  Expr size = (x.apply(FAbs).apply(Log2) * kSteps).apply(Rint) * (1 / kSteps);
+  size = select(size.apply(FAbs) < INFINITY, size, x.like(0));
+  Expr before = over(ScanAdd, size, flag::Exclusive), power = (before + size).apply(Rint) - before.apply(Rint);
+  Expr factor = x.apply(Ldexp, -power), earlier = over(ScanMul, factor, flag::Exclusive);
+  Expr others = earlier.apply(ZeroWinsMul, over(ScanMul, factor, flag::Exclusive | flag::Transposed));
+  return others.apply(Ldexp, over(ReduceAdd, power, 0) - power);
+}
+
 /// Null for 1.
 Value* slopeOf(Op& op, unsigned operand) {
   Builder at = Builder::after(op);
   Values floats(op.operands().begin() + kFirstFloat, op.operands().end());
-  auto again = [&](Opcode opcode, flag::Set flags) { return emitLike(at, op, opcode, floats, {.flags = flags}); };
   if (analysis::isExtremumOfGroup(op)) {
     Attributes attributes = op.attributes;
     attributes.flags = flag::Share;
     return emitLike(at, op, op.opcode(), floats, attributes);
   }
-  if (op.is(ReduceMul)) {
-    Value* before = again(ScanMul, flag::Exclusive);
-    return at.emit(ZeroWinsMul, {before, again(ScanMul, flag::Exclusive | flag::Transposed)});
-  }
+  if (op.is(ReduceMul)) return productOfOthers(at, op);
   if (op.is(ReduceAdd) || op.is(ScanAdd) || operand != kFirstFloat) return nullptr;
-  return op.hasFlag(flag::Exclusive) ? op.result() : again(op.opcode(), op.attributes.flags | flag::Exclusive);
+  if (op.hasFlag(flag::Exclusive)) return op.result();
+  return emitLike(at, op, op.opcode(), floats, {.flags = op.attributes.flags | flag::Exclusive});
 }
 
 Value* times(const Builder& at, Value* derivative, Value* slope) {
