@@ -2,12 +2,14 @@
 //   loop { store p, (load p) + x[i] }       =>       sum = loop (0) { sum + x[i] }
 //                                                    store p, sum
 //
-// The first store shows that the address is valid, and the thread's own until the next barrier.
+// The first store shows that the address is valid. It must also be the thread's own, or the lanes that skip the loop
+// would store their zeros over the sum.
 #include "autodiff/raise/PromoteSlots.h"
 
 #include <algorithm>
 
 #include "analysis/control/Nesting.h"
+#include "analysis/index/IndexExpr.h"
 #include "analysis/memory/PointsTo.h"
 #include "ir/Builder.h"
 
@@ -64,6 +66,18 @@ Op* updateAfter(const Op& store, const analysis::PointsTo& pointsTo) {
   return fits ? next : nullptr;
 }
 
+/// Whether the address moves with the thread, along each axis that the kernel looks at.
+bool isOwn(const Op& store) {
+  analysis::Indices indices({.wrapping = analysis::Indices::Wrapping::Listed});
+  std::set<unsigned> atoms = indices.of(store.operand(0)).atoms();
+  return std::ranges::all_of(collect(analysis::launchAround(store)->region(), ThreadIdx), [&](const Op* coordinate) {
+    return std::ranges::any_of(atoms, [&](unsigned atom) {
+      const Op* op = indices.atom(atom).value ? indices.atom(atom).value->definedBy(ThreadIdx) : nullptr;
+      return op && op->attributes.axis == coordinate->attributes.axis;
+    });
+  });
+}
+
 }  // namespace
 
 void promoteSharedSlots(Function& entry) {
@@ -72,7 +86,7 @@ void promoteSharedSlots(Function& entry) {
   auto findStore = [&]() -> Op* {
     std::vector<Op*> stores = collect(entry.body(), [&](const Op& op) {
       const Value* array = op.is(Store) ? pointsTo.of(op.operand(0)).single() : nullptr;
-      return array && analysis::isShared(array) && isFloat(accessedType(op)) && updateAfter(op, pointsTo);
+      return array && analysis::isShared(array) && isFloat(accessedType(op)) && updateAfter(op, pointsTo) && isOwn(op);
     });
     return stores.empty() ? nullptr : stores.front();
   };

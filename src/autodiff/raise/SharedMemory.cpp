@@ -125,7 +125,13 @@ void SharedMemory::join(Op& branch, InstanceId condition, const Instance& like, 
     Leaf leaf{.branch = &branch};
     for (unsigned side : {0, 1}) leaf.arms[side] = storedValue(trace_.instances[stores[side]], branch.region(side));
     InstanceId chosen = trace_.add(choice);
-    if (leaf.arms[0] && leaf.arms[1]) trace_.instances[chosen].leaf = leaf;
+    // The branch would give it to the other threads too, where a section takes it for zero.
+    Threads others = ~Threads();
+    for (auto [slot, sides] : places) others.reset(slot->writer);
+    auto fits = [&](unsigned side) {
+      return leaf.arms[side] && (leaf.arms[side]->is(0) || (others & arms[side]).none());
+    };
+    if (fits(0) && fits(1)) trace_.instances[chosen].leaf = leaf;
     std::vector<NodeId> choices;
     for (auto [slot, sides] : places) {
       std::array operands = {trace_.nodeOf(condition, slot->writer), trace_.nodes[sides[0]].operands[0],

@@ -36,7 +36,10 @@ ThreadValues scaled(ThreadValues term, int64_t factor) {
   for (Bits& offset : term.offsets) offset *= factor;
   term.base *= factor;
   term.zeroBits += std::countr_zero(static_cast<Bits>(factor));
-  term.isNatural &= factor > 0 || term.isKnown();
+  // With a longer stride than a block's, it would wrap in a modest grid.
+  bool isShort = factor <= kMostThreadsInBlock &&
+                 term.zeroBits < static_cast<unsigned>(std::bit_width(unsigned{kMostThreadsInBlock}));
+  term.isNatural &= (factor > 0 && isShort) || term.isKnown();
   return term;
 }
 
@@ -81,7 +84,7 @@ std::optional<ThreadValues> computeDigit(const Op& op, const Operands& operands,
   if (operands.size() != 2 || !operands[1]->isKnown() || operands[1]->varies != 0) return std::nullopt;
   const ThreadValues& x = *operands[0];
   Bits y = (*operands[1])[0];
-  bool isNatural = x.isNatural && std::ranges::all_of(x.offsets, [](Bits offset) { return offset <= INT32_MAX; });
+  bool isNatural = x.isNatural && std::ranges::all_of(x.offsets, [](Bits offset) { return offset <= UINT16_MAX; });
   bool divides = op.is(UDiv) || (op.is(SDiv) && isNatural), leaves = op.is(URem) || (op.is(SRem) && isNatural);
   if ((divides || leaves) && !std::has_single_bit(y)) return std::nullopt;
   Bits width = op.is(And) ? std::bit_width(y) : divides || leaves ? std::countr_zero(y) : y;
