@@ -12,6 +12,7 @@
 #include "analysis/control/Groups.h"
 #include "analysis/control/Nesting.h"
 #include "analysis/control/Slice.h"
+#include "autodiff/raise/OwnSlopes.h"
 #include "autodiff/raise/SharedMemory.h"
 
 namespace unweave::autodiff::raising {
@@ -48,6 +49,7 @@ class Tracer {
       : trace_(trace), memory_(trace), block_(block), pointsTo_(pointsTo), uniformity_(uniformity) {}
 
   bool run(Op& launch) {
+    ownSlopes_ = floatsWithOwnSlopes(launch.region());
     trace_.threads = block_[0] * block_[1] * block_[2];
     trace_.scopes.push_back({&launch.region(), ~Threads() >> (kMostThreadsInBlock - trace_.threads), 0, kNone});
     for (Value* argument : freeValues(launch.region())) takeFromHost(launch, argument);
@@ -75,6 +77,7 @@ class Tracer {
 
   /// It has no nodes yet.
   InstanceId define(Value* value, ThreadValues values) {
+    if (ownSlopes_.contains(value)) values.varies = values.baseVaries = kVariesFreely;
     work_ += values.isKnown() ? values.offsets.size() : trace_.threads;
     return instances_[value] = trace_.add({.leaf = {value},
                                            .op = value->definer(),
@@ -475,6 +478,7 @@ class Tracer {
   const analysis::PointsTo& pointsTo_;
   const analysis::Uniformity& uniformity_;
   std::unordered_map<const Value*, InstanceId> instances_;  ///< The latest of each.
+  std::unordered_set<const Value*> ownSlopes_;
   ScopeId scope_ = 0;
   unsigned unrolling_ = 0;  ///< How many loops around the current operation are being unrolled.
   uint64_t unknowns_ = 0;

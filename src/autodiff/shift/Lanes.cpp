@@ -47,7 +47,7 @@ bool Lanes::agreeOn(Value* value, const Op& exchange) const {
   };
   bool agree = true;
   analysis::closureOf({value}, [&](Value* part) -> Values {
-    if (!kernel_.defines(part) || isUniform(part)) return {};
+    if (!kernel_.defines(part) || (isUniform(part) && !ownSlopes_.contains(part))) return {};
     if (const Op* reduction = maxima_.reductionOf(part, true); reduction && liesWithin(exchange, *reduction)) return {};
     if (Value* original = maxima_.originalOf(part)) return {original};
     Op& op = *part->definer();

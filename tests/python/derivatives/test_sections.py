@@ -258,7 +258,7 @@ MERGE_LANES = (
 )
 WELFORD = {
     "welford_butterfly": Case(
-        "double n = lane < 10 * rows ? 1 : 0, m = v, q = 0;"
+        "double n = lane < 10 * rows ? 1 : 0, m = lane < 10 * rows ? v : 0, q = 0;"
         + MERGE_LANES.replace("SHUFFLE", "__shfl_xor_sync")
         + "y[i] = (v - m) / q;",
         lambda x, w: standardized(x, 32, 20),
@@ -305,8 +305,7 @@ NEAR_MISSES = {
         lambda x, w: x[:, :100].sum(1, keepdims=True) * (np.arange(128) < 100),
     ),
     "left_from_the_last_iteration": Case(
-        "if (t == 0) s[0] = 1; SYNC for (int k = 0; k < rows; ++k) { v = s[0] * x[i]; SYNC TREE(v, add) }"
-        "y[i] = a * v;",
+        "if (t == 0) s[0] = 1; SYNC for (int k = 0; k < rows; ++k) { v = s[0] * x[i]; SYNC TREE(v, add) }y[i] = a * v;",
         lambda x, w: w * total(x) ** 2,
     ),
     "mask_from_the_data": Case(
@@ -387,6 +386,46 @@ def test_products_with_zeros(name, zeros):
     check_against_reference(name, entry(name), x, *rest)
 
 
+def test_a_product_whose_running_products_leave_the_range():
+    x, w, dx, dw, dy = draw("product_tree", 5)
+    scale = np.repeat([1e-7, 1e7], 64)
+    by_x = derivatives(entry("product_tree"), x * scale, w, dx, dw, dy)[1]
+    np.testing.assert_allclose(by_x * scale, total(w * dy) * product(x) / x)
+
+
+MERGED = MERGE_LANES.replace("SHUFFLE", "__shfl_xor_sync")
+EDGES = {
+    "spread_of_an_empty_set": "int n = a > 1; double m = n ? v : 0, q = a;" + MERGED + "y[i] = q;",
+    "mean_of_an_empty_group": "int n = a > 9; double m = v, q = 0;" + MERGED + "y[i] = m;",
+    "negative_counts": """int n = a > 0.6 ? 3 : -1;
+        for (int o = 16; o > 0; o /= 2) { int k = __shfl_xor_sync(ALL, n, o); double u = __shfl_xor_sync(ALL, v, o);
+          if (k > 0) v += (u - v) * k / (n + k), n += k; }
+        y[i] = v;""",
+    "choice_in_some_threads": """s[t] = a; SYNC if (v > 1) { if (t < 20) s[t] = v; y[i] = 1; } SYNC
+        v = 0; for (int k = 0; k < 20; ++k) v += s[k]; y[i] += v;""",
+    "slot_of_a_warp": """s[warp] = 0; if (lane == 0) for (int k = 0; k < 5 * rows; ++k) s[warp] += x[k] * x[k];
+        SYNC y[i] = s[warp] * a;""",
+}
+
+
+@cache
+def edges():
+    source = PRELUDE + "".join(KERNEL.format(name=name, body=body) for name, body in EDGES.items())
+    return uw.compile(source, defines={"HIDDEN": 0}, backend="interpreter")
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_nothing_is_taken_for_granted(name):
+    run, step = edges()[name][ROWS, 32], 1e-7
+    x, w, dx, dw, dy = np.random.default_rng(0).uniform(0.5, 1.5, (5, ROWS, 32))
+    ahead, behind = np.zeros((2, ROWS, 32))
+    run(x + step * dx, w + step * dw, ahead, ROWS, 0)
+    run(x - step * dx, w - step * dw, behind, ROWS, 0)
+    tangent, by_x, by_w = derivatives(run, x, w, dx, dw, dy)
+    np.testing.assert_allclose(tangent, (ahead - behind) / (2 * step), rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose((by_x * dx + by_w * dw).sum(), (tangent * dy).sum())
+
+
 @pytest.mark.parametrize("name", MAXIMA)
 def test_ties_and_nans_are_as_in_the_mirror(name):
     x, *rest = draw(name, 5)
@@ -455,3 +494,19 @@ def test_a_missing_barrier_leaves_a_section_alone(barrier):
     v = s[0]; {} s[t] = a; SYNC y[i] = s[t ^ 64] > 1 ? v : 0;""".format(*gaps)
     run = uw.compile(PRELUDE + KERNEL.format(name="racy", body=body), defines={"HIDDEN": 0}).racy[ROWS, 128]
     assert is_mirrored(run)
+
+
+def test_threads_with_one_value_may_have_different_derivatives():
+    source = """#include <unweave/rules.h>
+    __device__ double tap(double x) { UNWEAVE_DERIVATIVE(x); return 1; }
+    __global__ void taps(const double* x, double* y, double* z, int n) {
+      int t = threadIdx.x; double v = tap(x[t]), m = -INFINITY;
+      for (int o = 16; o > 1; o /= 2) v += __shfl_xor_sync(~0u, v, o);
+      for (int i = 0; i < n; ++i) m = fmax(m, tap(x[t] * (i + 1)) + i);
+      double s = exp(1 - m);
+      for (int o = 16; o > 0; o /= 2) s += __shfl_xor_sync(~0u, s, o);
+      y[t] = v, z[t] = m + log(s); }"""
+    x = np.arange(32.0)
+    tangents = uw.jvp(uw.compile(source, backend="interpreter").taps[1, 32], (x, 0 * x, 0 * x, 1), {"x": x})
+    np.testing.assert_allclose(tangents["y"], 240 + 16 * (x % 2))
+    np.testing.assert_allclose(tangents["z"], x - x.mean())
