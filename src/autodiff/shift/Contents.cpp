@@ -29,12 +29,15 @@ Weight Contents::read(Id id) const {
   bool isFilled =
       std::ranges::any_of(addresses_->of(access.operand(0)).targets, analysis::isGlobal, &analysis::Target::object);
   Weight weight = isFilled ? Plain : Unset;
-  for (const auto& [other, fact] : facts_) {
-    if (!sections_->mayOverlap(other, id)) continue;
-    bool fits = byteSize(accessedType(sections_->accessTo(other))) == byteSize(accessedType(access));
-    weight = either(weight, fits || fact.weight.isPlain() ? fact.weight : fact.weight.lost());
+  bool isPrivate = sections_->isPrivate(id);
+  for (const Contents* left = this; left; left = isPrivate ? nullptr : left->bystanders_) {
+    for (const auto& [other, fact] : left->facts_) {
+      if (!sections_->mayOverlap(other, id)) continue;
+      bool fits = byteSize(accessedType(sections_->accessTo(other))) == byteSize(accessedType(access));
+      weight = either(weight, fits || fact.weight.isPlain() ? fact.weight : fact.weight.lost());
+    }
   }
-  if (sections_->isPrivate(id)) return weight;
+  if (isPrivate) return weight;
   return weight.without([&](Value* value) { return !lanes_->agreeOn(value, access); });
 }
 
@@ -79,9 +82,16 @@ Contents::Fact Contents::merged(Id id, const Op& control, const Contents& other,
   return {join(own.weight, theirs.weight), own.isWhole && theirs.isWhole && isOwn, writer};
 }
 
-Contents Contents::after(const Op& branch, const Contents& ifTrue, const Contents& ifFalse, const Join& join) {
+Contents Contents::inside(const Op& control) const {
+  Contents result = *this;
+  if (!lanes_->uniformity().hasUniformCondition(control)) result.bystanders_ = this;
+  return result;
+}
+
+Contents Contents::after(const Op& branch, const Contents& ifTrue, const Contents& ifFalse, const Join& join) const {
   const Sections& sections = *ifTrue.sections_;
   Contents result = ifTrue;
+  result.bystanders_ = bystanders_;
   result.facts_.insert(ifFalse.facts_.begin(), ifFalse.facts_.end());
   for (auto& [id, fact] : result.facts_) {
     unsigned side = sections.belongsTo(id, branch.region(1));

@@ -20,8 +20,10 @@ class Contents {
   /// Of all that has been written to an array and may still be there.
   Weight leftIn(const ir::Value* array) const;
 
-  /// After a branch, from what its arms leave.
-  static Contents after(const ir::Op& branch, const Contents& ifTrue, const Contents& ifFalse, const Join& join);
+  /// At the start of an arm or an iteration. The threads that stay outside keep these contents, which must last.
+  Contents inside(const ir::Op& control) const;
+  /// After a branch, from what its arms make of these contents.
+  Contents after(const ir::Op& branch, const Contents& ifTrue, const Contents& ifFalse, const Join& join) const;
   /// At the start of any iteration of a loop, from what was there before it and at the end of an iteration.
   static Contents around(const ir::Op& loop, const Contents& before, Contents atEnd, const Join& join);
   /// Turns the contents at the start of any iteration into those after the loop. `leave` does so for one weight.
@@ -51,6 +53,7 @@ class Contents {
   const Lanes* lanes_;
   const Addresses* addresses_;
   std::map<Id, Fact> facts_;
+  const Contents* bystanders_ = nullptr;  ///< What the threads that have not come this way have left.
 };
 
 }  // namespace unweave::autodiff

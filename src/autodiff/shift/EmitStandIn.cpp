@@ -57,7 +57,12 @@ class Emitter {
     if (hidden == proof_.hiddenFactors.end()) return value;
     for (const auto& [start, rate] : hidden->second) {
       Type type = maximum_->type();
-      Value* difference = at.emit(FSub, {maximum_, convertedFloat(at, of(at, start), type)});
+      Expr first(at, convertedFloat(at, of(at, start), type)), difference = first.with(maximum_) - first;
+      // A sum that starts beside an infinite maximum stays as it is, if that is the final one.
+      if (!start->isLiteral()) {
+        Expr isKept = first.equals(first.with(plan_.maximum));
+        difference = select(isKept, first.like(0), difference).apply(Surrogate, difference);
+      }
       value = emitRescaled(at, value, rate.emit(at, type, [&](Value* symbol) { return copies_[symbol]; }), difference);
     }
     return value;

@@ -5,8 +5,7 @@
 //  - Every rescaling goes from one maximum to another that is at least as large, so no new term overflows.
 //  - Threads that add to one sum agree on the final maximum.
 //  - No condition in the stand-in needs a running maximum, or that would have to be taped after all. A test for -inf
-//  can
-//    go, if the two sides differ only in sums that have no terms yet.
+//    can go, if the two sides differ only in sums that have no terms yet.
 //
 // The last maximum is tried first. If a merge across lanes does not qualify, each thread's own loop still may.
 #include "autodiff/shift/FinalMaximum.h"
@@ -134,20 +133,25 @@ class Planner {
     if (!op.is(If) && !op.is(Select)) return std::nullopt;
     std::optional<EmptinessTest> test = maxima_.asEmptinessTest(op.operand(0));
     if (!test || !plan_.replaced.contains(test->maximum)) return std::nullopt;
-    require(test->isExact && test->direction == plan_.direction);
+    require(test->direction == plan_.direction);
     hasGuards_ = true;
     return test;
   }
 
   /// Whether the stand-in may take the full side of a guard even while the maximum is empty.
-  bool mayIgnore(const EmptinessTest& test, const Value* full, const Value* empty) const {
+  bool mayIgnore(const EmptinessTest& test, Value* full, const Value* empty) const {
     auto hasEmpty = [&](const Value* value, const std::optional<Polynomial>& rate) {
       return std::ranges::any_of(weightOf(value).rates, [&](const auto& entry) {
         return (!rate || entry.second == *rate) && maxima_.isBeyond(test.maximum, entry.first, plan_.direction);
       });
     };
     const Weight& weight = weightOf(full);
-    if (weight.is(Offset)) return weight.rates.size() == 1 && hasEmpty(full, std::nullopt) && empty->isConstant();
+    if (weight.is(Offset)) {
+      // It must be a multiple of the maximum. With the score inside the guard, a masked term would not be 0.
+      auto isReplaced = [&](const Value* factor) { return plan_.replaced.contains(factor); };
+      return weight.rates.size() == 1 && hasEmpty(full, std::nullopt) && empty->isConstant() &&
+             std::ranges::any_of(Polynomial::ofProduct(full).symbols(), isReplaced);
+    }
     // A rescaling only multiplies sums that are still 0.
     if (hasEmpty(full, plan_.rate * -1)) return empty->isConstant();
     return hasEmpty(full, plan_.rate) &&

@@ -18,7 +18,7 @@ using enum Opcode;
 
 namespace {
 
-/// Numbers this large are masks, and nothing that is added to them leaves a trace.
+/// Maxima start from numbers this large.
 constexpr double kLeastMask = 0.99e30;
 
 bool isMask(const Value* value) { return value->isConstant() && std::abs(value->asFloat()) >= kLeastMask; }
@@ -232,16 +232,18 @@ std::optional<EmptinessTest> Maxima::asEmptinessTest(const Value* condition) con
     return test;
   }
   if (!op || op->info().shape != Shape::FloatCompare) return std::nullopt;
-  bool isMaskFirst = isMask(op->operand(0));
+  auto isInfinite = [](const Value* value) { return value->isConstant() && std::isinf(value->asFloat()); };
+  bool isMaskFirst = isInfinite(op->operand(0));
   Value *mask = op->operand(!isMaskFirst), *tested = op->operand(isMaskFirst);
-  // As in isinf(m). Were it +inf, the sum would be a NaN.
   const Op* magnitude = tested->definedBy(FAbs);
   if (magnitude) tested = magnitude->operand(0);
-  if (!isMask(mask) || !contains(tested) || (magnitude && mask->asFloat() < 0)) return std::nullopt;
+  if (!isInfinite(mask) || !contains(tested) || (magnitude && mask->asFloat() < 0)) return std::nullopt;
   bool isLow = mask->asFloat() < 0;
   bool isEmptyIfTrue = op->has(trait::Commutative) ? op->is(FEq) : isMaskFirst != isLow;
+  // `-inf <= m` and `m < -inf` say nothing of that.
+  if (!op->is(isEmptyIfTrue ? FEq : FNe) && !op->is(isEmptyIfTrue ? FLe : FLt)) return std::nullopt;
   return EmptinessTest{tested, isLow || magnitude ? Direction::Up : Direction::Down, isEmptyIfTrue ? 0u : 1u,
-                       std::isinf(mask->asFloat())};
+                       !magnitude};
 }
 
 }  // namespace unweave::autodiff

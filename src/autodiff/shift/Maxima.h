@@ -19,12 +19,12 @@ std::optional<Direction> directionOf(const ir::Op& op);
 /// The `reduce_min` or `reduce_max` from which a surrogate takes its derivative, or null.
 const ir::Op* reductionBehind(const ir::Op& op);
 
-/// A test such as `m == -INFINITY`: whether a maximum has met nothing but masks yet.
+/// A test such as `m == -INFINITY`: whether a maximum is still infinite. A huge number such as -FLT_MAX could move.
 struct EmptinessTest {
   ir::Value* maximum;
   Direction direction;
   unsigned emptySide;  ///< 0 if the test is then true, and otherwise 1.
-  bool isExact;        ///< It tests for an infinity, not for a huge number such as -FLT_MAX.
+  bool hasSign;        ///< Otherwise it is `isinf(m)`, which also holds for a maximum that is beyond all others.
 };
 
 /// At first these are all maxima, and every value that one of them may be moved into.

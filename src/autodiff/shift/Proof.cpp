@@ -236,12 +236,16 @@ class Prover {
 
   /// An infinite maximum does not move, and does not change another.
   Weight::Rates ratesWhenEmpty(const Weight::Rates& rates, const EmptinessTest& test) const {
-    auto isEmpty = [&](Value* maximum) { return maxima_.isBeyond(test.maximum, maximum, test.direction); };
+    auto isEmpty = [&](Value* maximum) {
+      return test.hasSign ? maxima_.isBeyond(test.maximum, maximum, test.direction)
+                          : maximum == maxima_.rootOf(test.maximum);
+    };
     Weight::Rates rest;
     for (const auto& [maximum, rate] : rates) {
       if (isEmpty(maximum)) continue;
       Values others;
-      if (maximum->op() && directionOf(*maximum->op()) == test.direction) others = maxima_.sourcesOf(maximum);
+      if (test.hasSign && maximum->op() && directionOf(*maximum->op()) == test.direction)
+        others = maxima_.sourcesOf(maximum);
       bool isOther = std::erase_if(others, isEmpty) == 1 && others.size() == 1 && maxima_.contains(others[0]);
       rest = addScaled(rest, {{isOther ? maxima_.rootOf(others[0]) : maximum, rate}}, 1);
     }
@@ -289,11 +293,13 @@ class Prover {
   }
 
   void visitBranch(Op& branch, Contents& contents) {
+    const Contents before = contents;
+    contents = before.inside(branch);
     Contents otherwise = contents;
     visit(branch.region(0), contents);
     visit(branch.region(1), otherwise);
     Meeting meeting = meetingAt(branch);
-    contents = Contents::after(branch, contents, otherwise, joinerAt(meeting));
+    contents = before.after(branch, contents, otherwise, joinerAt(meeting));
     for (Value* result : branch.results()) {
       std::array uses = {Use{&branch.region(0).yield(), result->index()},
                          Use{&branch.region(1).yield(), result->index()}};
@@ -314,7 +320,7 @@ class Prover {
     Contents atStart = contents, atEnd = contents;
     for (unsigned guess = 0; steps_ <= kMostSteps; ++guess) {
       if (guess == kMostGuesses) steps_ = kMostSteps;
-      atEnd = atStart;
+      atEnd = atStart.inside(loop);
       visit(body, atEnd);
       Contents next = Contents::around(loop, contents, atEnd, joinerAt(meeting));
       if (guess >= kFreeGuesses) next.widen(atStart);

@@ -463,6 +463,25 @@ NEAR_MISSES = {
         lambda x, v, _: in_front(largest(x[:, 1::32]) + np.log(shifted_sum(x[:, 2::32]))),
         32,
     ),
+    "a_neighbour_that_stores_nothing_new": Case(
+        MAXIMUM
+        + """__shared__ float es[32];
+        es[t] = expf(x[t] - m); __syncthreads();
+        if (t % 2 == 0) { es[t] = v[t]; y[t / 2] = es[t + 1]; }""",
+        lambda x, v, _: in_front(np.exp(x - largest(x))[:, 1:32:2]),
+        32,
+    ),
+    "a_huge_maximum": Case(
+        """EACH m = fmaxf(m, (x[i] - 9) * 1e31f); EACH s += expf((x[i] - 9) * 1e31f - m);
+        y[0] = 1e-31f * (m < -1e30f ? 2 * m : m + logf(s));""",
+        lambda x, v, _: in_front(2 * (largest(x) - 9)),
+    ),
+    "below_an_infinite_one": Case(
+        MAXIMUM
+        + """float top = fmaxf(m, n * INFINITY); EACH s += expf(x[i] - top);
+        y[0] = isinf(top) ? 2 * m : top + logf(s);""",
+        lambda x, v, _: in_front(2 * largest(x)),
+    ),
     "a_maximum_stored_again": Case(
         """__shared__ float ms[32], ss[32];
         STRIDED STEP(x[i]) ms[t] = m, ss[t] = s; __syncthreads();
@@ -542,6 +561,24 @@ def test_the_maximum_has_no_derivative(name):
 def test_rows_may_begin_with_masks(name):
     masked = (np.arange(LENGTH) < 70) | (np.arange(LENGTH) % 32 < 5)
     assert_derivatives(GUARDED[name], np.where(masked, -np.inf, scores()))
+
+
+# Of a row that has only masks, each gives the value at one place.
+ALL_MASKED = {
+    -1: """EACH { float top = fmaxf(m, x[i]), p = expf(top == -INFINITY ? 0 : x[i] - top);
+        float shrink = m == -INFINITY ? 0 : expf(m - top);
+        s = s * shrink + p, acc = acc * shrink + p * v[i], m = top; }""",
+    0: """m = x[0], s = 1, acc = v[0];
+        for (int i = 1; i < n; ++i) if (x[i] != -INFINITY) {
+          float top = fmaxf(m, x[i]), p = expf(x[i] - top), shrink = expf(m - top);
+          s = s * shrink + p, acc = acc * shrink + p * v[i], m = top; }""",
+}
+
+
+@pytest.mark.parametrize("place", ALL_MASKED)
+def test_a_row_of_masks_may_still_have_a_term(place):
+    case = Case("float acc = 0;" + ALL_MASKED[place] + "y[0] = acc / s;", lambda x, v, _: in_front(v[:, [place]]))
+    assert_derivatives(case, scores() - np.inf)
 
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
