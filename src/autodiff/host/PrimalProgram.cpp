@@ -47,6 +47,12 @@ std::vector<std::pair<const Op*, MemoryEffect>> effectsOf(const Op& op) {
   return effects;
 }
 
+/// Whether two actions stand for one of the source's.
+bool areVersions(const Op& a, const Op& b) {
+  const Op* choice = a.parentOp();
+  return choice && choice->hasFlag(flag::Versions) && choice == b.parentOp() && &a.parent() != &b.parent();
+}
+
 }  // namespace
 
 std::vector<Op*> hostOps(const Function& function) {
@@ -112,10 +118,12 @@ void PrimalProgram::findCotangentsInPlace() {
     auto isIn = [&](const Parameters& list) { return contains(list, origin->index()); };
     if (!origin->isArgument() || !isIn(request.outputs) || isIn(request.inputs)) continue;
     unsigned actions = 0;
+    const Op* previous = nullptr;
     bool isOnlyAddedTo = true, isSimple = true;
     for (const Op* op : ops) {
       if (!(readBy(*op) | writtenBy(*op)).contains(object)) continue;
-      ++actions;
+      if (!previous || !areVersions(*previous, *op)) ++actions;
+      previous = op;
       isSimple &= analysis::loopDepth(*op) == 0 && (op->is(Opcode::Launch) || !readBy(*op).contains(object));
       for (const Value* pointer : op->is(Opcode::Launch) ? freeValues(op->region()) : op->operands())
         if (Objects reached = offsets.reachedBy(pointer); reached.contains(object) && reached.size() > 1)

@@ -186,3 +186,24 @@ def test_values_stay_and_every_pullback_gives_the_same(name):
     np.testing.assert_array_equal(live["y"], plain["y"])
     live["x"][:] = live["y"][:] = np.nan
     np.testing.assert_allclose(pullback(cotangents)["x"], pullback(cotangents)["x"], rtol=1e-12, equal_nan=False)
+
+
+def test_two_versions_of_a_launch_need_no_count():
+    source = """__global__ void scale(const double* x, double* y) {
+      double v = x[threadIdx.x];
+      y[threadIdx.x] = v * by_warps(v);
+    }
+    void twice(const double* x, double* y, int n) {
+      double* between;
+      cudaMalloc(&between, 8 * n);
+      scale<<<1, n>>>(x, between);
+      scale<<<1, n>>>(between, y);
+    }"""
+    twice = uw.compile(HELPERS + source, backend="interpreter").twice
+    assert "y_count" not in uw.emit_cuda(twice)
+    for n in (64, 96):
+        x, seed = np.random.default_rng(0).uniform(0, 1, (2, n))
+        between = x * x.sum()
+        d_between = seed * between.sum() + seed @ between
+        gradient = uw.vjp(twice, (x, np.zeros(n), n), ["x"])({"y": seed})["x"]
+        np.testing.assert_allclose(gradient, d_between * x.sum() + d_between @ x)
