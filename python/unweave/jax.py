@@ -14,12 +14,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src.interpreters.ad import primitive_linearizations
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 from numpy.typing import NDArray
 
-from unweave import _core, _jax_effects, _pure
+from unweave import _core, _jax_effects, _jax_linearize, _pure
 from unweave._derivatives import Arguments, require_entry
 from unweave._errors import ArgumentError
 from unweave._module import Entry
@@ -231,9 +230,8 @@ def _jvp(given: Sequence[Any], tangents: Sequence[Any], *, operation: Operation,
     return results, _push_forward(operation.primals(operands, results), tangents, types, operation, constants)
 
 
-def _linearize(*arguments: Any, operation: Operation, constants: _Constants) -> Any:
+def _linearize(is_moved: Sequence[bool], *given: Any, operation: Operation, constants: _Constants) -> Any:
     """As `_jvp`, in the two steps that reverse mode takes. Only here does a call keep residuals."""
-    is_moved, *given = arguments[isinstance(arguments[0], bool) :]  # newer versions first say if it is for a vjp
     is_moved = [moves and _is_float(x) for moves, x in zip(is_moved, given, strict=True)]
     count = len(operation.groups[operation.open]) + len(operation.extra_results)
     if operation.is_call and not operation.residuals:
@@ -280,7 +278,7 @@ _primitive.multiple_results = True
 _primitive.def_impl(_evaluate_now)
 _primitive.def_effectful_abstract_eval(_result_types)
 ad.primitive_jvps[_primitive] = _jvp
-primitive_linearizations[_primitive] = _linearize
+_jax_linearize.register(_primitive, _linearize)
 ad.primitive_transposes[_primitive] = _transpose
 partial_eval.custom_partial_eval_rules[_primitive] = _evaluate_known
 batching.primitive_batchers[_primitive] = _batch
