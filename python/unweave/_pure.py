@@ -82,7 +82,7 @@ class Pattern:
         self.influences = _core.influences_on(entry._native)
         self.key = f"{entry._module._key} {entry._name} {leaves} {memory_budget}"
         self.keeps_nothing: set[object] = set()
-        """The slots and inputs of the calls that never have residuals."""
+        """The kinds of call that never have residuals: their slots, inputs, block shape, types and devices."""
         self.written = tuple(receiver.name for receiver in self.receivers if receiver.is_written)
         for (_, is_declared), receiver in zip(self.arrays, self.receivers, strict=True):
             if is_declared and receiver.name and not receiver.is_written:
@@ -180,7 +180,8 @@ class Operation:
 
     def keeping(self, inputs: Group, shape: Sequence[int], values: Sequence[Any], views: list[View]) -> "Operation":
         """The same call, keeping what its gradient by these slots would compute again. Errors are left for later."""
-        if not inputs or (self.slots, inputs) in self.pattern.keeps_nothing:
+        kind = self.slots, inputs, tuple(shape[3:6]), tuple((dtype, device) for _, dtype, _, device, _ in views)
+        if not inputs or kind in self.pattern.keeps_nothing:
             return self
         try:
             found = self.bind(shape, values).residuals_for(views, inputs)
@@ -189,7 +190,7 @@ class Operation:
         except (ArgumentError, LaunchError):
             return self
         if found is None:
-            self.pattern.keeps_nothing.add((self.slots, inputs))
+            self.pattern.keeps_nothing.add(kind)
             return self
         return self.with_residuals(Residuals(inputs, tuple(found[1]), found[2]))
 

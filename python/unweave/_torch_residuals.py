@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from unweave._pure import Operation, Residuals
 
@@ -25,9 +26,18 @@ def plan(operation: Operation, numbers: Sequence[Any], operands: Sequence[Tensor
         for x in operands
     ]
     keeping = operation.keeping(inputs, *operation.pattern.split_numbers([*map(_example, numbers)]), views)
-    if keeping.residuals and any(isinstance(size, torch.SymInt) for size in sizes):
-        return keeping.with_residuals(keeping.residuals._replace(size=0))
-    return keeping
+    if not (residuals := keeping.residuals):
+        return keeping
+    if any(isinstance(size, torch.SymInt) for size in sizes):
+        residuals = residuals._replace(size=0)
+    if not _are_plain(operands):  # a change to an output could not be watched for
+        residuals = residuals._replace(outputs=())
+    return keeping.with_residuals(residuals)
+
+
+def _are_plain(operands: Sequence[Tensor]) -> bool:
+    """Whether the call is eager, and not under torch.compile or torch.func."""
+    return not torch._C._are_functorch_transforms_active() and all(type(x) in (Tensor, Parameter) for x in operands)
 
 
 def _example(number: Any) -> Any:

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -15,6 +16,9 @@ _LEAST_POOLED_BYTES = 128 << 10
 
 _LEAST_BYTES_FOR_TEAM = 16 << 10
 """Less is likely to be done before another thread has woken."""
+
+_FORKED_WITHOUT_EXEC = 0x40
+"""Among the flags that Linux has for a process."""
 
 
 def empty(shape: Sequence[int], *, dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -34,8 +38,11 @@ def team_for(tensors: Sequence[Tensor]) -> tuple[int, int]:
 
 @functools.cache
 def _gomp_parallel() -> int:
-    """In the OpenMP runtime that PyTorch is linked with; 0 if there is none."""
+    """In the OpenMP runtime that PyTorch is linked with; 0 if there is none to use."""
     try:
+        # OpenMP hangs in the child of a fork. The pool knows only of the forks since unweave was imported.
+        if int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC:
+            return 0
         return ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p).value or 0
     except (OSError, AttributeError):
         return 0

@@ -1,5 +1,7 @@
 """Layers keep residuals as arrays of their framework, and give the gradients of uw.vjp whatever is done to those."""
 
+import subprocess
+import sys
 import weakref
 
 import jax
@@ -7,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from jax._src.interpreters import ad
 from kernels import module
 from numpy.testing import assert_allclose
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import unweave as uw
+from unweave import _jax_linearize
 
 SOURCE = """
 __global__ void norm(const float* x, float* y, int n) {
@@ -139,6 +143,17 @@ def test_torch_function_transforms(name):
     assert_is_gradient(rows[1], name, -X / 2)
 
 
+def test_an_output_that_changes_under_a_transform():
+    run, seed = entry("recurrence"), torch.tensor(COTANGENT)
+
+    def layer(x):
+        return uw.torch.call(run, (x, uw.Output(x.shape, x.dtype), x.numel()))["y"]
+
+    assert_is_gradient(torch.func.grad(lambda x: layer(x).add_(1) @ seed)(torch.tensor(X)), "recurrence")
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    assert_is_gradient(torch_gradient(lambda x: compiled(x).add_(1)), "recurrence")
+
+
 def test_a_backward_pass_that_makes_no_graph_may_still_be_differentiated():
     layer, x, seed = torch_layer("norm"), torch.tensor(X, requires_grad=True), torch.tensor(COTANGENT)
     y, (_, pullback) = layer(x), torch.func.vjp(layer, x)
@@ -187,3 +202,60 @@ def test_a_large_output_is_cleared_unless_it_is_all_written(missing, many_thread
         assert y.sum() == n
         del y
     assert uw.torch.call(run, (x, 3 * x, n))["y"].sum() == n + 3 * missing
+
+
+@pytest.mark.parametrize("form", ["structured", "unknown"])
+def test_other_forms_of_jax_rules(form, monkeypatch):
+    class Rules(dict):
+        """Calls its rules as JAX 0.11 does, or in a way that none expects."""
+
+        def __setitem__(self, primitive, rule):
+            def adapted(*arguments, **parameters):
+                results, is_moved, saved, structured, linear = rule(*arguments, **parameters)
+                assert form == "structured"
+                return results, is_moved, saved, lambda saved, *tangents: linear(saved, structured, *tangents)
+
+            super().__setitem__(primitive, adapted)
+
+    if jax.__version_info__ >= (0, 11):
+        pytest.skip("it is the real thing")
+    primitive, rules = uw.jax._primitive, Rules(ad.primitive_linearizations)
+    del rules[primitive]
+    monkeypatch.setattr(ad, "primitive_linearizations", rules)
+    _jax_linearize.register(primitive, uw.jax._linearize)
+    _, pullback = jax.vjp(jax_layer("norm"), X)
+    assert (primitive in rules) == (form == "structured")
+    assert_is_gradient(pullback(COTANGENT)[0], "norm")
+
+
+def test_what_is_kept_goes_by_the_shape_of_the_block():
+    kernel = uw.compile("""__global__ void f(const float* x, float* y) {
+      __shared__ float tree[128];
+      int i = threadIdx.x;
+      tree[i] = x[i] * x[i];
+      for (int half = blockDim.x / 2; __syncthreads(), half > 0; half /= 2)
+        if (i < half) tree[i] += tree[i + half];
+      y[i] = x[i] * sinf(tree[0]);
+    }""").f
+
+    def layer(threads):
+        return lambda x: uw.torch.call(kernel[1, threads], (x, uw.Output(x.shape, x.dtype)))["y"]
+
+    x = torch.tensor(X, requires_grad=True)
+    y = checkpoint(layer(64), x, use_reentrant=False)
+    assert not saved_by(layer(96)) and saved_by(layer(64))
+    y.sum().backward()
+
+
+def test_a_fork_before_unweave_is_imported():
+    script = """if True:
+        import os, signal, torch
+        torch.set_num_threads(2)
+        x = torch.ones(1 << 20) + 1
+        if os.fork() == 0:
+            signal.alarm(300)
+            import unweave as uw
+            copy = uw.compile("__global__ void f(const float* x, float* y) { y[blockIdx.x] = x[blockIdx.x]; }").f
+            os._exit(int(uw.torch.call(copy[8, 1], (x, uw.Output(8, x.dtype)))["y"][7]))
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 2"""
+    subprocess.run([sys.executable, "-c", script], check=True)
