@@ -50,13 +50,13 @@ bool agree(const Value* go, const Value* next, const Value* last) {
 }
 
 /// select(condition, value, old), made inside the branches that give `value` as far as they decide the condition.
-/// They must all see `old`.
+/// `old` is a loop's argument, which branches ahead of that loop cannot see.
 Value* chooseEarly(const Builder& at, Value* condition, bool truth, Value* value, Value* old) {
   if (const Op* negation = condition->definedBy(Opcode::Not))
     return chooseEarly(at, negation->operand(0), !truth, value, old);
   if (condition->isConstant()) return condition->is(truth) ? value : old;
   Op* branch = value->definedBy(Opcode::If);
-  if (!branch || (condition->op() != branch && condition != branch->operand(0)))
+  if (!branch || !old->region()->defines(value) || (condition->op() != branch && condition != branch->operand(0)))
     return truth ? at.select(condition, value, old) : at.select(condition, old, value);
   auto in = [&](size_t side) {
     Value* known = condition->op() == branch ? yielded(condition, side) : at.boolean(side == 0);

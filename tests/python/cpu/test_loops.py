@@ -83,6 +83,20 @@ def test_an_iteration_that_is_only_partly_skipped_still_adds():
     assert not adds_under_the_test(check(kernel(body), lambda x, w: composite(x, w, 0.25), [40]))
 
 
+def test_a_break_on_the_condition_of_an_earlier_branch():
+    run = module("""__global__ void k(const double* x, double* y, int n) {
+      int i = threadIdx.x;
+      bool isOn = i % 2;
+      double v = 0, s = 1;
+      if (isOn) v = x[i];
+      for (int j = 0; j < n; ++j) { y[i * 4 + j] = s; if (!isOn) break; s = v; }
+      y[i * 4 + 3] = s;
+    }""").k[1, 2]
+    y = np.zeros(8)
+    assert uw.vjp(run, (np.array([5.0, 7.0]), y, 3), wrt=["x"])({"y": np.ones(8)})["x"].tolist() == [0, 3]
+    assert y.tolist() == [1, 0, 0, 1, 1, 7, 7, 7]
+
+
 def pull(x, w):
     d = w[None, :] - x[:, None]
     return 1 + (w * d / np.sqrt(d * d + 0.5) ** 3).sum(1)
