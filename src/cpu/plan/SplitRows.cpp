@@ -2,7 +2,7 @@
 // and within one the quotient is uniform and the remainder counts up:
 //
 //   v = load x[e / 20 * w + e % 20]     =>     u = in_step_max e / 20
-//                                              v = if e >= u * 20 { load x[u * w + e - u * 20] }
+//                                              v = if e - u * 20 >= 0 { load x[u * w + e - u * 20] }
 //                                                  else { the same with u - 1 }
 //
 // The branches around the access that test the row or the column go with it.
@@ -153,14 +153,13 @@ Values emitInRow(const Part& part, Value* row, const Builder& at) {
 /// For the lanes that lie in `row` and the few before it.
 Values emitRows(const Part& part, Value* row, int64_t rows, const Builder& at) {
   if (rows == 1) return emitInRow(part, row, at);
-  bool isSigned = part.quotient->is(SDiv);
   int64_t width = widthOf(*part.quotient);
-  Expr number(at, row), first = number * width;
+  // The column is small, while the start of the lowest row is not even an int.
+  Expr number(at, row), column = Expr(at, part.quotient->operand(0)) - number * width, least = number.like(0);
   // A signed quotient rounds toward zero.
-  if (isSigned) first = select(number > 0, first, first - static_cast<double>(width - 1));
+  if (part.quotient->is(SDiv)) least = select(number > 0, least, number.like(static_cast<double>(1 - width)));
   return at.ifElse(
-      first.apply(isSigned ? SLe : ULe, first.with(part.quotient->operand(0))),
-      [&](const Builder& inside) { return emitInRow(part, row, inside); },
+      least.apply(SLe, column), [&](const Builder& inside) { return emitInRow(part, row, inside); },
       [&](const Builder& before) { return emitRows(part, Expr(before, row) - 1, rows - 1, before); });
 }
 
