@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "analysis/control/Loops.h"
+#include "analysis/control/Slice.h"
 #include "analysis/control/Uniformity.h"
 #include "analysis/control/Waits.h"
 #include "cpu/plan/Neighbours.h"
@@ -97,6 +98,17 @@ unsigned blocksToRunTogether(const LoweredKernel& kernel) {
   return hasLoop ? 1 : kLongestRow / (*kernel.function->blockShape)[0];
 }
 
+/// A lane that runs alone loads its values again, and its arm is safe only for those that chose it.
+bool mayChangeItsMind(const Op& branch) {
+  const Function& kernel = branch.function();
+  analysis::Slice condition(kernel.body());
+  condition.add(branch.operand(0));
+  analysis::PointsTo pointsTo(kernel);
+  return condition.containsResultOf([&](const Op& load) {
+    return load.loads() && hasAny(kernel, [&](const Op& op) { return op.stores() && pointsTo.mayOverlap(load, op); });
+  });
+}
+
 /// The branch that holds all the effects of a kernel, if full gangs have a version of it. For a gang of one vector, it
 /// must also have work for the lanes that go the other way.
 const Op* guardOf(const LoweredKernel& kernel) {
@@ -104,7 +116,8 @@ const Op* guardOf(const LoweredKernel& kernel) {
   if (!last || !last->is(Opcode::If) || !kernel.fullGangs.contains(last)) return nullptr;
   if (kernel.threads % kernel.lanes != 0 || !kernel.prefetches.columnWalks.empty()) return nullptr;
   const Region& border = last->region(1 - usualSide(*last));
-  if (kernel.lanes <= hostTarget().floatLanes() && collect(border, &Op::stores).empty()) return nullptr;
+  if (kernel.lanes <= hostTarget().floatLanes() && (collect(border, &Op::stores).empty() || mayChangeItsMind(*last)))
+    return nullptr;
   auto isEarlierEffect = [&](const Op& op) {
     bool isInside = last->region(0).encloses(&op.parent()) || last->region(1).encloses(&op.parent());
     return op.has(trait::Writes | trait::Acts) && !op.is(Opcode::CheckBounds) && !isInside;
