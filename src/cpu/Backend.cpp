@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 
 #include "cpu/emit/Emit.h"
 #include "cpu/plan/NonTemporal.h"
@@ -10,6 +11,7 @@
 #include "cpu/run/Launcher.h"
 #include "ir/Archive.h"
 #include "ir/Pass.h"
+#include "runtime/Determinism.h"
 #include "runtime/DiskCache.h"
 
 namespace unweave::cpu {
@@ -77,19 +79,22 @@ class CompiledKernel final : public runtime::Executable {
 
   void launch(const runtime::LaunchRecord& record) const override {
     if (record.block != kernel_->blockShape) ir::internalError("'" + kernel_->name + "' has another block shape");
-    chosen_.get(planner_.slice(), record, [&] { return &versionFor(record); })->launch(record);
+    chosen_[runtime::isDeterministic()]
+        .get(planner_.slice(), record, [&] { return &versionFor(record); })
+        ->launch(record);
   }
 
  private:
   const Version& versionFor(const runtime::LaunchRecord& record) const {
+    std::scoped_lock lock(mutex_);
     Variant variant(planner_, record);
     if (auto found = versions_.find(variant); found != versions_.end()) return found->second;
     return versions_.try_emplace(variant, *variant.copyOf(*kernel_), variant).first->second;
   }
 
   std::unique_ptr<ir::Function> kernel_;
-  analysis::PerLaunch<const Version*> chosen_;
-  /// These two change only while that makes a value.
+  std::array<analysis::PerLaunch<const Version*>, 2> chosen_;  ///< Out of deterministic mode, and in it.
+  mutable std::mutex mutex_;                                   ///< For the two below.
   mutable SafeguardPlanner planner_;
   mutable std::map<Variant, Version> versions_;
 };
@@ -120,8 +125,13 @@ Plan plan(const ir::Function& kernel, const runtime::LaunchRecord& record) {
   Plan result{lowered.lanes};
   auto originals = collect(kernel.body(), ir::Opcode::AtomicAdd);
   auto copies = collect(lowered.function->body(), ir::Opcode::AtomicAdd);
-  for (size_t i = 0; i < originals.size(); ++i)
-    result.additions[originals[i]] = describeAddition(*copies[i], lowered, schedule);
+  for (size_t i = 0; i < originals.size(); ++i) {
+    // An addition that is split by rows has a copy for each.
+    auto copy = copies.size() == originals.size()
+                    ? copies.begin() + i
+                    : std::ranges::find(copies, originals[i]->location, &ir::Op::location);
+    if (copy != copies.end()) result.additions[originals[i]] = describeAddition(**copy, lowered, schedule);
+  }
   return result;
 }
 

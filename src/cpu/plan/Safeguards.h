@@ -25,12 +25,16 @@ class SafeguardPlanner {
 
   const analysis::IndexSlice& slice() const { return slice_; }
   /// An access that a launch needed checked stays so, and soon all are: sizes cause only a few compilations.
+  /// In deterministic mode, earlier launches have no say for a kernel with atomics.
   Safeguards plan(const runtime::LaunchRecord& launch);
 
  private:
+  std::vector<bool> checksSoFar(analysis::Evaluator& launch);
+
   analysis::IndexSlice slice_;
   std::vector<unsigned> gradients_;
   std::vector<SummingLoops> loopSums_;
+  bool hasAtomics_;
   std::vector<bool> checks_;
   unsigned revisions_ = 0;
 };

@@ -289,6 +289,44 @@ def test_deterministic_sums_do_not_depend_on_which_launches_came_before():
         uw.set_deterministic(False)
 
 
+def test_deterministic_workers_do_not_depend_on_earlier_checks():
+    def gradients(shifts):
+        body = "if (i < n) { int q = i + shift * j[0]; y[i] = w[q % 5] * x[q] * x[q + 1] * x[q + 2]; }"
+        run = kernel("const float* x, const float* w, float* y, const int* j, int n, int shift", body)
+        x, j = np.random.default_rng(0).standard_normal(450_000, np.float32), np.zeros(1, np.int32)
+        for shift in shifts:
+            sizes = range(64_000, len(x), 32_000)
+            args = [(x, x[:9].copy(), 0 * x, j, n, shift) for n in sizes]
+            last = [uw.vjp(run[a[4] // 64, 64], a, wrt=["w"])({"y": x})["w"] for a in args]
+        return last
+
+    uw.set_deterministic(True)
+    try:
+        np.testing.assert_array_equal(gradients([1, 0]), gradients([0]))
+    finally:
+        uw.set_deterministic(False)
+
+
+@pytest.mark.parametrize("threads", [4, 8, 16])
+def test_a_race_on_what_a_guard_tests_stays_in_the_array(threads):
+    body = "int k = *p; if (i >= k) y[256 + i] = x[i] * x[i + 1] + x[i + 2] * x[i + 3]; else { *p = 0; y[k - 1] = 1; }"
+    y, is_intact = fenced(300)
+    kernel("unsigned char* p, const float* x, float* y", body)[1, threads](np.uint8([2]), np.ones(32, np.float32), y)
+    assert is_intact()
+
+
+def test_the_rows_of_a_tile_at_the_least_int():
+    body = """__shared__ float tile[64];
+      int e = first * 64 + i;
+      tile[i] = x[(e / 50 - row) * 7 + e % 50 + 49];
+      __syncthreads();
+      y[63 - i] = tile[63 - i];"""
+    x, y = np.arange(200, dtype=np.float32), np.zeros(64, np.float32)
+    kernel("const float* x, float* y, int first, int row", body)[1, 64](x, y, -(2**25), -(2**31 // 50))
+    rows, columns = divmod(2**31 - np.arange(64), 50)
+    np.testing.assert_array_equal(y, (2**31 // 50 - rows) * 7 - columns + 49)
+
+
 def test_a_table_of_allocations_from_one_line():
     """Small ones and large ones lie far more than 2^32 bytes apart."""
     entry = uw.compile("""
