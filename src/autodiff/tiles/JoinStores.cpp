@@ -93,7 +93,8 @@ class Joiner {
 
   /// Returns whether the two are gone.
   bool join(Op& early, Op& late) {
-    if (&early.parent() == &late.parent() || accessedType(early) != accessedType(late) || distance(early, late) != 0)
+    if (&early.parent() == &late.parent() || accessedType(early) != accessedType(late) || distance(early, late) != 0 ||
+        !keepsBounds(early.operand(0), late.operand(0)))
       return false;
     const Region* region = &early.parent();
     while (!region->encloses(&late.parent())) region = &region->parentOp()->parent();
@@ -134,9 +135,25 @@ class Joiner {
   }
 
   /// In bytes.
-  std::optional<int64_t> distance(const Op& a, const Op& b) {
-    analysis::IndexExpr from = indices_.of(a.operand(0));
-    return (indices_.of(b.operand(0)) - from).asConstant();
+  std::optional<int64_t> distance(Value* a, Value* b) {
+    analysis::IndexExpr from = indices_.of(a);
+    return (indices_.of(b) - from).asConstant();
+  }
+  std::optional<int64_t> distance(const Op& a, const Op& b) { return distance(a.operand(0), b.operand(0)); }
+
+  /// Whether each `bound` on the way to `used` holds wherever `other`, an equal address, is dereferenced. It does not
+  /// for `s.b[i - 16]` and `s.a[i]`.
+  bool keepsBounds(Value* other, Value* used) {
+    auto boundedStep = [](const Value* address) {
+      const Op* step = address->definedBy(PtrAdd);
+      while (step && step->attributes.bound == 0) step = step->operand(0)->definedBy(PtrAdd);
+      return step;
+    };
+    const Op *twin = boundedStep(other), *step = boundedStep(used);
+    if (!step) return true;
+    return twin && twin->attributes.bound == step->attributes.bound &&
+           twin->attributes.scale == step->attributes.scale && distance(twin->result(), step->result()) == 0 &&
+           distance(twin->operand(0), step->operand(0)) == 0 && keepsBounds(twin->operand(0), step->operand(0));
   }
 
   /// Whether it matters to `op` when the store is made.

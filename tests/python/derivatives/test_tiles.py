@@ -151,3 +151,17 @@ def test_emitted_source_gives_the_gradients():
         values = args | counts_of(args, file.text) | {"d_x": np.zeros_like(args["x"]), "d_y": COTANGENT}
         outcome = file.run((GRID, BLOCK, shared_bytes(name)), values, "shuffle")
         expect_gradients(REFERENCES[name], {"x": outcome.buffers["d_x"]})
+
+
+def test_stores_to_neighbouring_members_each_keep_their_member(backend):
+    source = """__global__ void halves(const float* x, float* y) {
+      __shared__ struct { float low[16], high[16]; } tile;
+      int t = threadIdx.x;
+      if (t < 16) tile.low[t] = x[t] * x[t];
+      if (t >= 16) tile.high[t - 16] = 0;
+      __syncthreads();
+      if (t < 16) y[t] = 3 * tile.low[15 - t] + tile.high[t];
+    }"""
+    x = np.arange(16, dtype=np.float32)
+    pullback = uw.vjp(uw.compile(source, backend=backend).halves[1, 32], {"x": x, "y": np.zeros_like(x)}, ["x"])
+    np.testing.assert_array_equal(pullback({"y": np.ones_like(x)})["x"], 6 * x)
