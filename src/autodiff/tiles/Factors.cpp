@@ -26,6 +26,25 @@ Value* beforeExport(Value* value) {
   return value;
 }
 
+/// Whether `op` runs only if each branch that passes the value out has made it.
+bool isMadeFor(Value* value, const Op& op) {
+  for (const Value* made = beforeExport(value); value != made;) {
+    Values choices = analysis::choicesOf(value);
+    bool side = choices[0]->isUndefined();
+    const Value* condition = beforeExport(value->op()->operand(0));
+    auto isSameArm = [&](const Op& inner) {
+      const Op& outer = *inner.parentOp();
+      return outer.is(Opcode::If) && beforeExport(outer.operand(0)) == condition &&
+             &inner.parent() == &outer.region(side);
+    };
+    const Op* inner = &op;
+    while (inner->parentOp() && !isSameArm(*inner)) inner = inner->parentOp();
+    if (!inner->parentOp()) return false;
+    value = choices[side];
+  }
+  return true;
+}
+
 }  // namespace
 
 Factors::Factors(analysis::Tiles& tiles, const analysis::Tile& shadow, unsigned stretch)
@@ -40,8 +59,11 @@ std::optional<Factors::Id> Factors::of(Value* value, const TileAccess& addition)
   std::optional<Factor> factor = ++depth_ <= kDeepest && op ? describe(*op, addition) : std::nullopt;
   --depth_;
   if (isInEveryThread(value)) {
-    if (!factor) factor.emplace();
+    // What a branch passes out may be undefined, so it cannot stand for the same operation elsewhere.
+    if (!factor || beforeExport(value) != value) factor.emplace();
     factor->value = value;
+  } else if (factor && needsGuard(*factor) && !isMadeFor(value, *addition.op)) {
+    factor.reset();
   }
   return known_[{value, &addition}] = factor ? std::optional(intern(*factor)) : std::nullopt;
 }
@@ -122,8 +144,7 @@ bool Factors::contains(Id id, Id part) const {
   return id == part || std::ranges::any_of(factors_[id].operands, [&](Id operand) { return contains(operand, part); });
 }
 
-bool Factors::needsGuard(Id id) const {
-  const Factor& factor = factors_[id];
+bool Factors::needsGuard(const Factor& factor) const {
   if (factor.value || factor.tile) return false;
   return (factor.model->is(Opcode::Load) && !factor.isSafe) ||
          std::ranges::any_of(factor.operands, [&](Id operand) { return needsGuard(operand); });

@@ -18,7 +18,7 @@ class Factors {
   std::optional<Id> of(ir::Value* value, const analysis::TileAccess& addition);
   bool isOfCell(Id id) const { return factors_[id].isOfCell; }
   /// Whether it has a load that may be wild in a block that makes none of the additions.
-  bool needsGuard(Id id) const;
+  bool needsGuard(Id id) const { return needsGuard(factors_[id]); }
   /// Whether memory still gives the same in a later stretch.
   bool holdsIn(Id id, unsigned stretch) const;
 
@@ -46,6 +46,7 @@ class Factors {
   };
 
   std::optional<Factor> describe(const ir::Op& op, const analysis::TileAccess& addition);
+  bool needsGuard(const Factor& factor) const;
   bool liesInside(const analysis::IndexExpr& offset, const ir::Op& load) const;
   Id intern(const Factor& factor);
   bool isInEveryThread(ir::Value* value) const;

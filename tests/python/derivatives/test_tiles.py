@@ -165,3 +165,41 @@ def test_stores_to_neighbouring_members_each_keep_their_member(backend):
     x = np.arange(16, dtype=np.float32)
     pullback = uw.vjp(uw.compile(source, backend=backend).halves[1, 32], {"x": x, "y": np.zeros_like(x)}, ["x"])
     np.testing.assert_array_equal(pullback({"y": np.ones_like(x)})["x"], 6 * x)
+
+
+def filter_gradient(body, w, backend, **flags):
+    """Of the sum of 32 outputs, which `body` makes of a tile of 40 cells."""
+    source = f"""
+    #define TAPS _Pragma("unroll") for (int k = 0; k < 5; ++k)
+    __global__ void filter(const float* x, const float* w, float* y, int first, int second) {{
+      __shared__ float tile[40];
+      int t = threadIdx.x;
+      for (int i = t; i < 40; i += 32) tile[i] = x[i];
+      __syncthreads();
+      float a = 0, b = 0;
+      {body}
+      y[t] = a + b;
+    }}"""
+    args = {"x": np.ones(40, np.float32), "w": np.array(w, np.float32), "y": np.zeros(96, np.float32), **flags}
+    pullback = uw.vjp(uw.compile(source, backend=backend).filter[1, 32], args, ["x"])
+    return pullback({"y": (np.arange(96) < 32).astype(np.float32)})["x"]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_two_branches_that_compute_the_same_weights_each_use_their_own(first, backend):
+    body = """if (first) { TAPS a += expf(w[k]) * tile[t + k]; y[32 + t] = a; }
+        if (second) { TAPS b += expf(w[k]) * tile[t + 7 - k]; y[64 + t] = b; }"""
+    taps = np.pad(np.exp(np.arange(5)), (0, 3))
+    gradient = filter_gradient(body, range(5), backend, first=first, second=1 - first)
+    np.testing.assert_allclose(gradient[:-1], np.convolve(np.ones(32), taps if first else taps[::-1]), rtol=1e-5)
+
+
+def test_weights_that_were_neither_loaded_nor_chosen_are_not_read(backend):
+    body = """if (t < second) {
+        float weights[5];
+        TAPS if (k < first) weights[k] = w[k];
+        y[32 + t] = 1;
+        TAPS a += (k + second - 32 < first ? weights[k] : 0.0f) * tile[t + k];
+      }"""
+    gradient = filter_gradient(body, [2], backend, first=1, second=32)
+    np.testing.assert_array_equal(gradient, 2 * (np.arange(40) < 32))
