@@ -233,6 +233,7 @@ class HostWriter {
     arguments.reserve(written.passed.size());
     for (const auto& [index, type] : written.passed)
       arguments.push_back(assignable(expressions_.of(op.operand(next++)), type).text);
+    askForSharedMemory(op, kernel, kSharedBytesWithoutAsking - written.staticSharedBytes);
     if (givenDim3(op, launch_operand::Grid)) return writeGivenLaunch(op, kernel, arguments);
     std::string type = helper("Extents");
     arguments.insert(arguments.begin(),
@@ -241,18 +242,20 @@ class HostWriter {
     out_.line(checked(fmt::format("{}({})", helper("launch"), joined(arguments))), op.location);
   }
 
+  /// A kernel must opt in to more dynamic shared memory than its static arrays leave `room` for.
+  void askForSharedMemory(const Op& launch, const std::string& kernel, int64_t room) {
+    const Value* bytes = launch.operand(launch_operand::SharedBytes);
+    if (bytes->isConstant() && bytes->asInteger() <= std::max<int64_t>(room, 0)) return;
+    if (!bytes->isConstant())
+      out_.open(fmt::format("if ({} > {})", expressions_.of(bytes).within(Precedence::Sum), room));
+    out_.line(checked(fmt::format("cudaFuncSetAttribute({}, cudaFuncAttributeMaxDynamicSharedMemorySize, {})", kernel,
+                                  text(launch, launch_operand::SharedBytes))));
+    if (!bytes->isConstant()) out_.close();
+  }
+
   /// A shape that the caller gave needs no check of ours.
   void writeGivenLaunch(const Op& op, const std::string& kernel, const std::vector<std::string>& arguments) {
-    const Value* bytes = op.operand(launch_operand::SharedBytes);
     std::string shared = text(op, launch_operand::SharedBytes);
-    if (!bytes->isConstant() || bytes->asInteger() > kSharedBytesWithoutAsking) {
-      if (!bytes->isConstant())
-        out_.open(
-            fmt::format("if ({} > {})", expressions_.of(bytes).within(Precedence::Sum), kSharedBytesWithoutAsking));
-      out_.line(checked(
-          fmt::format("cudaFuncSetAttribute({}, cudaFuncAttributeMaxDynamicSharedMemorySize, {})", kernel, shared)));
-      if (!bytes->isConstant()) out_.close();
-    }
     out_.line(fmt::format("{}<<<{}, {}, {}, {}>>>({});", kernel, extents(op, launch_operand::Grid, "dim3"),
                           extents(op, launch_operand::Block, "dim3"), shared, launcher_.stream, joined(arguments)));
     out_.line(checked("cudaGetLastError()"));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analysis/block/SharedBytes.h"
 #include "cuda/launchers/HostStatements.h"
 #include "cuda/lower/PrepareLaunches.h"
 #include "ir/Clone.h"
@@ -104,8 +105,9 @@ const WrittenKernel& writeOnce(const Program::Site& site, KernelHead head, FileP
   if (!isNew) return entry->second;
   head.name = file.names.claim(head.name);
   writePurpose(*site.launch, head, file.kernels);
+  int64_t staticBytes = analysis::sharedBytesApart(*site.kernel);
   return entry->second = {head.name, head.templateParameter,
-                          writeKernel(*site.kernel, head, file.names, file.helpers, file.kernels)};
+                          writeKernel(*site.kernel, head, file.names, file.helpers, file.kernels), staticBytes};
 }
 
 void replaceRegionByArguments(const Program::Site& site, const WrittenKernel& kernel) {

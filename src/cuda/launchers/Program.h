@@ -28,6 +28,7 @@ struct WrittenKernel {
   std::string name;
   std::optional<size_t> templateParameter;
   std::map<size_t, CType> passed;  ///< By the index of the parameter.
+  int64_t staticSharedBytes = 0;
 };
 
 /// The parts of a file that all its launchers add to.

@@ -342,10 +342,6 @@ cudaError_t launch(void (*kernel)(Parameters...), Extents grid, Extents block, l
     return cudaErrorInvalidConfiguration;
   }
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return cudaSuccess;
-  if (shared_bytes > 49152) {
-    if (cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes))
-      return error;
-  }
   kernel<<<dim3(grid.x, grid.y, grid.z), dim3(block.x, block.y, block.z), shared_bytes, stream>>>(arguments...);
   return cudaGetLastError();
 }

@@ -144,6 +144,12 @@ def test_emitted_source_has_no_atomic_on_shared_memory(name):
     assert on_shared == ({"atomicExch"} if name == "square_corners" else set())
 
 
+def test_a_launcher_counts_static_arrays_when_it_asks_for_shared_memory():
+    text = uw.emit_cuda(module()["separable_carved"], wrt=["x", "w"], block=BLOCK)
+    rooms = re.findall(r"> (\d+)\) \{\s+.*cudaFuncSetAttribute", text)
+    assert min(map(int, rooms)) < 48 * 1024 == max(map(int, rooms))
+
+
 def test_emitted_source_gives_the_gradients():
     names = ["separable_carved", "square", "summed_planes_by_turns", "products_in_turn"]
     for name, file in emulate({name: emitted()[name] for name in names}).items():
