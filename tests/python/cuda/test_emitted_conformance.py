@@ -82,8 +82,8 @@ def test_reverse_kernels_stay_in_registers(workload, wrt, may_tape):
     ("workload", "wrt", "expected"),
     [
         ("gelu", ["x"], set()),
-        ("layer_norm", ["x"], {"shared"}),
-        ("layer_norm", ["x", "gamma"], {"shared", "global"}),
+        ("layer_norm", ["x"], set()),
+        ("layer_norm", ["x", "gamma"], {"global"}),
         ("recurrence", ["gate", "x"], set()),
         ("diffusion", ["image"], set()),
     ],

@@ -145,7 +145,7 @@ def test_emitted_source_has_no_atomic_on_shared_memory(name):
 
 
 def test_a_launcher_counts_static_arrays_when_it_asks_for_shared_memory():
-    text = uw.emit_cuda(module()["separable_carved"], wrt=["x", "w"], block=BLOCK)
+    text = uw.emit_cuda(module("interpreter")["separable_carved"], wrt=["x", "w"], block=BLOCK)
     rooms = re.findall(r"> (\d+)\) \{\s+.*cudaFuncSetAttribute", text)
     assert min(map(int, rooms)) < 48 * 1024 == max(map(int, rooms))
 
