@@ -45,6 +45,7 @@ Tree treeOf(const TieRule& rule, const std::vector<Tree>& members, unsigned step
   for (size_t place = 0; place < members.size(); ++place)
     firsts[rule.startsAcrossWarps ? place % width : place / width].push_back(members[place]);
   std::vector<Tree> seconds;
+  seconds.reserve(firsts.size());
   for (std::vector<Tree>& first : firsts)
     seconds.push_back(folded(std::move(first), rule.startsAcrossWarps ? rule.acrossWarps : rule.inWarp));
   if (rule.paddedTo != 0 && rule.acrossWarps == TieRule::Serial) {
@@ -127,6 +128,7 @@ std::optional<Section> matchExtremum(const Question& question, const std::option
   auto allHave = [&](Grouping grouping, const TieRule& rule, uint64_t Tree::* hash) {
     return question.inEachGroup(grouping, [&](const std::vector<unsigned>& members) {
       std::vector<Tree> trees;
+      trees.reserve(members.size());
       for (unsigned thread : members) trees.push_back(leafTree(leaf.nodes[thread]));
       uint64_t expected = treeOf(rule, trees, grouping.step).*hash;
       return std::ranges::all_of(members, [&](unsigned thread) {

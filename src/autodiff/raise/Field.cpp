@@ -127,6 +127,7 @@ std::optional<std::vector<Residue>> evaluateCone(const Trace& trace, const Cone&
     numbers.push_back(*number);
   }
   std::vector<Residue> results;
+  results.reserve(cone.results.size());
   for (uint32_t step : cone.results) results.push_back(step == kNone ? 0 : numbers[step].residue);
   return results;
 }

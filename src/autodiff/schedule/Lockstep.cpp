@@ -124,7 +124,8 @@ bool Lockstep::matchPaths() {
     twins_[*region] = *next++;
     if (!a) continue;
     // A mirror reverses an iteration in its turn.
-    if (++region == first_.end() || next == second_.end() || *region != &a->turn->region(0) ||
+    ++region;
+    if (region == first_.end() || next == second_.end() || *region != &a->turn->region(0) ||
         *next != &b->turn->region(0))
       return false;
     twins_[*region] = *next++;

@@ -286,6 +286,7 @@ class Planner {
 
   void findPosition() {
     std::vector<Op*> waiting;
+    waiting.reserve(plan_.exits.size());
     for (Use exit : plan_.exits) waiting.push_back(exit.value()->definedBy(Load) ? exit.value()->op() : exit.op);
     region_ = &waiting[0]->parent();
     for (const auto& ops : {waiting, unplaced_})

@@ -136,8 +136,10 @@ Polynomial Polynomial::operator*(const Polynomial& other) const {
   for (const auto& [left, leftFactor] : terms_) {
     for (const auto& [right, rightFactor] : other.terms_) {
       Monomial both = left;
-      for (auto [value, power] : right)
-        if ((both[value] += power) == 0) both.erase(value);
+      for (auto [value, power] : right) {
+        both[value] += power;
+        if (both[value] == 0) both.erase(value);
+      }
       product.add(both, leftFactor * rightFactor);
     }
   }

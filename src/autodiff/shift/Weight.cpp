@@ -67,8 +67,10 @@ Weight Weight::without(const std::function<bool(Value*)>& isUnwanted) const {
 }
 
 Weight::Rates addScaled(Weight::Rates a, const Weight::Rates& b, const Polynomial& scale) {
-  for (const auto& [maximum, rate] : b)
-    if ((a[maximum] = a[maximum] + rate * scale).isZero()) a.erase(maximum);
+  for (const auto& [maximum, rate] : b) {
+    a[maximum] = a[maximum] + rate * scale;
+    if (a[maximum].isZero()) a.erase(maximum);
+  }
   return a;
 }
 

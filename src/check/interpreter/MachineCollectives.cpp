@@ -59,7 +59,7 @@ void Machine::arrive(const Arrival& arrival) {
                                 describeThread(launch_, block_, arrival.thread),
                             "move the collective out of the branch, so that all the lanes of its mask run it together"};
   diagnostic.notes.push_back({waiting->op->location, "the other lanes wait here"});
-  throw MeetingAcrossBranches(std::move(diagnostic));
+  throw MeetingAcrossBranches(diagnostic);
 }
 
 void Machine::barrierCount(const Instruction& instruction, Threads threads) {

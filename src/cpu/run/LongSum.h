@@ -22,7 +22,7 @@ class LongSum {
   LongSum(const runtime::Buffer& floats, bool isShared);
 
   /// With this, the generated code drains a few floats by itself, if they are not shared and their line is open.
-  LongSumView view() const { return {floats_, lines_.data()}; }
+  LongSumView view() const { return {floats_, static_cast<const void*>(lines_.data())}; }
   /// Of `count` floats from this address on, drains those that lie in the array.
   void drain(uint64_t address, uint64_t count);
   /// Adds the doubles back, once the additions are over.

@@ -222,7 +222,8 @@ class Group {
   }
 
   Values read(const Builder& at, Values arrays, Value* part) const {
-    Expr first = run(at) * (grouping_.size / lanes_);
+    unsigned parts = grouping_.size / lanes_;
+    Expr first = run(at) * parts;
     Expr slot = (first + first.with(part)) * grouping_.step + modulo(thread(at), grouping_.step);
     for (Value*& array : arrays) array = at.load(type_, element(at, array, slot));
     return arrays;

@@ -28,7 +28,9 @@ void expectSound(const Op& op, test::Dice& dice) {
   std::vector<Bits> samples = samplesOf(from), results = samplesOf(to);
   auto draw = [&](const std::vector<Bits>& pool, Type type) {
     auto one = [&] { return Interval::of(pool[dice.below(pool.size())], type); };
-    return dice.chance(0.1) ? Interval::of(type) : dice.chance(0.3) ? one() : one() | one();
+    if (dice.chance(0.1)) return Interval::of(type);
+    Interval first = one();
+    return dice.chance(0.3) ? first : first | one();
   };
   for (unsigned trial = 0; trial < 2000; ++trial) {
     std::array given = {draw(samples, from), draw(samples, from), draw(samples, from)}, narrowed = given;
