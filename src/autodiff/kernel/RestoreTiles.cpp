@@ -95,8 +95,12 @@ std::vector<Op*> RestoreTiles::finish() {
   std::vector<Op*> arrays;
   if (undone_.empty()) return arrays;
   analysis::PointsTo pointsTo(kernel_.function());
-  std::vector<Op*> reloads =
-      collect(kernel_, [](const Op& op) { return op.is(Opcode::Load) && op.hasFlag(flag::Recomputed); });
+  std::vector<Op*> reloads = collect(kernel_, [](const Op& op) {
+    // A loop or a branch is recomputed as a whole, with the loads in it.
+    const Op* recomputed = op.is(Opcode::Load) ? &op : nullptr;
+    while (recomputed && !recomputed->hasFlag(flag::Recomputed)) recomputed = recomputed->parentOp();
+    return recomputed != nullptr;
+  });
   for (const Tile& tile : tiles_) {
     auto readsTile = [&](const Op* load) { return pointsTo.of(load->operand(0)).contains(tile.array); };
     bool isUsed = !tile.changes.empty() && std::ranges::any_of(reloads, readsTile);

@@ -13,7 +13,7 @@ using namespace ir;
 
 namespace {
 
-constexpr unsigned kDeepest = 32;
+constexpr unsigned kDeepest = 32, kDeepestCondition = 10;
 constexpr double kStep = 0x1p-24;
 /// The constants of two formulas that join were rounded to floats.
 constexpr double kTolerance = 1e-5;
@@ -24,6 +24,25 @@ Type widened(Type type) { return isFloat(type) ? Type::F64 : type; }
 /// From 1/4 to 3/4, and so short that sums of a few are exact.
 double arbitrary(size_t number) {
   return 0.25 + std::floor(std::fmod(static_cast<double>(number) * std::numbers::phi, 1) * 512) / 1024;
+}
+
+bool followsFromIntegers(const Value* value, unsigned depth = 0) {
+  const Op* op = value->op();
+  if (isFloat(value->type()) || depth == kDeepestCondition || (op && !op->regions().empty())) return false;
+  return !op || !op->isPure() ||
+         std::ranges::all_of(op->operands(), [&](const Value* from) { return followsFromIntegers(from, depth + 1); });
+}
+
+/// Of a choice that no tie decides, the arm that is not a constant. A constant such as 0 could hide a kink.
+const Value* generalArmOf(const Value* value) {
+  const Op* op = value->op();
+  if (!isFloat(value->type()) || !(op->is(Opcode::If) || op->is(Opcode::Select))) return nullptr;
+  auto arm = [&](unsigned side) {
+    return op->is(Opcode::If) ? op->region(side).yield().operand(value->index()) : op->operand(side + 1);
+  };
+  if (!followsFromIntegers(op->operand(0))) return nullptr;
+  if (arm(0)->isLiteral() && arm(1)->isLiteral()) return arm(arm(0)->is(0) || arm(0)->isUndefined());
+  return arm(0)->isLiteral() ? arm(1) : arm(1)->isLiteral() ? arm(0) : nullptr;
 }
 
 bool differ(double a, double b) { return std::abs(a - b) > kTolerance * (1 + std::abs(a) + std::abs(b)); }
@@ -74,7 +93,9 @@ Bits Probe::evaluate(const Value* value, unsigned depth) {
   if (auto found = known_.find(number); found != known_.end()) return found->second;
   Bits bits = isFloat(type) ? bitsOf(arbitrary(number)) : 1;
   if (const Op* op = depth < kDeepest ? value->op() : nullptr) {
-    if (op->is(Opcode::If)) {
+    if (const Value* general = generalArmOf(value)) {
+      bits = evaluate(general, depth + 1);
+    } else if (op->is(Opcode::If)) {
       bool isTaken = evaluate(op->operand(0), depth + 1) != 0;
       bits = evaluate(op->region(isTaken ? 0 : 1).yield().operand(value->index()), depth + 1);
     } else if (op->is(Opcode::Loop)) {

@@ -316,3 +316,24 @@ def test_three_equal_values():
     )
     got = jacobians(run, [1, 1, 1, 0])
     assert (got[:, 0] == [1, 1, 1, 0]).all() and (got[:, 1].sum(1) == 3).all()
+
+
+@pytest.mark.parametrize("inside", ["t + d < 32", "t % 32 + d < 32 && t + d < blockDim.x"])
+def test_guards_that_give_zero_do_not_hide_the_kink_of_a_rescaled_sum(inside):
+    source = f"""__global__ void merge(const float* x, float* y, int n) {{
+      int t = threadIdx.x;
+      float m = -1e30f, s = 0;
+      if (t < n) m = x[t], s = 1;
+      for (int d = 16; d > 0; d >>= 1) {{
+        float o = __shfl_down_sync(~0u, m, d), p = __shfl_down_sync(~0u, s, d);
+        o = {inside} ? o : -1e30f, p = {inside} ? p : 0;
+        if (o > m) s = s * exp2f(m - o) + p, m = o;
+        else s += p * exp2f(o - m);
+      }}
+      if (t == 0) y[0] = m + log2f(s) + 1e-9f * m;
+    }}"""
+    x = np.linspace(-1, 0, 32, dtype=np.float32)
+    x[[0, 4]] = 2
+    run = uw.compile(source, backend="interpreter").merge[1, 32]
+    got = uw.vjp(run, (x, np.zeros(1, np.float32), 32), ["x"])({"y": np.ones(1, np.float32)})["x"]
+    np.testing.assert_allclose(got, 2**x / (2**x).sum(), atol=1e-6)

@@ -148,3 +148,25 @@ def test_one_discarded_nan_in_a_large_launch(name):
     for _ in range(2):
         np.testing.assert_allclose(pullback({"y": np.ones_like(x)})["x"], 1, rtol=1e-6)
     assert np.isnan(pullback({"y": np.full_like(x, np.nan)})["x"]).all()
+
+
+def test_a_tile_is_restored_for_a_loop_that_is_recomputed_whole():
+    source = """__global__ void taps(const double* x, double* y, int planes) {
+      __shared__ double tile[48];
+      double total = 0;
+      for (int plane = 0; plane < planes; ++plane) {
+        for (int c = threadIdx.x; c < 48; c += blockDim.x) tile[c] = x[48 * plane + c];
+        __syncthreads();
+        for (int e = threadIdx.x; e < 32; e += blockDim.x) {
+          double sum = 0;
+          for (int k = 0; k < 11; ++k) sum += tile[e + k];
+          total += sum * sum;
+        }
+        __syncthreads();
+      }
+      y[threadIdx.x] = total;
+    }"""
+    x = np.random.default_rng(0).standard_normal((3, 48))
+    got = uw.vjp(uw.compile(source).taps[1, 16], (x, np.zeros(16), 3), ["x"])({"y": np.ones(16)})["x"]
+    window = np.array([[e <= c < e + 11 for c in range(48)] for e in range(32)], float)
+    np.testing.assert_allclose(got, 2 * x @ window.T @ window, atol=1e-12)
