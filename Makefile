@@ -74,6 +74,7 @@ bench: setup .venv/.group-bench
 	$(BIN)/python bench/first_gradient.py --conformance 5 $(WORKLOADS)
 	$(BIN)/python bench/overhead.py $(WORKLOADS)
 	$(BIN)/python bench/scaling.py $(WORKLOADS)
+	$(BIN)/python bench/layers.py $(WORKLOADS)
 	$(BIN)/python bench/contest.py $(BENCH_OPTIONS) $(WORKLOADS)
 
 # pyenv hides every Python but the selected one, and uv would fetch another.
