@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from unweave._pure import Operation, Residuals
+from unweave._pure import Operation, Residuals, View
 
 Watches = list[tuple[Tensor, int]]
 """Empty tensors that share the version counters of outputs, with the versions that those had."""
@@ -21,7 +21,7 @@ def plan(operation: Operation, numbers: Sequence[Any], operands: Sequence[Tensor
     sizes = [*numbers, *(size for x in operands for size in x.shape)]
     if any(_example(size) is None for size in sizes):
         return operation
-    views = [
+    views: list[View] = [
         (0, str(x.dtype).removeprefix("torch."), [*map(_example, x.shape)], "" if x.is_cpu else str(x.device), 0)
         for x in operands
     ]

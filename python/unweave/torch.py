@@ -223,7 +223,8 @@ _Apply.forward.__signature__ = inspect.signature(_Apply.forward)  # type: ignore
 
 
 def _may_be_differentiated() -> bool:
-    return torch.is_grad_enabled() or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return bool(torch.is_grad_enabled() or is_transformed)
 
 
 def _is_used(node: Any) -> bool:
