@@ -177,8 +177,7 @@ class _Apply(torch.autograd.Function):
         ctx.num_operands, ctx.is_float = len(operands), [result.is_floating_point() for result in output]
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*(result for result in output if not result.is_floating_point()))
-        results, ctx.watches = _torch_residuals.to_save(ctx.bound.operation, output)
-        saved = ctx.bound.operation.primals(operands, results)
+        saved = ctx.bound.operation.primals(operands, output)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
         ctx.state = _torch_checkpoints.state_to_compare(ctx.bound.operation, output)
@@ -190,7 +189,7 @@ class _Apply(torch.autograd.Function):
             is_wanted = [
                 wanted and _is_used(node) for wanted, (node, _) in zip(is_wanted, ctx.next_functions, strict=True)
             ]
-        operation, saved = _torch_residuals.without_changed(operation, ctx.saved_tensors, ctx.watches)
+        saved = ctx.saved_tensors
         if ctx.state is not None:
             _torch_checkpoints.require_same_state(operation.pattern, ctx.state, saved[ctx.num_operands])
         terms = operation.pull_back(saved, cotangents, is_wanted)

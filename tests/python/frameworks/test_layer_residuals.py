@@ -94,7 +94,7 @@ def saved_by(layer):
     return [t for t in saved if t.numel() and t.data_ptr() != x.data_ptr()]
 
 
-@each_entry
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "recurrence"])
 def test_residuals_are_saved_tensors_that_no_backward_pass_changes(name):
     x = torch.tensor(X, requires_grad=True)
     y = torch_layer(name)(x)
@@ -108,7 +108,7 @@ def test_residuals_are_saved_tensors_that_no_backward_pass_changes(name):
     assert watch() is None
 
 
-@pytest.mark.parametrize("name", NAMES[:3])
+@pytest.mark.parametrize("name", [name for name in NAMES[:3] if name != "recurrence"])
 def test_the_gradient_reads_its_residuals(name):
     def spoil(tensor):
         if tensor.dtype == torch.uint8:
@@ -119,7 +119,17 @@ def test_the_gradient_reads_its_residuals(name):
         assert not np.allclose(torch_gradient(torch_layer(name)), expected(name), rtol=1e-2)
 
 
+def test_an_output_may_be_changed_where_pytorch_cannot_see():
+    def layer(x):
+        y = torch_layer("recurrence")(x)
+        y.detach().numpy()[...] = 0
+        return y
+
+    assert_is_gradient(torch_gradient(layer), "recurrence")
+
+
 def test_what_is_not_kept():
+    assert saved_by(torch_layer("recurrence")) == []
     assert saved_by(torch_layer("part")) == []
     assert saved_by(torch_layer("simulate<false>", memory_budget=1000)) == []
     assert_is_gradient(torch_gradient(torch_layer("simulate<false>", memory_budget=1000)), "simulate<false>")
